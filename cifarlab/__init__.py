@@ -1,0 +1,41 @@
+"""A Jupyter-first toolkit for experiments on small images."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, because importing torch takes seconds.
+_HOMES = {
+    "CIFARLoader": "data.loader",
+    "CifarlabError": "errors",
+    "Data": "data.dataset",
+    "DivergedError": "errors",
+    "Experiment": "experiment",
+    "FastCnn": "models.fast_cnn",
+    "ModelDesigner": "models.designer",
+    "Run": "api.run",
+    "SimpleCnn": "models.simple_cnn",
+    "VIT": "models.classic_vit",
+    "compare": "api.compare",
+    "find_lr": "api.lr_finder",
+    "load_data": "data.load",
+    "open_run": "api.train",
+    "open_study": "api.search",
+    "runs": "api.compare",
+    "search": "api.search",
+    "train": "api.train",
+}
+__all__ = [*_HOMES, "ui"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ui":
+        return import_module("cifarlab.ui")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cifarlab' has no attribute {name!r}")
+    return getattr(import_module(f"cifarlab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,257 @@
+"""The schema of an experiment, and how recipes, files and keywords combine into one."""
+
+import json
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.yaml_file import read_yaml
+
+RECIPE_FOLDER = Path(__file__).parent / "recipes"
+DEFAULT_RECIPE = "vit"
+COMMON_SETTINGS = ("epochs", "lr", "batch_size", "weight_decay", "seed", "limit")
+CODE_SETTINGS = ("model", "loss", "optimizer", "augment")
+Code = dict[str, Any]  # The user's own objects, keyed by the setting that each stands for.
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(
+        r"\s*(\d*\.?\d+)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?\s*", value
+    )
+    if not match:
+        raise ValueError("give a time such as 90s, 5min or 1.5h")
+    return float(match[1]) * (3600 if match[4] else 60 if match[3] else 1)
+
+
+def _plain(value: Any) -> Any:
+    """Arguments as JSON holds them, so that a stored experiment equals the one that was typed."""
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        if hasattr(item, "tolist"):
+            return item.tolist()
+        raise ValueError(f"{item!r} cannot be stored; use numbers, text and lists, or wrap it in a factory")
+
+    def read_exponents(item: Any) -> Any:
+        # PyYAML takes 1e-8 for text.
+        if isinstance(item, str) and re.fullmatch(r"[-+]?\d+\.?\d*[eE][-+]?\d+", item):
+            return float(item)
+        if isinstance(item, dict):
+            return {key: read_exponents(inner) for key, inner in item.items()}
+        return [read_exponents(inner) for inner in item] if isinstance(item, list) else item
+
+    return read_exponents(json.loads(value if isinstance(value, str) else json.dumps(value, default=convert)))
+
+
+Arguments = Annotated[dict[str, Any], BeforeValidator(_plain)]
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+
+
+class Change(BaseModel):
+    """Something altered while a run was paused or after it ended."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    step: int = Field(ge=0, description="Steps done when the change was made.")
+    lr: float | None = Field(None, gt=0, description="The new peak learning rate.")
+    epochs: int = Field(0, ge=0, description="Epochs added.")
+
+
+class Experiment(BaseModel):
+    """Every setting that decides a result. The defaults suit a network trained from scratch."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+
+    model: str = Field("simple-cnn", description="A built-in model, a timm name, or module:Name.")
+    model_args: Arguments = Field({}, description="Keyword arguments for the model.")
+    pretrained: bool = Field(True, description="Start a timm backbone from its published weights.")
+    init_from: str | None = Field(None, description="Start from this run's weights, or from a weights file.")
+    image_size: int | None = Field(None, ge=2, le=2048, description="Side in pixels that the network sees.")
+    normalize: Literal["auto", "data", "none"] = Field(
+        "auto",
+        description="Mean and deviation: the pretrained weights' own or else the data's; the data's; none.",
+    )
+    freeze: Annotated[int, Field(ge=0)] | Literal["backbone"] = Field(
+        0, description="Lowest layers of a backbone that do not train; 'backbone' trains the head alone."
+    )
+    head_first: int = Field(
+        0, ge=0, description="Images on which a pretrained backbone's head is fitted first."
+    )
+
+    epochs: int | None = Field(10, ge=1, description="Passes over the training images.")
+    min_steps: int = Field(0, ge=0, description="On small data, shrink the batch to reach this many steps.")
+    steps: int | None = Field(None, ge=1, description="Length of the schedule in steps, in place of epochs.")
+    budget: Seconds | None = Field(None, description="Fit the whole schedule into this time: 90s, 5min, 1h.")
+    batch_size: int = Field(128, ge=1, description="Images per forward pass.")
+    accumulate: int = Field(1, ge=1, description="Batches whose gradients add up to one step.")
+    patience: int | None = Field(
+        None, ge=1, description="Stop after this many validations without a new best."
+    )
+    evaluate_every: int | None = Field(None, ge=1, description="Also validate after this many examples.")
+
+    optimizer: str = Field("adamw", description="adamw, sgd, muon, a torch.optim class name, or module:Name.")
+    optimizer_args: Arguments = Field({}, description="Keyword arguments for the optimiser.")
+    lr: float = Field(3e-3, gt=0, description="Peak learning rate.")
+    weight_decay: float = Field(0.01, ge=0, description="Weight decay.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="Momentum of sgd and muon; first beta of adamw.")
+    layer_decay: float = Field(
+        1.0, gt=0, le=1, description="A backbone's rate shrinks by this per layer down."
+    )
+    grad_clip: float | None = Field(None, gt=0, description="Largest gradient norm.")
+    schedule: str = Field(
+        "cosine", description="cosine, linear, constant, one-cycle, or a torch.optim.lr_scheduler class name."
+    )
+    schedule_args: Arguments = Field({}, description="Keyword arguments for a torch scheduler.")
+    warmup: float = Field(0.05, ge=0, lt=1, description="Share of the steps over which the rate first rises.")
+    ema: float = Field(0.0, ge=0, lt=1, description="Decay of a moving average of the weights; 0 is off.")
+
+    loss: str = Field("cross-entropy", description="cross-entropy, a torch.nn class name, or module:Name.")
+    loss_args: Arguments = Field({}, description="Keyword arguments for the loss.")
+    label_smoothing: float = Field(0.0, ge=0, lt=1, description="Label smoothing of cross-entropy.")
+
+    flip: bool | None = Field(None, description="Mirror images at random; unset follows the data set.")
+    crop: int = Field(0, ge=0, description="Largest random shift in pixels, at most an eighth of the side.")
+    crop_fill: Literal["reflect", "zeros"] = Field("reflect", description="What a shift uncovers.")
+    cutout: int = Field(0, ge=0, description="Side in pixels of a random square that is blanked.")
+    jitter: float = Field(
+        0.0, ge=0, le=1, description="Random change of brightness, contrast and saturation."
+    )
+    mixup: float = Field(0.0, ge=0, description="Mixup's alpha; 0 is off.")
+    cutmix: float = Field(0.0, ge=0, description="CutMix's alpha; 0 is off.")
+    augment: str | None = Field(None, description="Your own batch augmentation, as module:name.")
+    start_scale: float = Field(1.0, gt=0, le=1, description="Images grow from this share of their size.")
+    patch_drop: float = Field(0.0, ge=0, lt=1, description="Share of a ViT's patches left out in training.")
+    tta: bool = Field(False, description="Test and predict on mirrored and shifted copies too.")
+
+    seed: int = Field(
+        0, ge=0, lt=2**63, description="Seeds the weights, batch order, augmentation and dropout."
+    )
+    val_fraction: float = Field(0.1, ge=0, lt=1, description="Share held out to pick the best epoch.")
+    limit: int | None = Field(None, ge=2, description="Use a stratified sample of this many training images.")
+    precision: Literal["auto", "float32", "bfloat16", "float16", "float64"] = Field(
+        "auto", description="Arithmetic; auto follows the hardware."
+    )
+    changes: tuple[Change, ...] = Field((), description="Changes made along the way, to be replayed.")
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> "Experiment":
+        if self.epochs is None and self.steps is None and self.budget is None:
+            raise ValueError("the run has no length; give epochs, steps or budget")
+        if self.patience and not self.val_fraction:
+            raise ValueError("patience needs validation images, but val_fraction is 0")
+        return self
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in RECIPE_FOLDER.glob("*.yaml"))
+
+
+@cache
+def _read_recipe(name: str) -> dict[str, Any]:
+    if name not in recipe_names():
+        names = recipe_names()
+        raise CifarlabError(f"recipe is {name!r}.{did_you_mean(name, names)} Recipes: {', '.join(names)}.")
+    return read_yaml(RECIPE_FOLDER / f"{name}.yaml")
+
+
+def setting_key(key: str) -> str:
+    """'Batch-Size' and 'batch size' are batch_size."""
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
+
+
+def read_config(config: str | Path | None) -> dict[str, Any]:
+    """The settings in a YAML file, under their schema names."""
+    settings: dict[str, Any] = {}
+    for key, value in (read_yaml(config) if config else {}).items():
+        if setting_key(key) in settings:
+            raise CifarlabError(f"{config}: '{setting_key(key)}' is given twice. Keep one.")
+        settings[setting_key(key)] = value
+    return settings
+
+
+def recipe_for(recipe: str | None, model: Any) -> str | None:
+    """The recipe whose settings suit `model` when none is named; None stands for the schema's defaults."""
+    if recipe is not None:
+        return recipe
+    if model is None:
+        return DEFAULT_RECIPE
+    if not isinstance(model, str) or ":" in model.removeprefix("hf-hub:").removeprefix("local-dir:"):
+        return None
+    own = {"fast-cnn": "cnn", "simple-cnn": "simple-cnn", "vit-classic": "vit-classic"}
+    if model in own or model in ("design", "cells", "transformer", "evolved-transformer"):
+        return own.get(model)
+    return DEFAULT_RECIPE if "vit" in model or "deit" in model else "finetune"
+
+
+def resolve(
+    recipe: str | None = None, config: str | Path | None = None, **settings: Any
+) -> tuple[Experiment, Code]:
+    """Combine a recipe, a YAML file and keywords, each overriding the one before."""
+    from_file = read_config(config)
+    named_in_file = from_file.pop("recipe", None)
+    for key in (*CODE_SETTINGS, "recipe"):
+        if settings.get(key, "") is None:
+            del settings[key]
+    if hasattr(settings.get("model"), "as_settings"):
+        settings |= settings["model"].as_settings()
+    code = {key: settings[key] for key in CODE_SETTINGS if not isinstance(settings.get(key, ""), str)}
+    settings |= {key: _import_path(value) for key, value in code.items()}
+    if "init_from" in settings:
+        start = settings["init_from"]
+        settings["init_from"] = (
+            os.fspath(start) if isinstance(start, os.PathLike) else getattr(start, "name", start)
+        )
+
+    recipe = recipe_for(recipe or named_in_file, (from_file | settings).get("model"))
+    values = dict(_read_recipe(str(recipe))) if recipe else {}
+    for layer in (from_file, settings):
+        values = _overlay(values, layer)
+    try:
+        return Experiment(**values), code
+    except ValidationError as error:
+        places = {key: f"{config}: " for key in from_file if key not in settings}
+        raise CifarlabError(explain(error, places)) from None
+
+
+def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """Override settings, dropping those from below that only made sense beside what was replaced."""
+    below = dict(below)
+    for key in ("model", "optimizer", "loss", "schedule"):
+        if key in above and above[key] != below.get(key):
+            below.pop(f"{key}_args", None)
+    if above.get("budget") is not None or above.get("steps") is not None:
+        below["epochs"] = None
+    if "batch_size" in above:
+        below.pop("min_steps", None)
+    if "loss" in above:
+        below.pop("label_smoothing", None)
+    return below | above
+
+
+def _import_path(code: Any) -> str:
+    named = getattr(code, "func", code)
+    named = named if hasattr(named, "__qualname__") else type(named)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def explain(error: ValidationError, places: dict[str, str] | None = None) -> str:
+    """Every bad setting, one to a line."""
+    lines: dict[str, str] = {}
+    for problem in error.errors():
+        key = str(problem["loc"][0]) if problem["loc"] else ""
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+            aliases = {"learning_rate": "lr", "optimiser": "optimizer"}
+            text = f"'{key}' is not a setting.{did_you_mean(aliases.get(key, key), Experiment.model_fields)}"
+        else:
+            text = f"{key} is {problem['input']!r}: {reason}." if key else f"{reason[0].upper()}{reason[1:]}."
+        lines.setdefault(key, (places or {}).get(key, "") + text)
+    return "\n".join(lines.values())

@@ -1,0 +1,15 @@
+# A small network from scratch: about 90% on CIFAR-10 for the least work.
+model: fast-cnn
+model_args: {widths: [32, 96, 128]}
+epochs: 6
+min_steps: 300
+batch_size: 250
+optimizer: muon
+lr: 0.08
+momentum: 0.6
+weight_decay: 0.0
+schedule: linear
+warmup: 0
+label_smoothing: 0.2
+crop: 2
+tta: true

@@ -1,0 +1,11 @@
+# Fine-tune ViT-B/32 from ImageNet-21k.
+model: vit_base_patch32_224.augreg_in21k
+head_first: 1000
+epochs: 3
+batch_size: 64
+lr: 1.0e-4
+layer_decay: 0.85
+weight_decay: 0.05
+warmup: 0.1
+grad_clip: 1.0
+label_smoothing: 0.05
