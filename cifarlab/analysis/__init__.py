@@ -1,0 +1,1 @@
+"""Reports, comparisons, pictures and export: everything that reads a run."""

@@ -1,0 +1,77 @@
+"""Pieces of HTML for notebooks.
+
+Styles are inline and colours translucent, so they survive Jupyter's sanitiser and suit any theme.
+"""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+RULE = "1px solid rgba(128,128,128,.3)"
+
+
+class Html(str):
+    """Finished markup. Every other value is escaped on its way into a page."""
+
+    def _repr_html_(self) -> str:
+        return str(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("<a picture, shown in notebooks>")
+
+
+def text(value: object, wrapper: str = "span") -> Html:
+    """Escape a value. `$` and `\\` get an element each, or MathJax would read them as TeX."""
+    if isinstance(value, Html):
+        return value
+    return Html(re.sub(r"[$\\]", rf"<{wrapper}>\g<0></{wrapper}>", html.escape(str(value))))
+
+
+def tag(name: str, *children: object, style: str = "") -> Html:
+    opening = f'{name} style="{style}"' if style else name
+    return Html(f"<{opening}>{''.join(map(text, children))}</{name}>")
+
+
+def page(*children: object) -> Html:
+    return tag("div", *children, style="line-height:1.45;font-size:13px;overflow-x:auto")
+
+
+def heading(title: object, detail: object = "") -> Html:
+    aside = tag("span", detail, style="opacity:.75")
+    return tag("div", tag("b", title, style="margin-right:10px"), aside, style="margin:8px 0 4px")
+
+
+def note(message: object, *, alarm: bool = False) -> Html:
+    colour = "214,69,107" if alarm else "47,126,216"
+    box = f"border-left:3px solid rgb({colour});background-color:rgba({colour},.1)"
+    return tag("div", message, style=f"{box};padding:4px 10px;margin:4px 0;white-space:pre-wrap")
+
+
+def side_by_side(*children: object, gap: int = 28) -> Html:
+    cells = (tag("div", child, style=f"margin-right:{gap}px;max-width:100%") for child in children)
+    return tag("div", *cells, style="display:flex;flex-wrap:wrap;align-items:flex-start")
+
+
+def folded(summary: object, *children: object) -> Html:
+    return tag("details", tag("summary", summary, style="cursor:pointer;margin:4px 0"), *children)
+
+
+def bar(share: float, width: int = 90) -> Html:
+    size = f"width:{max(1, round(share * width))}px;height:9px"
+    return tag("div", style=f"{size};background-color:#2f7ed8;border-radius:2px")
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int = 1) -> Html:
+    """A table whose first `left` columns are words, and the rest numbers."""
+
+    def line(name: str, cells: Sequence[object]) -> Html:
+        style = f"padding:2px 9px;border-bottom:{RULE};vertical-align:middle;text-align:"
+        drawn = [
+            tag(name, cell, style=style + ("left" if column < left else "right"))
+            for column, cell in enumerate(cells)
+        ]
+        return tag("tr", *drawn, style="background:none")
+
+    body = tag("tbody", line("th", header), *(line("td", cells) for cells in rows))
+    return tag("table", body, style="border-collapse:collapse;font-size:12px;margin:0 0 6px")
