@@ -1,0 +1,1 @@
+"""Data sets: reading them as they were saved, splitting them, and cutting them into batches."""

@@ -1,0 +1,1 @@
+"""One reader for each form in which people save images and labels."""
