@@ -1,0 +1,109 @@
+"""Follows a shape through a list of layers: the one place where sizes are worked out."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cifarlab.errors import CifarlabError
+from cifarlab.models.layers import Block, ConvBlock, parse_layer
+from cifarlab.models.ops import Op, Shape
+
+MAX_PARAMETERS = 1_000_000_000
+# Names that the rendered Python or Lua needs for itself, or that every torch module has.
+RESERVED = {"model", "nn", "torch", "end", "local", "function", "then", "do", "nil", "repeat"}
+RESERVED |= {"until", "true", "false", "elseif", "goto", "OrderedDict", "Residual"}
+
+
+class LayerError(CifarlabError):
+    """A layer that cannot be built. `index` is its place and `reason` includes the fix."""
+
+    def __init__(self, message: str, index: int = 0, reason: str = "") -> None:
+        super().__init__(message)
+        self.index = index
+        self.reason = reason or message
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A layer with its sizes worked out."""
+
+    kind: str
+    block: str
+    ops: list[Op]
+    before: Shape
+    after: Shape
+    receptive_field: Shape | None  # height, width; None once every value sees the whole input
+
+    @property
+    def parameters(self) -> int:
+        return sum(op.parameters for op in self.ops)
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(op.multiply_adds for op in self.ops)
+
+
+def plan(layers: Sequence[Mapping[str, Any]], shape: Shape, bn_first: bool = False) -> Iterator[Planned]:
+    """Yields the layers in turn, and raises LayerError at the first impossible one."""
+    blocks: list[str] = []
+    done: list[Op] = []
+    for index, description in enumerate(layers):
+        try:
+            layer = parse_layer(description, f"layers[{index}]")
+        except CifarlabError as error:
+            raise LayerError(str(error), index) from None
+        kind = description["kind"]
+        try:
+            if isinstance(layer, Block):
+                blocks.append(_block_name(layer.name, blocks))
+            elif not blocks:
+                blocks.append("layers")
+            if bn_first and isinstance(layer, ConvBlock):
+                first = not any(op.name in ("Conv2d", "Residual") for op in done)
+                ops = layer.expand(shape, "none" if first else "before")
+            else:
+                ops = layer.expand(shape)
+            done += ops
+            if (count := sum(op.parameters for op in done)) > MAX_PARAMETERS:
+                raise CifarlabError(
+                    f"it brings the network to {count:,} parameters, and the limit is "
+                    f"{MAX_PARAMETERS:,}. Make it or its input smaller."
+                )
+        except CifarlabError as error:
+            raise LayerError(f"layers[{index}] ({kind}): {error}", index, str(error)) from None
+        after = ops[-1].after if ops else shape
+        field = _receptive_field(done) if len(after) > 1 else None
+        yield Planned(kind, blocks[-1], ops, shape, after, field)
+        shape = after
+
+
+def by_block(planned: Sequence[Planned]) -> dict[str, list[Op]]:
+    blocks: dict[str, list[Op]] = {}
+    for layer in planned:
+        blocks.setdefault(layer.block, []).extend(layer.ops)
+    return blocks
+
+
+def _block_name(name: str, taken: list[str]) -> str:
+    if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name) or name in RESERVED:
+        raise CifarlabError(
+            f"{name!r} cannot name a variable in the rendered code. Use a name such as 'features'."
+        )
+    if name in taken:
+        raise CifarlabError(f"there is already a block named {name!r}. Choose another name.")
+    return name
+
+
+def _receptive_field(ops: list[Op], field: Shape = (1, 1)) -> Shape:
+    for op in reversed(ops):
+        if op.branches:
+            field = _receptive_field(op.branches[0], field)
+        elif op.windows:
+            field = tuple(
+                (size - 1) * window.stride + window.kernel
+                for size, window in zip(field, op.windows, strict=True)
+            )
+    return field

@@ -1,0 +1,79 @@
+"""The three-stage network of Vega's architecture-search tutorial."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from torch import nn
+
+from cifarlab.models.checking import checked
+from cifarlab.models.layers import Size
+from cifarlab.models.network import module_for
+from cifarlab.models.ops import Shape
+from cifarlab.models.plan import plan
+
+SMALLEST_POOLED = 4  # shorter sides are kept, so that small images do not shrink to one pixel
+
+
+class Stage(BaseModel, extra="forbid"):
+    kernel_size: Size = 3
+    bn: bool = True
+    relu: bool = True
+    filters: Size = 16
+
+
+class Head(BaseModel, extra="forbid"):
+    output_unit: Size = 32
+
+
+class Description(BaseModel, extra="forbid"):
+    conv_layer_0: Stage = Stage(filters=32)
+    conv_layer_1: Stage = Stage(filters=32)
+    conv_layer_2: Stage = Stage(filters=32)
+    fully_connect: Head = Head()
+
+
+def simple_cnn_layers(
+    desc: Mapping[str, Any] | None, num_classes: int, input_shape: Shape
+) -> list[dict[str, Any]]:
+    """`desc` is the `custom` section of a Vega file, or a whole model description holding one."""
+    custom = (desc or {}).get("custom", desc or {})
+    parts = {key: value for key, value in custom.items() if key not in ("name", "type")}
+    described = checked(Description, parts, "SimpleCnn: ")
+    layers: list[dict[str, Any]] = []
+    for stage in (described.conv_layer_0, described.conv_layer_1, described.conv_layer_2):
+        conv = {"nout": stage.filters, "kw": stage.kernel_size, "bnpar": 1e-5 if stage.bn else None}
+        layers.append({"kind": "conv_block", **conv, "activation": "none"})
+        *_, last = plan(layers, input_shape)
+        down, across = (2 if size >= SMALLEST_POOLED else 1 for size in last.after[1:])
+        if (down, across) != (1, 1):
+            window = {"kw": across, "kh": down, "sw": across, "sh": down}
+            layers.append({"kind": "pool", **window, "floor": True})
+        if stage.relu:  # the same result as before pooling, on a quarter of the values
+            layers.append({"kind": "activation", "activation": "relu"})
+    units = described.fully_connect.output_unit
+    return [
+        *layers,
+        {"kind": "view"},
+        {"kind": "fc_block", "nout": units, "bnpar": None, "activation": "relu"},
+        {"kind": "fc", "nout": num_classes},
+    ]
+
+
+class SimpleCnn(nn.Module):
+    """Three stages of convolution, batch norm, ReLU and max pooling, then two linear layers."""
+
+    def __init__(
+        self,
+        desc: Mapping[str, Any] | None = None,
+        num_classes: int = 10,
+        input_shape: Shape = (3, 32, 32),
+    ) -> None:
+        super().__init__()
+        planned = plan(simple_cnn_layers(desc, num_classes, input_shape), tuple(input_shape))
+        self.layers = nn.Sequential(*(module_for(op) for layer in planned for op in layer.ops))
+
+    def forward(self, images: Any) -> Any:
+        return self.layers(images)
