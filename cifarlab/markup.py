@@ -4,6 +4,7 @@ Styles are inline and colours translucent, so they survive Jupyter's sanitiser a
 """
 
 import html
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -75,3 +76,8 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int 
 
     body = tag("tbody", line("th", header), *(line("td", cells) for cells in rows))
     return tag("table", body, style="border-collapse:collapse;font-size:12px;margin:0 0 6px")
+
+
+def percent(share: float | None, digits: int = 2) -> str:
+    """A share as a percentage; a dash if there is none."""
+    return "-" if share is None or math.isnan(share) else f"{share:.{digits}%}"

@@ -42,11 +42,13 @@ def overlay_line(label: str, rows: Rows, measure: str, colour: str, *, faint: bo
     return Line(f"{label} (training)", x, y, colour, dashed=True, faint=faint)
 
 
-def charts(lines: Mapping[str, Sequence[Line]], epochs: float | None = None) -> list[Chart]:
+def charts(
+    lines: Mapping[str, Sequence[Line]], epochs: float | None = None, title: str = "{}"
+) -> list[Chart]:
     """One chart for each measure in `lines`, without the lines that have no points."""
     return [
         Chart(
-            measure.capitalize(),
+            title.format(measure).capitalize(),
             "epoch",
             [line for line in drawn if len(line.x)],
             percent=measure == "accuracy",

@@ -33,16 +33,19 @@ def mean(values: Sequence[float]) -> Interval:
     return _t_interval(fmean(values), variance(values) / len(values), len(values) - 1)
 
 
-def difference_of_means(first: Sequence[float], second: Sequence[float]) -> Interval:
-    """Welch's interval (1947) for mean(first) - mean(second); the spreads may differ."""
+def difference_of_means(first: Sequence[float], second: Sequence[float], pairs: int = 1) -> Interval:
+    """Welch's interval (1947) for mean(first) - mean(second); the spreads may differ.
+
+    It widens (Bonferroni) so that the intervals of `pairs` comparisons hold all at once.
+    """
     parts = [(variance(values) / len(values), len(values) - 1) for values in (first, second)]
     total = sum(part for part, _ in parts)
     freedom = total**2 / sum(part**2 / df for part, df in parts) if total else 1.0
-    return _t_interval(fmean(first) - fmean(second), total, freedom)
+    return _t_interval(fmean(first) - fmean(second), total, freedom, pairs)
 
 
-def _t_interval(value: float, squared_error: float, freedom: float) -> Interval:
+def _t_interval(value: float, squared_error: float, freedom: float, pairs: int = 1) -> Interval:
     from scipy.special import stdtrit
 
-    half = float(stdtrit(freedom, 0.975)) * math.sqrt(squared_error)
+    half = float(stdtrit(freedom, 1 - 0.025 / pairs)) * math.sqrt(squared_error)
     return Interval(value, value - half, value + half)

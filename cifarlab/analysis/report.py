@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from cifarlab import markup
 from cifarlab.analysis import intervals
 from cifarlab.errors import CifarlabError, did_you_mean
 
@@ -86,7 +87,7 @@ class Report:
         pairs = self.predicted + self.labels * size
         return np.bincount(pairs, minlength=size * size).reshape(size, size)
 
-    @property
+    @cached_property
     def shares(self) -> np.ndarray:
         """`counts` with each row divided by its total."""
         return np.asarray(self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1))
@@ -192,7 +193,7 @@ class Report:
         lines.append("class".ljust(width) + "".join(f"{key:>11}" for key in scores))
         for i in shown:
             count, *ratios = (column[i] for column in scores.values())
-            cells = [f"{count:,}", *("-" if np.isnan(r) else f"{r:.1%}" for r in ratios)]
+            cells = [f"{count:,}", *(markup.percent(ratio, 1) for ratio in ratios)]
             lines.append(str(self.classes[i]).ljust(width) + "".join(f"{c:>11}" for c in cells))
         return "\n".join(lines)
 

@@ -1,0 +1,77 @@
+"""Loss against learning rate, and the rate that it suggests."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cifarlab import markup
+from cifarlab.analysis.chart import COLOURS, Chart, Line
+from cifarlab.analysis.svg import charts_html
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SMOOTHING_WINDOW = 7
+LEAST_FALL = 0.03
+
+
+@dataclass(frozen=True, repr=False)
+class LrCurve:
+    """The loss at each step of a sweep from small rates to large."""
+
+    rates: list[float]
+    losses: list[float]
+
+    @property
+    def smoothed(self) -> np.ndarray:
+        """A centred mean: a running average would lag, and move the suggestion towards divergence."""
+        reach = SMOOTHING_WINDOW // 2
+        windows = (self.losses[max(0, i - reach) : i + reach + 1] for i in range(len(self.losses)))
+        return np.array([np.mean(window) for window in windows])
+
+    @property
+    def suggestion(self) -> float | None:
+        """The rate at which the loss is halfway down to its lowest; None if it never clearly fell."""
+        losses = self.smoothed
+        if len(losses) < SMOOTHING_WINDOW:
+            return None
+        lowest = int(losses.argmin())
+        start = np.mean(self.losses[:SMOOTHING_WINDOW])
+        if start - losses[lowest] <= LEAST_FALL * abs(start):
+            return None
+        above = np.flatnonzero(losses[:lowest] >= (start + losses[lowest]) / 2)
+        return float(f"{self.rates[above.max(initial=0)]:.2g}")
+
+    @property
+    def table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame({"lr": self.rates, "loss": self.losses, "smoothed": self.smoothed})
+
+    def chart(self) -> Chart:
+        # The last, exploding losses would flatten the part that matters.
+        ceiling = self.losses[0] + abs(self.losses[0]) / 2
+        raw, smooth = (np.minimum(losses, ceiling).tolist() for losses in (self.losses, self.smoothed))
+        lines = [Line("", self.rates, raw, faint=True), Line("loss", self.rates, smooth)]
+        if rate := self.suggestion:
+            lines.append(
+                Line(f"suggested {rate:g}", [rate] * 2, [min(raw), max(raw)], COLOURS[1], dashed=True)
+            )
+        return Chart("Loss as the rate rises", "learning rate", lines, log_x=True)
+
+    def save(self, path: str | Path) -> Path:
+        from cifarlab.analysis import figures
+
+        return figures.save(figures.line_charts([self.chart()], ""), path)
+
+    def __repr__(self) -> str:
+        if self.suggestion is None:
+            return "The loss never clearly fell, so there is no suggestion. Try more points or another range."
+        return f"Suggested lr: {self.suggestion:g}"
+
+    def _repr_html_(self) -> str:
+        return markup.page(markup.heading(repr(self)), charts_html([self.chart()]))
