@@ -1,0 +1,74 @@
+"""What the readers hand on: images and labels as they were saved, sorted into splits."""
+
+import re
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
+
+
+@dataclass
+class Encoded:
+    """Images not yet decoded, each a path or a file's bytes."""
+
+    items: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+@dataclass
+class Part:
+    """One split. `images` is an array, `Encoded` images or a torch Dataset; `place` is for messages."""
+
+    place: str
+    images: Any
+    labels: Any = None
+    ids: Any = None
+    layout: str | None = None
+
+
+@dataclass
+class Found:
+    """Parts by split, where "all" is data that came unsplit. `names` are those of labels 0, 1, 2 and on."""
+
+    parts: dict[str, Part]
+    names: list[str] | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    ids_are_stems: bool = False
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as 'x_train', 'trainLabels' or 'test1' speaks of, if exactly one."""
+    words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is one that operating systems and editors leave behind."""
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+
+
+def natural_order(name: object) -> list[Any]:
+    """A sort key that puts 2 before 10."""
+    pieces: list[Any] = re.split(r"(\d{1,18})", str(name))
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces
+
+
+def listed(values: Iterable[Any], most: int = 5) -> str:
+    """The first few values, for a message."""
+    plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+    short = reprlib.Repr()
+    short.maxstring = 200
+    shown = ", ".join(short.repr(value) for value in plain[:most])
+    return shown + (f" and {len(plain) - most:,} more" if len(plain) > most else "")

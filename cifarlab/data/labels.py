@@ -1,0 +1,131 @@
+"""Labels in any form, as indices into a list of the user's own labels."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cifarlab.data.found import listed, natural_order
+from cifarlab.errors import CifarlabError, did_you_mean
+
+
+def as_label_array(labels: Any, count: int, place: str) -> np.ndarray:
+    try:
+        array = np.asarray(labels.detach().cpu() if hasattr(labels, "detach") else labels)
+    except ValueError:
+        raise _several_labels(place, "they have different lengths") from None
+    if array.ndim == 2 and array.shape[0] == 1 and array.shape[1] == count:
+        array = array.T
+    if array.ndim == 0 or len(array) != count:
+        raise CifarlabError(
+            f"{place}: there are {count:,} images but {len(array) if array.ndim else 1:,} labels. "
+            "The lengths must match: give one label per image."
+        )
+    if array.dtype.kind in "fO":
+        flat = array.reshape(count, -1)
+        gaps = ~np.isfinite(flat) if array.dtype.kind == "f" else np.vectorize(_is_gap)(flat)
+        if gaps.any():
+            rows = listed(np.flatnonzero(gaps.any(axis=1)))
+            raise CifarlabError(
+                f"{place}: the label is NaN or missing in row {rows}. Label or drop those rows."
+            )
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
+def _is_gap(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+
+
+def as_targets(labels: np.ndarray, place: str) -> np.ndarray:
+    try:
+        return labels.astype(np.float32).reshape(len(labels), -1)
+    except ValueError:
+        raise CifarlabError(f"{place}: regression needs numbers, not {listed(labels.flat[:3])}.") from None
+
+
+def as_class_labels(labels: np.ndarray, place: str) -> np.ndarray:
+    """One integer, truth value or text per image."""
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim > 1:
+        return _from_one_hot(labels, place)
+    if labels.dtype.kind == "f":
+        if (fractions := labels[labels != labels.round()]).size:
+            raise CifarlabError(
+                f"{place}: labels such as {listed(fractions[:3])} are not classes. "
+                "Give whole numbers or names, or pass regression=True to predict numbers."
+            )
+        return labels.astype(np.int64)
+    if labels.dtype.kind == "S":
+        return np.char.decode(labels, "utf-8", "replace")
+    return labels if labels.dtype.kind in "biu" else labels.astype(str, copy=False)
+
+
+def _from_one_hot(labels: np.ndarray, place: str) -> np.ndarray:
+    if labels.ndim > 2 or labels.dtype.kind not in "biuf" or not np.isin(labels, (0, 1)).all():
+        raise CifarlabError(
+            f"{place}: the labels have shape {labels.shape} but are not one-hot. "
+            "Give one class per image, or pass regression=True to predict numbers."
+        )
+    ones = labels.sum(axis=1)
+    if (wrong := np.flatnonzero(ones != 1)).size:
+        raise _several_labels(place, f"row {wrong[0]} marks {int(ones[wrong[0]])} classes")
+    return labels.argmax(axis=1)
+
+
+def _several_labels(place: str, evidence: str) -> CifarlabError:
+    return CifarlabError(f"{place}: the labels are multi-hot ({evidence}). Give exactly one class per image.")
+
+
+def typed_labels(texts: Sequence[str], place: str) -> np.ndarray:
+    """Labels from a table: numbers if all are written plainly as such, else the text."""
+    distinct = set(texts)
+    if all(re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]0{1,2})?", text) for text in distinct):
+        numbers = {text: int(re.split("[.,]", text)[0]) for text in distinct}
+        return np.array([numbers[text] for text in texts], np.int64)
+    spellings: dict[str, str] = {}
+    for text in sorted(distinct):
+        # Single letters are spared: in handwriting, 'a' and 'A' are two classes.
+        if (other := spellings.setdefault(_key(text).casefold(), text)) != text and len(text) > 1:
+            raise CifarlabError(
+                f"{place}: the labels {other!r} and {text!r} differ only in letter case or encoding. "
+                "Spell them alike if they are one class, or rename one."
+            )
+    return np.array(texts)
+
+
+def class_list(*labels: np.ndarray) -> list[Any]:
+    distinct = {_key(label): label for array in labels for label in np.unique(array).tolist()}.values()
+    if any(isinstance(label, str) for label in distinct):
+        return sorted(map(str, distinct), key=lambda label: (natural_order(label), label))
+    return sorted(distinct)
+
+
+def named(labels: np.ndarray, names: Sequence[Any], place: str) -> np.ndarray:
+    """Numbered labels, replaced by their names."""
+    if labels.dtype.kind not in "biu":
+        return labels
+    if (unnamed := np.unique(labels[(labels < 0) | (labels >= len(names))])).size:
+        raise CifarlabError(
+            f"{place}: label {listed(unnamed)} has no name, as there are {len(names)} class names. "
+            "Give a name for every number from 0 up."
+        )
+    return np.array(names)[labels.astype(np.int64)]
+
+
+def class_indices(labels: np.ndarray, classes: Sequence[Any], place: str) -> np.ndarray:
+    index = {_key(label): position for position, label in enumerate(classes)}
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    if unknown := [label for label in distinct.tolist() if _key(label) not in index]:
+        raise CifarlabError(
+            f"{place} has the class {listed(unknown)}, unknown to training, whose classes are "
+            f"{listed(classes, 12)}.{did_you_mean(unknown[0], classes)} Rename or remove those images."
+        )
+    return np.array([index[_key(label)] for label in distinct.tolist()], np.int64)[inverse]
+
+
+def _key(label: Any) -> str:
+    # A folder named 3 is the class 3, and macOS stores accents apart from their letters.
+    return unicodedata.normalize("NFC", str(label))

@@ -1,0 +1,218 @@
+"""The ways in: a name, a path, arrays or a torch Dataset."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from cifarlab.data import matching, named
+from cifarlab.data.assemble import Options, assemble
+from cifarlab.data.dataset import Data, Split
+from cifarlab.data.found import Found
+from cifarlab.data.layouts import check_layout
+from cifarlab.data.readers.memory import read_keyed, read_objects
+from cifarlab.data.readers.paths import read_labelled_path, read_path
+from cifarlab.data.reading import Reading
+from cifarlab.data.storage import project_root
+from cifarlab.errors import CifarlabError, did_you_mean, say
+
+Root = str | os.PathLike[str] | None
+
+
+def load_data(
+    what: Any = None,
+    labels: Any = None,
+    x_test: Any = None,
+    y_test: Any = None,
+    *,
+    test: Any = None,
+    val: Any = None,
+    name: str | None = None,
+    root: Root = None,
+    classes: Sequence[Any] | None = None,
+    layout: str | None = None,
+    image_shape: tuple[int, ...] | None = None,
+    scale: float | None = None,
+    label_column: str | None = None,
+    test_fraction: float | None = None,
+    flip: bool | None = None,
+    regression: bool = False,
+) -> Data:
+    """Load a named set, a file or folder, arrays or a torch Dataset. docs/data.md lists the forms.
+
+    Args:
+        what: 'cifar10', 'cifar100', 'mnist', 'fashion-mnist', 'digits', a path, images, or a Dataset.
+        labels: The labels of `what`, or their file, if they are kept apart from the images.
+        test, val: Further splits, in any form that `what` takes or as (images, labels).
+        root: The project folder, into whose data/ named sets are downloaded.
+        classes: Names for the labels 0, 1, 2 and on, or the order of named labels.
+        layout: 'nhwc' or 'nchw'; for flat rows 'planes', 'interleaved' or 'features'.
+        image_shape: Height and width of flat rows that are not square.
+        scale: The pixel value that means white, if it is not the evident one.
+        label_column: The column of a table that holds the labels.
+        test_fraction: The share held out when there is no test split; 0.1 by default.
+        flip: Whether a mirrored image keeps its class; measured by default.
+        regression: Predict the labels as numbers.
+    """
+    if isinstance(what, Data):
+        return what
+    if what is None:
+        what = _default_source(root)
+    if isinstance(what, tuple) and len(what) == 4 and labels is None:
+        what, labels, x_test, y_test = what
+    if isinstance(what, tuple) and len(what) == 2 and all(isinstance(pair, tuple) for pair in what):
+        what, test = what
+    check_layout(layout)
+    if test_fraction is not None and not 0 < test_fraction < 1:
+        raise CifarlabError(f"test_fraction is {test_fraction}. Give a share between 0 and 1, such as 0.1.")
+    known = named.SETS.get(named.canonical(what)) if _is_name(what) else None
+    options = Options(
+        classes=None if classes is None else [c.item() if hasattr(c, "item") else c for c in classes],
+        layout=layout,
+        image_shape=image_shape,
+        scale=scale,
+        label_column=label_column,
+        test_fraction=test_fraction or (known.test_fraction if known else Options.test_fraction),
+        flip=known.flip if known and flip is None else flip,
+        regression=regression,
+    )
+    inputs = {
+        "what": what if labels is None else (what, labels),
+        "test": test if x_test is None else (x_test, y_test),
+        "val": val,
+    }
+    found = _find(inputs["what"], root, label_column)
+    for split in ("val", "test"):
+        if inputs[split] is not None:
+            extra = _find(inputs[split], root, label_column)
+            found.parts[split] = extra.parts.get(split) or next(iter(extra.parts.values()))
+            found.skipped |= extra.skipped
+    name = name or _name_of(inputs["what"])
+    return assemble(found, name, _source(inputs, name, root, options), options)
+
+
+def default_data(root: Root = None) -> Data:
+    """The four npy files in data/ or the project folder, else CIFAR-10."""
+    return load_data(root=root)
+
+
+def reopen(source: Mapping[str, Any], root: Root = None) -> Data:
+    """Load again what `Data.source` describes."""
+    inputs = {key: tuple(value) if isinstance(value, list) else value for key, value in source.items()}
+    if isinstance(inputs["what"], dict):
+        inputs["what"] = named.Name(inputs["what"]["set"])
+        recorded = Path(inputs.pop("root"))
+        inputs["root"] = recorded if root is None and recorded.is_dir() else root
+    return load_data(**inputs)
+
+
+def load_like(
+    what: Any,
+    *,
+    classes: Sequence[Any],
+    shape: Sequence[int],
+    reading: Mapping[str, Any] | None,
+    labelled: bool,
+    root: Root = None,
+) -> Split:
+    """Images to test or predict on, in a run's shape, scale and class list."""
+    target = (shape[0], shape[1], shape[2])
+    how = Reading.from_json(dict(reading or {}), target)
+    if isinstance(what, Split):
+        return matching.match_split(what, target, how)
+    if _is_name(what):
+        what = load_data(what, root=root)
+    if isinstance(what, Data):
+        return matching.match_data(what, classes, target, how, labelled)
+    found = _find(what, root, how.label_column, labelled)
+    return matching.match_found(found, classes, target, how, labelled)
+
+
+def _default_source(root: Root) -> Any:
+    project = project_root(root)
+    for folder in (project / "data", project):
+        if any((folder / file).exists() for file in named.FOUR_FILES):
+            say(f"Using the npy files in {folder}.")
+            return _four_files(folder)
+    return named.Name("cifar10")
+
+
+def _four_files(folder: Path) -> tuple[Path, ...]:
+    paths = tuple(folder / file for file in named.FOUR_FILES)
+    if missing := [path.name for path in paths if not path.exists()]:
+        raise CifarlabError(
+            f"{folder} has some of the four npy files but not {' or '.join(missing)}. "
+            "Add what is missing, or name the data with --data."
+        )
+    return paths
+
+
+def _is_path(what: Any) -> bool:
+    return isinstance(what, (str, os.PathLike))
+
+
+def _is_name(what: Any) -> bool:
+    """The user's own file or folder goes before a named set, unless the name is one that we recorded."""
+    if isinstance(what, named.Name):
+        return True
+    return isinstance(what, str) and named.canonical(what) in named.SETS and not Path(what).exists()
+
+
+def _existing(what: Any) -> Path:
+    path = Path(what).expanduser()
+    if not os.fspath(what) or not path.exists():
+        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise CifarlabError(
+            f"There is no data set, file or folder '{what}'.{did_you_mean(path.name, [*named.SETS, *siblings])}"
+            f" Give a path, or one of {', '.join(named.SETS)}."
+        )
+    return path.absolute()
+
+
+def _find(what: Any, root: Root, label_column: str | None, labelled: bool = True) -> Found:
+    try:
+        if _is_name(what):
+            return named.read_named(named.canonical(what), project_root(root) / "data")
+        if _is_path(what):
+            return read_path(_existing(what), label_column, labelled)
+        if isinstance(what, Mapping):
+            return read_keyed(what, "The arrays")
+        if isinstance(what, tuple) and len(what) == 2 and (labelled or not _is_path(what[1])):
+            images, labels = what
+            if _is_path(images):
+                labels = _existing(labels) if _is_path(labels) else labels
+                return read_labelled_path(_existing(images), labels, label_column)
+            found = read_objects(images)
+            return replace(found, parts={"all": replace(found.parts["all"], labels=labels)})
+        return read_objects(what)
+    except OSError as error:
+        place = error.filename or _name_of(what)
+        raise CifarlabError(f"{place}: {error.strerror or error}. Mend that and try again.") from None
+
+
+def _name_of(what: Any) -> str:
+    if _is_name(what):
+        return named.canonical(what)
+    if isinstance(what, tuple):
+        path = Path(what[0]).resolve() if _is_path(what[0]) else None
+        return _name_of(path.parent if path and path.is_file() else what[0])
+    if _is_path(what):
+        return Path(what).expanduser().resolve().name
+    return "arrays" if isinstance(what, (list, Mapping)) or hasattr(what, "shape") else type(what).__name__
+
+
+def _source(inputs: dict[str, Any], name: str, root: Root, options: Options) -> dict[str, Any] | None:
+    """The keywords that load this data again from any working folder, unless some of it is only in memory."""
+    source = {key: value for key, value in asdict(options).items() if value != getattr(Options, key)}
+    source["name"] = name
+    for key, value in inputs.items():
+        if key == "what" and _is_name(value):
+            source |= {"what": {"set": named.canonical(value)}, "root": str(project_root(root))}
+        elif value is not None:
+            items = value if isinstance(value, tuple) else (value,)
+            if not all(_is_path(item) and not _is_name(item) for item in items):
+                return None
+            paths = [str(Path(item).expanduser().resolve()) for item in items]
+            source[key] = paths if isinstance(value, tuple) else paths[0]
+    return source

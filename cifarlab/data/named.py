@@ -1,0 +1,116 @@
+"""Data sets known by name: downloaded once from the Hugging Face Hub, then kept as npy files."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cifarlab.data.found import Found, Part
+from cifarlab.data.readers.paths import read_path
+from cifarlab.data.storage import building
+from cifarlab.errors import CifarlabError, say
+
+FOUR_FILES = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
+
+
+class Name(str):
+    """The name of a set, which no local file or folder may stand in for."""
+
+
+@dataclass(frozen=True)
+class NamedSet:
+    flip: bool
+    repository: str = ""
+    folder: str = ""
+    torchvision_folder: str = ""
+    test_fraction: float = 0.2
+
+
+SETS = {
+    "cifar10": NamedSet(True, "uoft-cs/cifar10", "plain_text", "cifar-10-batches-py"),
+    "cifar100": NamedSet(True, "uoft-cs/cifar100", "cifar100", "cifar-100-python"),
+    "mnist": NamedSet(False, "ylecun/mnist", "mnist", "MNIST/raw"),
+    "fashion-mnist": NamedSet(False, "zalando-datasets/fashion_mnist", "fashion_mnist", "FashionMNIST/raw"),
+    "digits": NamedSet(False),
+}
+
+
+def canonical(name: str) -> str:
+    """'CIFAR-10' is cifar10, and 'FashionMNIST' is fashion-mnist."""
+    plain = name.lower().replace("-", "").replace("_", "")
+    return next((known for known in SETS if known.replace("-", "") == plain), name)
+
+
+def read_named(name: str, data_folder: Path) -> Found:
+    if name == "digits":
+        return _digits()
+    folder, theirs = data_folder / name, data_folder / SETS[name].torchvision_folder
+    if not folder.is_dir() or not any(folder.iterdir()):
+        if theirs.is_dir():
+            return read_path(theirs)
+        _download(name, folder)
+    return read_path(folder)
+
+
+def _digits() -> Found:
+    from importlib.util import find_spec
+
+    # Importing scikit-learn to open its bundled file would take a second.
+    package = find_spec("sklearn")
+    assert package is not None and package.origin is not None
+    table = np.loadtxt(Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz", delimiter=",")
+    images = table[:, :-1].reshape(-1, 8, 8).astype(np.uint8)
+    return Found({"all": Part("digits", images, table[:, -1])})
+
+
+def _download(name: str, folder: Path) -> None:
+    from cifarlab.data.photos import choose_shape, read_photos
+    from cifarlab.data.readers.parquet import read_parquet
+
+    downloads = folder.with_name(f".{name}-download")
+    files = [_fetch(name, split, downloads) for split in ("train", "test")]
+    try:
+        found = read_parquet(files, None)
+        with building(folder) as draft:
+            for split, part in found.parts.items():
+                skipped: dict[str, str] = {}
+                images, _ = read_photos(part, choose_shape(part.images, None), skipped, cached=False)
+                if skipped:
+                    raise CifarlabError(f"{len(skipped):,} of its images are damaged.")
+                np.save(draft / f"x_{split}.npy", images.images)
+                np.save(draft / f"y_{split}.npy", part.labels)
+            if found.names and not found.names[0].isdigit():
+                (draft / "classes.json").write_text(json.dumps(found.names), encoding="utf-8")
+    except CifarlabError as error:
+        raise _unavailable(name, f"what arrived is not the data set ({error})") from None
+    finally:
+        shutil.rmtree(downloads, ignore_errors=True)
+
+
+def _fetch(name: str, split: str, downloads: Path) -> Path:
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    repository, file = SETS[name].repository, f"{SETS[name].folder}/{split}-00000-of-00001.parquet"
+    endpoint = os.environ.get("HF_ENDPOINT")
+    if constants.HF_HUB_OFFLINE:
+        raise _unavailable(name, "HF_HUB_OFFLINE is set")
+    try:
+        # The download itself retries for half a minute before it admits that there is no network.
+        get_hf_file_metadata(hf_hub_url(repository, file, repo_type="dataset", endpoint=endpoint), timeout=5)
+        say(f"Downloading the {split} split of {name} from {repository} into {downloads.parent}.")
+        return Path(
+            hf_hub_download(repository, file, repo_type="dataset", local_dir=downloads, endpoint=endpoint)
+        )
+    except Exception as error:  # The types differ with the HTTP library that huggingface_hub uses.
+        raise _unavailable(name, (str(error) or type(error).__name__).splitlines()[0][:200]) from None
+
+
+def _unavailable(name: str, reason: str) -> CifarlabError:
+    return CifarlabError(
+        f"Could not download {name} from Hugging Face ({SETS[name].repository}): {reason.rstrip('.')}. "
+        "Connect to the network and try again, give a local copy with --data PATH "
+        f"({', '.join(FOUR_FILES)}), or use --data digits, which needs no network."
+    )

@@ -1,0 +1,120 @@
+"""Folders of image files: one per class, with or without train, val and test above them."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cifarlab.data.found import SPLIT_WORDS, Encoded, Found, Part, is_clutter, listed, split_named
+from cifarlab.errors import CifarlabError, say
+
+IMAGE_ENDINGS = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
+)
+NUMBER = re.compile(r"\d+")
+
+
+@dataclass
+class Listing:
+    """What a folder holds: image names by relative folder ('' or 'a/b/'), and the other files' paths."""
+
+    images: dict[str, list[str]] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_ENDINGS)
+
+
+def list_images(root: Path) -> Listing:
+    listing = Listing()
+
+    def visit(folder: str, above: frozenset[str]) -> None:
+        real = os.path.realpath(root / folder)
+        if real in above:  # A link back to a folder above.
+            return
+        with os.scandir(real) as entries:
+            kinds = {entry.name: entry.is_dir() for entry in entries}
+        names = _in_natural_order([name for name in kinds if not is_clutter(name)])
+        images = []
+        for name in names:
+            if kinds[name]:
+                visit(f"{folder}{name}/", above | {real})
+            elif is_image(name):
+                images.append(name)
+            else:
+                listing.others.append(folder + name)
+        if images:
+            listing.images[folder] = images
+
+    visit("", frozenset())
+    return listing
+
+
+def _in_natural_order(names: list[str]) -> list[str]:
+    # Names that differ only in one number are the usual case, and sort by length many times faster.
+    if (
+        len(patterns := set(NUMBER.sub("0", "/".join(names)).split("/"))) == 1
+        and patterns.pop().count("0") == 1
+    ):
+        return sorted(sorted(names), key=len)
+    return sorted(sorted(names), key=lambda name: NUMBER.sub(lambda digits: digits[0].zfill(20), name))
+
+
+def read_folders(root: Path, listing: Listing, labelled: bool) -> Found:
+    paths = {folder: folder.split("/")[:-1] for folder in listing.images}
+    paths = _unwrapped(paths)
+    tops = {path[0] for path in paths.values() if path}
+    splits = {top: split for top in tops if (split := split_named(top))}
+    # A class may be called 'train' too, but then it has no folders of its own nor a 'test' beside it.
+    is_split = len(set(splits.values())) > 1 or any(
+        len(path) > 1 and path[0].lower() in SPLIT_WORDS for path in paths.values()
+    )
+    groups: dict[str, dict[str, list[str]]] = {}
+    for folder, path in paths.items():
+        if not is_split:
+            groups.setdefault("all", {})[folder] = path
+        elif path and path[0] in splits:
+            groups.setdefault(splits[path[0]], {})[folder] = path[1:]
+    if is_split and (ignored := sorted(tops - set(splits))):
+        say(f"{root}: {listed(ignored)} is not named train, val or test, and is left out.")
+    found = Found({})
+    for split, own in groups.items():
+        if len(names := sorted(top for top in splits if splits[top] == split)) > 1:
+            raise CifarlabError(f"{root}: {listed(names)} could each be the {split} split. Keep one.")
+        place = root / names[0] if is_split else root
+        found.parts[split] = _read_part(root, place, listing, own, found.skipped if labelled else None)
+    inside = tuple(folder for own in groups.values() for folder, path in own.items() if path or not labelled)
+    found.skipped |= {name: "not an image" for name in listing.others if name.startswith(inside)}
+    return found
+
+
+def _unwrapped(paths: dict[str, list[str]], keep: int = 1) -> dict[str, list[str]]:
+    """Without the folders that only wrap the rest, as in photos.zip/photos/ or train/train/."""
+    while all(len(path) > keep for path in paths.values()) and len({path[0] for path in paths.values()}) == 1:
+        paths = {folder: path[1:] for folder, path in paths.items()}
+    return paths
+
+
+def _read_part(
+    root: Path, place: Path, listing: Listing, paths: dict[str, list[str]], skipped: dict[str, str] | None
+) -> Part:
+    """`skipped` is None when labels are not wanted."""
+    paths = _unwrapped(paths)
+    classes = {path[0] for path in paths.values() if path}
+    # A lone folder such as test/test/ or test/images/ holds the images, and is not their class.
+    is_holder = len(classes) == 1 and (
+        min(classes).lower() in ("images", "unknown") or split_named(min(classes))
+    )
+    labels = None
+    if skipped is not None and classes and not is_holder:
+        for folder in [folder for folder, path in paths.items() if not path]:
+            skipped |= {folder + name: "not in a class folder" for name in listing.images[folder]}
+            del paths[folder]
+        labels = np.repeat([path[0] for path in paths.values()], [len(listing.images[f]) for f in paths])
+    ids = [folder + name for folder in paths for name in listing.images[folder]]
+    prefix = f"{root}{os.sep}"
+    return Part(str(place), Encoded([prefix + name for name in ids]), labels, ids)

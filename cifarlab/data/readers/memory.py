@@ -1,0 +1,116 @@
+"""Data that is already in memory: arrays, tensors, lists of images, and arrays under keys."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cifarlab.data.found import SPLIT_WORDS, Encoded, Found, Part, listed
+from cifarlab.errors import CifarlabError
+
+IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "features", "pixels", "inputs", "arr0"}
+LABEL_WORDS = {"y", "label", "labels", "target", "targets", "lbl", "lbls", "arr1"}
+SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
+
+
+def read_objects(images: Any) -> Found:
+    if _is_picture(images):
+        images = [images]
+    if (
+        getattr(images, "ndim", 0) == 1
+        and len(images)
+        and not np.issubdtype(np.asarray(images).dtype, np.number)
+    ):
+        images = list(images)
+    if isinstance(images, (list, tuple)):
+        return Found({"all": _read_list(images)})
+    if hasattr(images, "__array__"):
+        return Found({"all": Part("The array", as_array(images))})
+    if hasattr(images, "batch_sampler"):
+        images = images.dataset
+    if hasattr(images, "__len__") and hasattr(images, "__getitem__") and not isinstance(images, bytes):
+        return Found({"all": Part(f"The {type(images).__name__}", images)})
+    raise CifarlabError(
+        f"A {type(images).__name__} cannot be read as images. "
+        "Give a name, a path, an array, or a torch Dataset that has a length."
+    )
+
+
+def as_array(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values
+    return np.asanyarray(values)
+
+
+def _is_picture(item: Any) -> bool:
+    return hasattr(item, "getbands")
+
+
+def _read_list(items: Any) -> Part:
+    if len(items) and all(isinstance(item, (str, os.PathLike)) for item in items):
+        paths = [os.fspath(item) for item in items]
+        if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113
+            raise CifarlabError(f"There is no file {listed(missing)}. Give the paths of image files.")
+        return Part("The list of files", Encoded(paths), ids=paths)
+    if len(items) and isinstance(items[0], tuple):
+        return Part("The list", items)
+    if any(map(_is_picture, items)):
+        return Part("The list of images", Encoded([_encoded(item) for item in items]))
+    arrays = [as_array(item) for item in items]
+    if len({array.shape for array in arrays}) <= 1:
+        return Part("The list", np.array(arrays))
+    return Part("The list of images", Encoded([_encoded(array) for array in arrays]))
+
+
+def _encoded(image: Any) -> bytes:
+    """A picture in memory takes the same path as one in a file, and so gives the same pixels."""
+    from PIL import Image, ImageOps
+
+    from cifarlab.data.decode import plain_colours
+    from cifarlab.data.layouts import channels_last
+    from cifarlab.data.pixels import choose_scale, rescale
+
+    if not _is_picture(image):
+        batch, _ = channels_last(as_array(image)[None], "An image in the list", None, None)
+        if (scale := choose_scale(batch, "An image in the list")) is None:
+            raise CifarlabError("The list holds standardised images of several sizes. Resize them to one.")
+        image = Image.fromarray(rescale(batch, scale)[0].squeeze())
+    buffer = io.BytesIO()
+    plain_colours(ImageOps.exif_transpose(image)).save(buffer, "PNG", compress_level=0)
+    return buffer.getvalue()
+
+
+def role_of(key: str) -> tuple[str, str] | None:
+    """'x_train', 'trainX' and 'train_images' are all ('train', 'images')."""
+    plain = re.sub("[^a-z0-9]", "", key.lower())
+    word = SPLIT_PATTERN.search(plain)
+    rest = plain.replace(word[0], "", 1) if word else plain
+    words = {rest, *re.findall("[a-z]+", key.lower())}
+    role = "labels" if words & LABEL_WORDS else "images" if words & IMAGE_WORDS else None
+    return None if role is None else (SPLIT_WORDS[word[0]] if word else "all", role)
+
+
+def read_keyed(arrays: Mapping[str, Any], place: str) -> Found:
+    """Arrays under names such as Keras's x_train and y_test. A lone array is images."""
+    keys: dict[tuple[str, str], str] = {}
+    for key in arrays:
+        role = ("all", "images") if len(arrays) == 1 else role_of(str(key))
+        if role is not None and keys.setdefault(role, key) != key:
+            raise CifarlabError(f"{place}: both {keys[role]!r} and {key!r} could be the {role[1]}. Keep one.")
+    parts = {}
+    for (split, kind), key in keys.items():
+        if kind == "images":
+            labels = arrays[keys[split, "labels"]] if (split, "labels") in keys else None
+            parts[split] = Part(f"{place}: {key}", as_array(arrays[key]), labels)
+        elif (split, "images") not in keys:
+            raise CifarlabError(f"{place} has the labels {key!r} but not their images. Add them.")
+    if not parts:
+        raise CifarlabError(
+            f"{place} holds {listed(arrays) or 'nothing'}, and none is known as images. "
+            "Name the arrays x_train, y_train, x_test and y_test, or x and y."
+        )
+    return Found(parts)

@@ -1,0 +1,147 @@
+"""Tells which form a file or folder is in, and hands it to that form's reader."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cifarlab.data.found import Encoded, Found, Part, is_clutter, listed, natural_order, split_named
+from cifarlab.data.readers import archive, cifar, folders, idx
+from cifarlab.data.readers.memory import role_of
+from cifarlab.data.readers.npy import read_npy, read_npy_files
+from cifarlab.errors import CifarlabError
+
+TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz")
+FORMS = (
+    "Give class folders, images with a labels CSV, npy or npz arrays, CIFAR batches, IDX files, "
+    "parquet, a CSV of pixels, or a zip or tar of these."
+)
+
+
+def read_path(path: Path, label_column: str | None = None, labelled: bool = True) -> Found:
+    """`labelled` is False for prediction, where every image is wanted whether or not a table lists it."""
+    if path.is_dir():
+        return _read_folder(path, label_column, labelled)
+    name = path.name.lower()
+    if name.endswith(archive.ZIP_ENDINGS + archive.TAR_ENDINGS):
+        inside = archive.unpack(path)
+        try:
+            found = _read_folder(inside, label_column, labelled)
+        except CifarlabError as error:
+            raise CifarlabError(str(error).replace(str(inside), str(path))) from None
+        for part in found.parts.values():
+            part.place = part.place.replace(str(inside), str(path))
+        return found
+    if folders.is_image(name):
+        return Found({"all": Part(str(path), Encoded([str(path)]), ids=[path.name])})
+    if name.endswith((*TABLE_ENDINGS, ".txt")):
+        from cifarlab.data.readers.tables import read_tables
+
+        found = read_tables([path], path.parent, None, label_column, chosen=True)
+    else:
+        found = _read_files([path, *(_labels_beside(path) if labelled else ())], path, label_column)
+    if found is None:
+        raise CifarlabError(f"{path} is in no form that cifarlab reads. {FORMS}")
+    # One file is all the data there is, whatever its name says.
+    return replace(found, parts={"all": next(iter(found.parts.values()))}) if len(found.parts) == 1 else found
+
+
+def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Found:
+    """Images whose labels are given apart: a table to join by id, or an array in the images' order."""
+    if isinstance(labels, Path) and path.is_dir():
+        from cifarlab.data.readers.tables import read_tables
+
+        found = read_tables([labels], path, folders.list_images(path), label_column, chosen=True)
+        assert found is not None
+        return (
+            replace(found, parts={"all": next(iter(found.parts.values()))})
+            if len(found.parts) == 1
+            else found
+        )
+    if isinstance(labels, Path):
+        if labels.suffix != ".npy" and not idx.ENDING.search(labels.name):
+            raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
+        labels = np.array(read_npy(labels) if labels.suffix == ".npy" else idx.read_idx(labels))
+    elif path.is_dir():
+        raise CifarlabError(
+            f"The files in {path} have no order to match labels to. Give a CSV of id and label."
+        )
+    found = read_path(path, label_column, labelled=False)
+    return replace(found, parts={"all": replace(next(iter(found.parts.values())), labels=labels)})
+
+
+def _labels_beside(path: Path) -> list[Path]:
+    """y_test.npy for x_test.npy, and likewise for IDX files."""
+    is_idx = idx.ENDING.search(path.name)
+    role = role_of(idx.ENDING.sub("", path.name) if is_idx else path.stem)
+    if not (is_idx or path.suffix == ".npy") or role is None or role[1] != "images":
+        return []
+    return [
+        other
+        for other in path.parent.glob(f"*{path.suffix}")
+        if role_of(idx.ENDING.sub("", other.name) if is_idx else other.stem) == (role[0], "labels")
+    ]
+
+
+def _read_files(paths: list[Path], place: Path, label_column: str | None) -> Found | None:
+    """The forms that keep many images in each file."""
+    if arrays := [path for path in paths if path.suffix.lower() == ".npy"]:
+        return read_npy_files(arrays, place)
+    if batches := [path for path in paths if cifar.BATCH_NAME.fullmatch(path.name)]:
+        return cifar.read_cifar(batches, place)
+    if idx_files := [path for path in paths if idx.ENDING.search(path.name)]:
+        return idx.read_idx_files(idx_files, place)
+    if shards := [path for path in paths if path.suffix.lower() == ".parquet"]:
+        from cifarlab.data.readers.parquet import read_parquet
+
+        return read_parquet(sorted(shards, key=natural_order), label_column)
+    return None
+
+
+def _read_folder(folder: Path, label_column: str | None, labelled: bool) -> Found:
+    with os.scandir(folder) as entries:
+        others = [entry.name for entry in entries if not folders.is_image(entry.name) and entry.is_file()]
+    files = [folder / name for name in sorted(others) if not is_clutter(name)]
+    # A stray array beside photos is not the data.
+    known = [path for path in files if path.suffix != ".npy" or role_of(path.stem)]
+    if found := _read_files(known, folder, label_column):
+        return found
+    listing = folders.list_images(folder)
+    tables = [folder / name for name in listing.others if name.lower().endswith(TABLE_ENDINGS)]
+    if tables and (labelled or not listing.images):
+        from cifarlab.data.readers.tables import read_tables
+
+        if found := read_tables(tables, folder, listing, label_column, chosen=False):
+            return found
+    if listing.images:
+        return folders.read_folders(folder, listing, labelled)
+    return _read_nested(folder, [folder / name for name in listing.others], label_column, labelled)
+
+
+def _read_nested(folder: Path, files: list[Path], label_column: str | None, labelled: bool) -> Found:
+    """A folder that only wraps the data, as a torchvision root or an unpacked download does."""
+    by_folder: dict[Path, list[Path]] = {}
+    for path in files:
+        is_bulk = path.suffix in (".npy", ".parquet") or idx.ENDING.search(path.name)
+        if is_bulk or cifar.BATCH_NAME.fullmatch(path.name):
+            by_folder.setdefault(path.parent, []).append(path)
+    if len(by_folder) == 1:
+        [(inner, paths)] = by_folder.items()
+        if found := _read_files(paths, inner, label_column):
+            return found
+    packed = [path for path in files if path.name.lower().endswith(archive.ZIP_ENDINGS + archive.TAR_ENDINGS)]
+    choices = list(by_folder) or packed
+    splits = [split_named(choice.name) for choice in choices]
+    if len(choices) == 1:
+        return read_path(choices[0], label_column, labelled)
+    if choices and None not in splits and len(set(splits)) == len(splits):
+        each = [read_path(choice, label_column, labelled) for choice in choices]
+        parts = {str(split): next(iter(one.parts.values())) for split, one in zip(splits, each, strict=True)}
+        return replace(each[0], parts=parts)
+    if choices:
+        names = listed(choice.relative_to(folder).as_posix() for choice in choices)
+        raise CifarlabError(f"{folder} holds several data sets: {names}. Give the path of one.")
+    held = f"only {listed(path.name for path in files)}" if files else "it is empty"
+    raise CifarlabError(f"{folder} holds no images ({held}). {FORMS}")
