@@ -39,7 +39,7 @@ def assemble(found: Found, name: str, source: dict[str, Any] | None, options: Op
         redraw = None
     main = found.parts.get("train") or found.parts.get("all")
     if main is None or main.labels is None:
-        place = (main or next(iter(found.parts.values()))).place
+        place = (main or found.first).place
         missing = "has no training split" if main is None else "has no labels"
         raise CifarlabError(
             f"{place} {missing}. To train, give one folder per class, a labels CSV, or images and labels as "

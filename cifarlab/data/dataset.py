@@ -170,8 +170,8 @@ class Data:
             if split is not None:
                 digest.update(len(split).to_bytes(8, "little") + split.hashes.tobytes())
                 digest.update(b"" if split.labels is None else split.labels.tobytes())
-                if split.live:  # An edited transform makes other data.
-                    digest.update(split.take(slice(64)).tobytes())
+                # Hashes are blind to a Dataset's transform, but an edited one makes other data.
+                digest.update(split.take(slice(64)).tobytes())
         return digest.hexdigest()
 
     def at_size(self, size: int | None) -> "Data":

@@ -3,7 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Part:
     labels: Any = None
     ids: Any = None
     layout: str | None = None
+    hashes: np.ndarray | None = None
 
 
 @dataclass
@@ -44,6 +45,24 @@ class Found:
     names: list[str] | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     ids_are_stems: bool = False
+
+    def add(self, split: str, part: Part, names: list[str] | None) -> None:
+        """Add a part that may number its classes otherwise than the first did."""
+        if not self.parts:
+            self.names = names
+        elif names and self.names and names != self.names and part.labels is not None:
+            part.labels = [
+                names[label] if 0 <= label < len(names) else label for label in np.ravel(part.labels)
+            ]
+        self.parts[split] = part
+
+    def as_whole(self) -> "Found":
+        """A lone part is all the data there is, whatever its name says."""
+        return replace(self, parts={"all": self.first}) if len(self.parts) == 1 else self
+
+    @property
+    def first(self) -> Part:
+        return next(iter(self.parts.values()))
 
 
 def split_named(name: str) -> str | None:

@@ -86,7 +86,7 @@ def load_data(
     for split in ("val", "test"):
         if inputs[split] is not None:
             extra = _find(inputs[split], root, label_column)
-            found.parts[split] = extra.parts.get(split) or next(iter(extra.parts.values()))
+            found.add(split, extra.parts.get(split) or extra.first, extra.names)
             found.skipped |= extra.skipped
     name = name or _name_of(inputs["what"])
     return assemble(found, name, _source(inputs, name, root, options), options)

@@ -47,7 +47,9 @@ def read_training_array(
         scale = pixels.choose_scale(images, part.place)
     elif (high := pixels.value_range(images, part.place)[1]) > scale * pixels.OVERSHOOT or scale <= 0:
         raise CifarlabError(f"{part.place} has values up to {high:g}, but scale is {scale:g}. Raise scale.")
-    return Split(pixels.rescale(images, scale), ids=part.ids), Reading(scale, array.dtype.name, layout)
+    return Split(pixels.rescale(images, scale), ids=part.ids, hashes=part.hashes), Reading(
+        scale, array.dtype.name, layout
+    )
 
 
 def read_further(
@@ -66,7 +68,7 @@ def read_further(
         scale = None
     else:
         scale = pixels.follow_scale(images, part.place, reading.scale, reading.dtype)
-    split = Split(pixels.rescale(images, scale), ids=part.ids)
+    split = Split(pixels.rescale(images, scale), ids=part.ids, hashes=part.hashes)
     if split.shape != shape:
         if scale is None:
             raise CifarlabError(
@@ -85,9 +87,11 @@ def _like_training(array: np.ndarray, part: Part, shape: Shape, reading: Reading
     if part.labels is None and _is_one_image(array.shape, shape):
         array = array[None]
     layout = part.layout
-    if reading.layout == "features" or (array.ndim == 2 and reading.layout in ("planes", "interleaved")):
-        layout = reading.layout
-    elif array.shape[1:] == (height, width, channels) == (channels, height, width):
+    if (
+        reading.layout == "features"
+        or (array.ndim == 2 and reading.layout in ("planes", "interleaved"))
+        or array.shape[1:] == (height, width, channels) == (channels, height, width)
+    ):
         layout = reading.layout
     fits = array.ndim == 2 and array.shape[1] in (values, height * width, 3 * height * width)
     images, layout = channels_last(array, part.place, layout, (height, width) if fits else None)

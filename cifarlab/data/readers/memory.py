@@ -17,7 +17,7 @@ SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 
 
 def read_objects(images: Any) -> Found:
-    if _is_picture(images):
+    if is_picture(images):
         images = [images]
     if (
         getattr(images, "ndim", 0) == 1
@@ -46,7 +46,7 @@ def as_array(values: Any) -> np.ndarray:
     return np.asanyarray(values)
 
 
-def _is_picture(item: Any) -> bool:
+def is_picture(item: Any) -> bool:
     return hasattr(item, "getbands")
 
 
@@ -58,29 +58,29 @@ def _read_list(items: Any) -> Part:
         return Part("The list of files", Encoded(paths), ids=paths)
     if len(items) and isinstance(items[0], tuple):
         return Part("The list", items)
-    if any(map(_is_picture, items)):
-        return Part("The list of images", Encoded([_encoded(item) for item in items]))
+    if any(map(is_picture, items)):
+        return Part("The list of images", Encoded([encode_picture(item) for item in items]))
     arrays = [as_array(item) for item in items]
     if len({array.shape for array in arrays}) <= 1:
         return Part("The list", np.array(arrays))
-    return Part("The list of images", Encoded([_encoded(array) for array in arrays]))
+    return Part("The list of images", Encoded([encode_picture(array) for array in arrays]))
 
 
-def _encoded(image: Any) -> bytes:
+def encode_picture(image: Any) -> bytes:
     """A picture in memory takes the same path as one in a file, and so gives the same pixels."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
-    from cifarlab.data.decode import plain_colours
+    from cifarlab.data.decode import plain_colours, upright
     from cifarlab.data.layouts import channels_last
     from cifarlab.data.pixels import choose_scale, rescale
 
-    if not _is_picture(image):
+    if not is_picture(image):
         batch, _ = channels_last(as_array(image)[None], "An image in the list", None, None)
         if (scale := choose_scale(batch, "An image in the list")) is None:
             raise CifarlabError("The list holds standardised images of several sizes. Resize them to one.")
         image = Image.fromarray(rescale(batch, scale)[0].squeeze())
     buffer = io.BytesIO()
-    plain_colours(ImageOps.exif_transpose(image)).save(buffer, "PNG", compress_level=0)
+    plain_colours(upright(image)).save(buffer, "PNG", compress_level=0)
     return buffer.getvalue()
 
 

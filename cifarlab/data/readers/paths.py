@@ -44,8 +44,7 @@ def read_path(path: Path, label_column: str | None = None, labelled: bool = True
         found = _read_files([path, *(_labels_beside(path) if labelled else ())], path, label_column)
     if found is None:
         raise CifarlabError(f"{path} is in no form that cifarlab reads. {FORMS}")
-    # One file is all the data there is, whatever its name says.
-    return replace(found, parts={"all": next(iter(found.parts.values()))}) if len(found.parts) == 1 else found
+    return found.as_whole()
 
 
 def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Found:
@@ -55,11 +54,7 @@ def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Fou
 
         found = read_tables([labels], path, folders.list_images(path), label_column, chosen=True)
         assert found is not None
-        return (
-            replace(found, parts={"all": next(iter(found.parts.values()))})
-            if len(found.parts) == 1
-            else found
-        )
+        return found.as_whole()
     if isinstance(labels, Path):
         if labels.suffix != ".npy" and not idx.ENDING.search(labels.name):
             raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
@@ -69,7 +64,7 @@ def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Fou
             f"The files in {path} have no order to match labels to. Give a CSV of id and label."
         )
     found = read_path(path, label_column, labelled=False)
-    return replace(found, parts={"all": replace(next(iter(found.parts.values())), labels=labels)})
+    return replace(found, parts={"all": replace(found.first, labels=labels)})
 
 
 def _labels_beside(path: Path) -> list[Path]:
@@ -138,7 +133,7 @@ def _read_nested(folder: Path, files: list[Path], label_column: str | None, labe
         return read_path(choices[0], label_column, labelled)
     if choices and None not in splits and len(set(splits)) == len(splits):
         each = [read_path(choice, label_column, labelled) for choice in choices]
-        parts = {str(split): next(iter(one.parts.values())) for split, one in zip(splits, each, strict=True)}
+        parts = {str(split): one.first for split, one in zip(splits, each, strict=True)}
         return replace(each[0], parts=parts)
     if choices:
         names = listed(choice.relative_to(folder).as_posix() for choice in choices)

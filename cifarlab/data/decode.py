@@ -1,0 +1,124 @@
+"""One image file to upright pixels of a given shape."""
+
+import io
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from xxhash import xxh3_64_intdigest
+
+from cifarlab.data.storage import allocate
+from cifarlab.errors import CifarlabError
+
+MAX_PIXELS = 80_000_000
+# Up to this size an image is known by its pixels, as in an array. Above it, by its file, which saves
+# decoding a large JPEG in full.
+MAX_HASHED_PIXELS = 256 * 256
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
+GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B")
+
+
+class Unreadable(Exception):
+    """A file to skip. The text is the reason."""
+
+
+class Decoded(NamedTuple):
+    pixels: bytes
+    hash: int
+    has_colour: bool
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    Image.init()
+    if find_spec("pillow_heif"):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    return tuple(name for name in FORMATS if name in Image.OPEN)
+
+
+def open_image(content: Any, name: object) -> Image.Image:
+    """An image of which only the header has been read."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=_formats())
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise _too_large(name, "too many") from None
+    except UnidentifiedImageError:
+        if bytes(content[4:12]) in HEIF_BRANDS and "HEIF" not in _formats():
+            raise CifarlabError(f"{name} is a HEIC photo. To read it: pip install 'cifarlab[heic]'") from None
+        raise Unreadable("not an image" if len(content) else "empty") from None
+    except Exception as error:  # Each format's decoder has its own ways to fail.
+        raise Unreadable(f"damaged: {error}") from None
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large(name, f"{image.width}x{image.height}")
+    return image
+
+
+def _too_large(name: object, size: str) -> CifarlabError:
+    return CifarlabError(f"{name} has {size} pixels, past the limit of {MAX_PIXELS:,}. Shrink or remove it.")
+
+
+def decode(content: Any, name: object, shape: tuple[int, int, int]) -> Decoded:
+    image = open_image(content, name)
+    is_small = image.width * image.height <= MAX_HASHED_PIXELS
+    try:
+        if not is_small:
+            # JPEG can decode at 1/2, 1/4 or 1/8 size, in a fraction of the time.
+            side = max(shape[1:]) * 3 // 2
+            image.draft(None, (side, side))
+        image.load()
+        image = plain_colours(upright(image))
+    except Exception as error:
+        raise Unreadable(f"damaged: {error}") from None
+    fitted = fit(image, shape)
+    pixels = fitted.tobytes()
+    identity = content if not is_small else pixels if fitted is image else image.tobytes()
+    return Decoded(pixels, xxh3_64_intdigest(identity), image.mode == "RGB")
+
+
+def upright(image: Image.Image) -> Image.Image:
+    has_tags = image.info or image.format == "TIFF"
+    if has_tags and image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        return ImageOps.exif_transpose(image) or image
+    return image
+
+
+def plain_colours(image: Image.Image) -> Image.Image:
+    """8-bit grey or RGB, with transparency laid over white."""
+    if image.mode in ("L", "RGB") and "transparency" not in image.info:
+        return image
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips these at 255 instead of scaling them.
+        values = np.asarray(image, np.float32)
+        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        return Image.fromarray(np.clip(values * (255 / white), 0, 255).round().astype(np.uint8))
+    mode = "L" if image.mode in GREY_MODES else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def fit(image: Image.Image, shape: tuple[int, int, int]) -> Image.Image:
+    """The largest centred part with the shape's proportions, resized once."""
+    channels, height, width = shape
+    if image.size != (width, height):
+        zoom = min(image.width / width, image.height / height)
+        left, top = max(0, image.width - width * zoom) / 2, max(0, image.height - height * zoom) / 2
+        box = (left, top, image.width - left, image.height - top)
+        image = image.resize((width, height), Image.Resampling.BICUBIC, box, reducing_gap=3)
+    mode = "L" if channels == 1 else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def refit(images: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
+    """uint8 arrays brought to a shape just as their files would be."""
+    channels, height, width = shape
+    result = allocate((len(images), height, width, channels), np.uint8)
+    for row, pixels in enumerate(images):
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        result[row] = np.asarray(fit(image, shape)).reshape(height, width, channels)
+    return result

@@ -1,0 +1,167 @@
+"""Many image files to one array: the choice of shape, decoding on every core, and the cache."""
+
+import os
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from cifarlab.data import photo_cache
+from cifarlab.data.dataset import Split
+from cifarlab.data.decode import GREY_MODES, Unreadable, decode, open_image
+from cifarlab.data.found import Encoded, Part
+from cifarlab.data.photo_cache import Pack
+from cifarlab.errors import CifarlabError, is_overheard
+
+Shape = tuple[int, int, int]
+
+LARGEST_KEPT_SIDE = 128
+DEFAULT_SIDE = 64
+FEWEST_CACHED = 16
+SAMPLED_FILES = 16
+QUICK_PIXELS = 200_000_000
+MAX_FILE_BYTES = 2**30
+BYTES_PER_TASK = 2**20
+
+
+def _content(item: Any) -> Any:
+    if not isinstance(item, str):
+        return item
+    try:
+        descriptor = os.open(item, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
+        try:
+            if (size := os.fstat(descriptor).st_size) > MAX_FILE_BYTES:
+                raise CifarlabError(
+                    f"{item} is {size:,} bytes, past the limit of 1 GiB. Shrink or remove it."
+                )
+            return os.read(descriptor, size)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise Unreadable(error.strerror) from None
+
+
+def _headers(images: Encoded) -> list[tuple[int, int, bool, int]]:
+    """The height, width, greyness and file size of a few images spread through the list."""
+    headers = []
+    for item in images.items[:: max(1, len(images) // SAMPLED_FILES)]:
+        with suppress(Unreadable):
+            image = open_image(content := _content(item), item if isinstance(item, str) else "An image")
+            headers.append((image.height, image.width, image.mode in GREY_MODES, len(content)))
+    return headers
+
+
+def are_slow_to_decode(images: Encoded) -> bool:
+    """Whether decoding should wait until the size is known. Small images get theirs whatever it is."""
+    headers = _headers(images)
+    if not headers or _small_common_size(headers):
+        return False
+    return bool(len(images) * np.mean([height * width for height, width, *_ in headers]) > QUICK_PIXELS)
+
+
+def _small_common_size(headers: list[tuple[int, int, bool, int]]) -> tuple[int, int] | None:
+    for size, count in Counter(header[:2] for header in headers).most_common(1):
+        if count >= 0.9 * len(headers) and max(size) <= LARGEST_KEPT_SIDE:
+            return size
+    return None
+
+
+def choose_shape(images: Encoded, size: int | None) -> Shape:
+    """Squares of the given side; but small images of one size are kept, as arrays of them would be."""
+    headers = _headers(images)
+    channels = 1 if all(is_grey for _, _, is_grey, _ in headers) else 3
+    if (own := _small_common_size(headers)) and (size is None or own[0] == own[1] <= size):
+        return channels, *own
+    return channels, size or DEFAULT_SIDE, size or DEFAULT_SIDE
+
+
+def read_training_photos(part: Part, shape: Shape, skipped: dict[str, str]) -> tuple[Split, np.ndarray]:
+    """As `read_photos`, but a colour image among grey ones makes them all colour."""
+    pack = _pack(part, shape, cached=True)
+    if shape[0] == 1 and pack.index["has_colour"].any():
+        pack = _pack(part, (3, shape[1], shape[2]), cached=True)
+    return _as_split(pack, part, skipped)
+
+
+def read_photos(
+    part: Part, shape: Shape, skipped: dict[str, str], cached: bool = True
+) -> tuple[Split, np.ndarray]:
+    """The images that can be read, and a mask of which those are. The others are added to `skipped`."""
+    return _as_split(_pack(part, shape, cached), part, skipped)
+
+
+def _as_split(pack: Pack, part: Part, skipped: dict[str, str]) -> tuple[Split, np.ndarray]:
+    split = Split(pack.pixels, ids=part.ids, hashes=np.ascontiguousarray(pack.index["hash"]))
+    failed = {_name(part, row): reason for row, reason in sorted(pack.failures.items())}
+    if len(pack.failures) == len(split):
+        name, reason = next(iter(failed.items()))
+        raise CifarlabError(
+            f"No image in {part.place} can be read: {name} is {reason}. Give whole image files."
+        )
+    skipped |= failed
+    return (split.subset(pack.index["is_whole"]) if failed else split), pack.index["is_whole"]
+
+
+def _name(part: Part, row: int) -> str:
+    item = part.images.items[row]
+    return item if isinstance(item, str) else f"image {row} of {part.place}"
+
+
+def _pack(part: Part, shape: Shape, cached: bool) -> Pack:
+    channels, height, width = shape
+    array_shape = (len(part.images), height, width, channels)
+    if cached and len(part.images) >= FEWEST_CACHED:
+        folder = photo_cache.pack_folder(part.images.items, shape)
+        if not (pack := photo_cache.open_pack(folder)):
+            known = photo_cache.known_images(folder)
+            with photo_cache.writing_pack(folder, array_shape) as draft:
+                _fill(draft, part, shape, known)
+            pack = photo_cache.open_pack(folder)
+        if pack:
+            photo_cache.mark_used(folder)
+            return pack
+    pack = Pack.in_memory(array_shape)
+    _fill(pack, part, shape, {})
+    return pack
+
+
+def _fill(pack: Pack, part: Part, shape: Shape, known: dict[int, tuple[Pack, int]]) -> None:
+    from tqdm.auto import tqdm
+
+    items = part.images.items
+    flat = np.asarray(pack.pixels).reshape(-1).data
+    row_bytes = len(flat) // len(items)
+
+    def fill_rows(rows: range) -> int:
+        for row in rows:
+            try:
+                key = xxh3_64_intdigest(content := _content(items[row]))
+                if key in known:
+                    other, its_row = known[key]
+                    pixels, pack.index[row] = other.pixels[its_row].tobytes(), other.index[its_row]
+                else:
+                    pixels, identity, has_colour = decode(content, _name(part, row), shape)
+                    pack.index[row] = (key, identity, has_colour, True)
+                flat[row * row_bytes : (row + 1) * row_bytes] = pixels
+            except Unreadable as reason:
+                pack.failures[row] = str(reason)
+        return len(rows)
+
+    file_bytes = max((header[3] for header in _headers(part.images)), default=1)
+    step = min(256, max(1, BYTES_PER_TASK // file_bytes))
+    tasks = [range(start, min(start + step, len(items))) for start in range(0, len(items), step)]
+    # Threads suffice because Pillow decodes outside the interpreter lock, and they cannot hang a notebook.
+    pool = ThreadPoolExecutor(_cores())
+    try:
+        with tqdm(total=len(items), desc="Decoding", unit="image", delay=2, disable=is_overheard()) as bar:
+            for count in pool.map(fill_rows, tasks):
+                bar.update(count)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    return min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

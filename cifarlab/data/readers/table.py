@@ -1,0 +1,93 @@
+"""CSV files as people save them: any common separator, title and blank rows, headers in any case."""
+
+import csv
+import gzip
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from cifarlab.data.found import listed
+from cifarlab.errors import CifarlabError, did_you_mean
+
+SEPARATORS = "\t;|,"
+LABEL_NAMES = ("label", "labels", "finelabel", "class", "classname", "category", "target", "classid", "y")
+ID_NAMES = (
+    *("filename", "filepath", "file", "imagepath", "path", "imagename", "image", "img", "imageid"),
+    *("id", "name"),
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def plain_name(header: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header).casefold())
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[str]]:
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig", newline=""
+        ) as file:
+            yield file
+    except UnicodeError:
+        raise CifarlabError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+    except (csv.Error, EOFError, zlib.error) as error:
+        raise CifarlabError(f"{path} is not a whole CSV file ({error}). Save it again.") from None
+
+
+def separator_of(path: Path) -> str:
+    """The one that cuts the most lines into the same number of cells."""
+    with opened(path) as file:
+        lines = list(islice(file, 50))
+
+        def agreement(separator: str) -> int:
+            widths = Counter(len(cells) for cells in csv.reader(lines, delimiter=separator) if len(cells) > 1)
+            return max(widths.values(), default=0)
+
+        return max(SEPARATORS, key=agreement)
+
+
+def read_rows(path: Path, most: int | None = None) -> list[Row]:
+    """The rows that hold something, with their cells trimmed."""
+    separator = separator_of(path)
+    with opened(path) as file:
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+        return list(islice((row for row in rows if any(row.cells)), most))
+
+
+def named_column(headers: Sequence[str], names: Sequence[str]) -> int | None:
+    plain = [plain_name(header) for header in headers]
+    return next((plain.index(name) for name in names if name in plain), None)
+
+
+def choose_label_column(headers: Sequence[str], wanted: str | None, path: Path) -> int | None:
+    """Among columns that are neither ids nor images: the one asked for, the one named so, or the only one."""
+    if not headers:
+        return None
+    column = named_column(headers, LABEL_NAMES if wanted is None else [plain_name(wanted)])
+    if column is not None:
+        if [plain_name(header) for header in headers].count(plain_name(headers[column])) > 1:
+            raise CifarlabError(f"{path} has two columns named {headers[column]!r}. Rename or remove one.")
+        return column
+    if wanted is not None:
+        raise CifarlabError(
+            f"{path} has no column {wanted!r}.{did_you_mean(wanted, headers)} Set label_column to one of "
+            f"{listed(headers, 12)}."
+        )
+    if len(headers) > 1:
+        raise CifarlabError(
+            f"{path}: any of the columns {listed(headers, 12)} could hold the labels. "
+            "Name one 'label', or set label_column (--label-column)."
+        )
+    return 0
