@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
-from torch import nn
+from torch import Tensor, nn
 
 from cifarlab.models.checking import checked
 from cifarlab.models.layers import Size
 from cifarlab.models.network import module_for
 from cifarlab.models.ops import Shape
 from cifarlab.models.plan import plan
+from cifarlab.models.pooled_conv import PooledConv
 
 SMALLEST_POOLED = 4  # shorter sides are kept, so that small images do not shrink to one pixel
 
@@ -73,7 +74,12 @@ class SimpleCnn(nn.Module):
     ) -> None:
         super().__init__()
         planned = plan(simple_cnn_layers(desc, num_classes, input_shape), tuple(input_shape))
-        self.layers = nn.Sequential(*(module_for(op) for layer in planned for op in layer.ops))
+        self.layers = nn.Sequential()
+        for op in (op for layer in planned for op in layer.ops):
+            self.layers.append(module_for(op))
+            if op.name == "MaxPool2d" and op.options["kernel_size"] == 2:
+                stage = -3 if isinstance(self.layers[-2], nn.BatchNorm2d) else -2
+                self.layers = self.layers[:stage].append(PooledConv(*self.layers[stage:]))
 
-    def forward(self, images: Any) -> Any:
+    def forward(self, images: Tensor) -> Tensor:
         return self.layers(images)
