@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models import modules
@@ -25,6 +25,10 @@ class Network(nn.Sequential):
     """Named blocks in sequence, with the same state-dict keys as the rendered source."""
 
     gives_probabilities = False
+    takes_flat_values = False
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs.flatten(1) if self.takes_flat_values else inputs)
 
 
 def assemble(planned: Sequence[Planned]) -> Network:
@@ -36,6 +40,7 @@ def assemble(planned: Sequence[Planned]) -> Network:
     network = Network(blocks)
     last = [op.name for layer in planned for op in layer.ops][-1:]
     network.gives_probabilities = last == ["Softmax"]
+    network.takes_flat_values = bool(planned) and len(planned[0].before) == 1
     return network
 
 
@@ -52,9 +57,11 @@ def build_network(
     if designed not in (tuple(input_shape), (math.prod(input_shape),)):
         channels, height, width = input_shape
         start = f"{channels}, ({width}, {height})" if len(designed) > 1 else math.prod(input_shape)
+        resizable = len(designed) > 1 and designed[0] == channels and designed[1] == designed[2]
+        resize = f", or resize the images with image_size={designed[1]}" if resizable else ""
         raise CifarlabError(
             f"The design takes {describe(designed)} values, but the data is "
-            f"{describe(input_shape)}. Start it with ModelDesigner({start})."
+            f"{describe(input_shape)}. Start it with ModelDesigner({start}){resize}."
         )
     planned = list(plan(layers, designed, bn_first))
     output = planned[-1].after if planned else designed

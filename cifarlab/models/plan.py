@@ -12,9 +12,10 @@ from cifarlab.models.layers import Block, ConvBlock, parse_layer
 from cifarlab.models.ops import Op, Shape
 
 MAX_PARAMETERS = 1_000_000_000
-# Names that the rendered Python or Lua needs for itself, or that every torch module has.
-RESERVED = {"model", "nn", "torch", "end", "local", "function", "then", "do", "nil", "repeat"}
-RESERVED |= {"until", "true", "false", "elseif", "goto", "OrderedDict", "Residual"}
+OWN_MODULES = ("Residual", "SparseField", "SparseRange")
+# Names that the rendered Python or Lua needs for itself.
+RESERVED = {"model", "nn", "torch", "OrderedDict", *OWN_MODULES, "end", "local", "function", "then", "do"}
+RESERVED |= {"nil", "repeat", "until", "true", "false", "elseif", "goto"}
 
 
 class LayerError(CifarlabError):
