@@ -2,18 +2,30 @@
 
 import numpy as np
 
-Arrays = tuple[np.ndarray, np.ndarray]  # features (N, F), and labels or targets
-TRAIN_SHARE = 0.8
+from cifarlab.data.found import Found, Part
 
 
-def modulo() -> Arrays:
-    """Integers in 0..1022 as 32 bits, lowest first, labelled by their value mod 7."""
-    numbers = np.random.default_rng(0).integers(0, 1023, 60_000)
-    return ((numbers[:, None] >> np.arange(32)) & 1).astype(np.float32), numbers % 7
+def modulo() -> Found:
+    """Integers in 0..1022 as 32 bits, lowest first, labelled by their value mod 7.
+
+    Every number occurs many times. Validation is therefore a further draw, like the test split: holding
+    examples out by content would leave a tenth of the numbers untaught.
+    """
+    draw = np.random.default_rng(0)
+    parts = {}
+    for split, count in (("train", 48_000), ("test", 12_000), ("val", 4_800)):
+        numbers = draw.integers(0, 1023, count)
+        bits = (numbers[:, None] >> np.arange(32)) & 1
+        parts[split] = Part("modulo", bits.astype(np.float32), numbers % 7, layout="features")
+    return Found(parts)
 
 
-def regression() -> Arrays:
+def regression() -> Found:
     """Ten uniform values, and as targets their sum and their product, each divided by its maximum."""
     values = np.random.default_rng(0).random((10_000, 10))
     targets = np.column_stack([values.sum(1), values.prod(1)])
-    return values.astype(np.float32), (targets / targets.max(0)).astype(np.float32)
+    values, targets = values.astype(np.float32), (targets / targets.max(0)).astype(np.float32)
+    rows = {"train": slice(8_000), "test": slice(8_000, None)}
+    return Found(
+        {split: Part("regression", values[at], targets[at], layout="features") for split, at in rows.items()}
+    )
