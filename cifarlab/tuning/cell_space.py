@@ -1,0 +1,94 @@
+"""The cell genome as flat genes, with its widths scaled so that all designs are of about one size."""
+
+import bisect
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+
+from cifarlab.models import cells_genome as cells
+from cifarlab.models.cells_genome import Block, Branch, Genome, read_genome
+from cifarlab.tuning.genes import Point
+
+WINDOW = 0.15  # How far a design's parameter count may lie from the target, as a share of it.
+SCALES = range(1, 513)
+SIDES = ("left", "right")
+
+
+class CellSpace:
+    """`seed` sets the target size; without one the Transformer does. `cap` can lower it."""
+
+    def __init__(self, seed: str | Mapping[str, Any] | None = None, cap: int | None = None) -> None:
+        genome = read_genome(seed or "transformer")
+        self.start = flatten(genome) if seed else None
+        self.target = min(genome.count_parameters(cells.SCALE), 0.8 * (cap or float("inf")))
+        self.genes: dict[str, BaseDistribution] = {"cells": IntDistribution(1, cells.MAX_CELLS)}
+        for index in range(cells.BLOCKS):
+            for side in SIDES:
+                self.genes |= {
+                    f"{index}.{side}.input": CategoricalDistribution(range(index + 1)),
+                    f"{index}.{side}.norm": CategoricalDistribution([False, True]),
+                    f"{index}.{side}.layer": CategoricalDistribution(cells.LAYERS),
+                    f"{index}.{side}.width": IntDistribution(1, cells.MAX_WIDTH),
+                    f"{index}.{side}.activation": CategoricalDistribution(cells.ACTIVATIONS),
+                }
+            self.genes[f"{index}.combiner"] = CategoricalDistribution(cells.COMBINERS)
+
+    def settings(self, point: Point) -> dict[str, Any]:
+        genome = _genome(point)
+        return {"model": "cells", "model_args": {"genome": genome.model_dump(), "scale": self._scale(genome)}}
+
+    def identify(self, point: Point) -> Hashable:
+        """Leaves out the genes that build nothing, and the order of branches where it does not matter."""
+        blocks = []
+        for index in range(cells.BLOCKS):
+            live = [
+                genes for side in SIDES if (genes := _branch_genes(point, index, side))["layer"] != "dead"
+            ]
+            branches = [repr(list(genes.values())) for genes in live]
+            combiner = point[f"{index}.combiner"] if len(live) == 2 else None
+            blocks.append((combiner, *(branches if combiner == "concatenate" else sorted(branches))))
+        return point["cells"], *blocks
+
+    def allow(self, point: Point) -> bool:
+        if any(all(point[f"{i}.{side}.layer"] == "dead" for side in SIDES) for i in range(cells.BLOCKS)):
+            return False
+        genome = _genome(point)
+        return genome.has_residual_path and self._miss(genome, self._scale(genome)) <= WINDOW * self.target
+
+    def _miss(self, genome: Genome, scale: int) -> float:
+        return abs(genome.count_parameters(scale) - self.target)
+
+    def _scale(self, genome: Genome) -> int:
+        above = bisect.bisect_left(SCALES, self.target, key=genome.count_parameters)
+        return min(SCALES[max(above - 1, 0) : above + 1], key=lambda scale: self._miss(genome, scale))
+
+
+def flatten(genome: Genome) -> Point:
+    point: Point = {"cells": genome.cells}
+    for index, block in enumerate(genome.blocks):
+        for side in SIDES:
+            point |= {f"{index}.{side}.{key}": value for key, value in getattr(block, side)}
+            # A dead branch's input is never read, so a genome may give it any value.
+            point[f"{index}.{side}.input"] = min(getattr(block, side).input, index)
+        point[f"{index}.combiner"] = block.combiner
+    return point
+
+
+def _branch_genes(point: Point, index: int, side: str) -> dict[str, Any]:
+    genes = {key: point[f"{index}.{side}.{key}"] for key in Branch.model_fields}
+    if genes["layer"].startswith(cells.KEEP_WIDTH):
+        del genes["width"]
+    return genes
+
+
+def _genome(point: Point) -> Genome:
+    blocks = [
+        Block(
+            left=Branch(**_branch_genes(point, index, "left")),
+            right=Branch(**_branch_genes(point, index, "right")),
+            combiner=point[f"{index}.combiner"],
+        )
+        for index in range(cells.BLOCKS)
+    ]
+    return Genome(blocks=blocks, cells=point["cells"])
