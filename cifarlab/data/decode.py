@@ -26,7 +26,7 @@ class Unreadable(Exception):
 
 
 class Decoded(NamedTuple):
-    pixels: bytes
+    pixels: np.ndarray
     hash: int
     has_colour: bool
 
@@ -77,7 +77,8 @@ def decode(content: Any, name: object, shape: tuple[int, int, int]) -> Decoded:
     fitted = fit(image, shape)
     pixels = fitted.tobytes()
     identity = content if not is_small else pixels if fitted is image else image.tobytes()
-    return Decoded(pixels, xxh3_64_intdigest(identity), image.mode == "RGB")
+    array = np.frombuffer(pixels, np.uint8).reshape(fitted.height, fitted.width, -1)
+    return Decoded(array, xxh3_64_intdigest(identity), image.mode == "RGB")
 
 
 def upright(image: Image.Image) -> Image.Image:

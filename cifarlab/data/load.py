@@ -75,7 +75,7 @@ def load_data(
         label_column=label_column,
         test_fraction=test_fraction or (known.test_fraction if known else Options.test_fraction),
         flip=known.flip if known and flip is None else flip,
-        regression=regression,
+        regression=regression or bool(known and known.regression),
     )
     inputs = {
         "what": what if labels is None else (what, labels),
@@ -99,7 +99,7 @@ def default_data(root: Root = None) -> Data:
 
 def reopen(source: Mapping[str, Any], root: Root = None) -> Data:
     """Load again what `Data.source` describes."""
-    inputs = {key: tuple(value) if isinstance(value, list) else value for key, value in source.items()}
+    inputs: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in source.items()}
     if isinstance(inputs["what"], dict):
         inputs["what"] = named.Name(inputs["what"]["set"])
         recorded = Path(inputs.pop("root"))
@@ -163,9 +163,9 @@ def _existing(what: Any) -> Path:
     path = Path(what).expanduser()
     if not os.fspath(what) or not path.exists():
         siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        hint = did_you_mean(path.name, [*named.SETS, *siblings])
         raise CifarlabError(
-            f"There is no data set, file or folder '{what}'.{did_you_mean(path.name, [*named.SETS, *siblings])}"
-            f" Give a path, or one of {', '.join(named.SETS)}."
+            f"There is no data set, file or folder '{what}'.{hint} Give a path, or one of {', '.join(named.SETS)}."
         )
     return path.absolute()
 

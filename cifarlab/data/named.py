@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cifarlab.data import synthetic
 from cifarlab.data.found import Found, Part
 from cifarlab.data.readers.paths import read_path
 from cifarlab.data.storage import building
@@ -27,6 +28,7 @@ class NamedSet:
     folder: str = ""
     torchvision_folder: str = ""
     test_fraction: float = 0.2
+    regression: bool = False
 
 
 SETS = {
@@ -35,6 +37,8 @@ SETS = {
     "mnist": NamedSet(False, "ylecun/mnist", "mnist", "MNIST/raw"),
     "fashion-mnist": NamedSet(False, "zalando-datasets/fashion_mnist", "fashion_mnist", "FashionMNIST/raw"),
     "digits": NamedSet(False),
+    "modulo": NamedSet(False),
+    "regression": NamedSet(False, regression=True),
 }
 
 
@@ -47,6 +51,8 @@ def canonical(name: str) -> str:
 def read_named(name: str, data_folder: Path) -> Found:
     if name == "digits":
         return _digits()
+    if name in ("modulo", "regression"):
+        return synthetic.modulo() if name == "modulo" else synthetic.regression()
     folder, theirs = data_folder / name, data_folder / SETS[name].torchvision_folder
     if not folder.is_dir() or not any(folder.iterdir()):
         if theirs.is_dir():

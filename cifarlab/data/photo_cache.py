@@ -80,7 +80,7 @@ def known_images(folder: Path) -> dict[int, tuple[Pack, int]]:
 def writing_pack(folder: Path, shape: tuple[int, ...]) -> Iterator[Pack]:
     with building(folder) as draft:
         require_space(draft, int(np.prod(shape)))
-        pixels = np.lib.format.open_memmap(draft / "pixels.npy", "w+", np.uint8, shape)
+        pixels: Any = np.lib.format.open_memmap(draft / "pixels.npy", "w+", np.uint8, shape)
         pack = Pack(pixels, np.zeros(shape[0], INDEX), {})
         yield pack
         pixels.flush()

@@ -1,9 +1,10 @@
 """Many image files to one array: the choice of shape, decoding on every core, and the cache."""
 
 import os
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -14,30 +15,38 @@ from cifarlab.data.dataset import Split
 from cifarlab.data.decode import GREY_MODES, Unreadable, decode, open_image
 from cifarlab.data.found import Encoded, Part
 from cifarlab.data.photo_cache import Pack
+from cifarlab.data.png_stack import PngStack
+from cifarlab.data.sides import hash_images
 from cifarlab.errors import CifarlabError, is_overheard
 
 Shape = tuple[int, int, int]
 
 LARGEST_KEPT_SIDE = 128
 DEFAULT_SIDE = 64
+TINY_PIXELS = 96 * 96
 FEWEST_CACHED = 16
 SAMPLED_FILES = 16
 QUICK_PIXELS = 200_000_000
 MAX_FILE_BYTES = 2**30
+FIRST_READ = 2**15
 BYTES_PER_TASK = 2**20
+OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def _content(item: Any) -> Any:
     if not isinstance(item, str):
         return item
     try:
-        descriptor = os.open(item, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
+        descriptor = os.open(item, OPEN_FLAGS)
         try:
+            # Most files end within the first read, which saves asking for their size.
+            if len(start := os.read(descriptor, FIRST_READ)) < FIRST_READ:
+                return start
             if (size := os.fstat(descriptor).st_size) > MAX_FILE_BYTES:
                 raise CifarlabError(
                     f"{item} is {size:,} bytes, past the limit of 1 GiB. Shrink or remove it."
                 )
-            return os.read(descriptor, size)
+            return start + os.read(descriptor, size)
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -132,26 +141,36 @@ def _fill(pack: Pack, part: Part, shape: Shape, known: dict[int, tuple[Pack, int
     from tqdm.auto import tqdm
 
     items = part.images.items
-    flat = np.asarray(pack.pixels).reshape(-1).data
-    row_bytes = len(flat) // len(items)
+    headers = _headers(part.images)
+    # Threads that all work on tiny files only fight over the interpreter. They take turns instead, and the
+    # one that is out of turn decodes its stack.
+    are_tiny = all(height * width <= TINY_PIXELS for height, width, *_ in headers)
+    turn: AbstractContextManager[Any] = threading.Lock() if are_tiny else nullcontext()
+    pixels = np.asarray(pack.pixels)
 
     def fill_rows(rows: range) -> int:
-        for row in rows:
-            try:
-                key = xxh3_64_intdigest(content := _content(items[row]))
-                if key in known:
-                    other, its_row = known[key]
-                    pixels, pack.index[row] = other.pixels[its_row].tobytes(), other.index[its_row]
-                else:
-                    pixels, identity, has_colour = decode(content, _name(part, row), shape)
-                    pack.index[row] = (key, identity, has_colour, True)
-                flat[row * row_bytes : (row + 1) * row_bytes] = pixels
-            except Unreadable as reason:
-                pack.failures[row] = str(reason)
+        stack, stacked = PngStack(shape), {}
+        with turn:
+            for row in rows:
+                try:
+                    key = xxh3_64_intdigest(content := _content(items[row]))
+                    if key in known:
+                        other, its_row = known[key]
+                        pixels[row], pack.index[row] = other.pixels[its_row], other.index[its_row]
+                    elif are_tiny and stack.add(content):
+                        stacked[row] = key
+                    else:
+                        pixels[row], identity, has_colour = decode(content, _name(part, row), shape)
+                        pack.index[row] = (key, identity, has_colour, True)
+                except Unreadable as reason:
+                    pack.failures[row] = str(reason)
+        if stacked:
+            pixels[list(stacked)] = images = stack.decode()
+            entries = zip(stacked.values(), hash_images(images).tolist(), strict=True)
+            pack.index[list(stacked)] = [(key, identity, shape[0] == 3, True) for key, identity in entries]
         return len(rows)
 
-    file_bytes = max((header[3] for header in _headers(part.images)), default=1)
-    step = min(256, max(1, BYTES_PER_TASK // file_bytes))
+    step = min(512, max(1, BYTES_PER_TASK // max((header[3] for header in headers), default=1)))
     tasks = [range(start, min(start + step, len(items))) for start in range(0, len(items), step)]
     # Threads suffice because Pillow decodes outside the interpreter lock, and they cannot hang a notebook.
     pool = ThreadPoolExecutor(_cores())

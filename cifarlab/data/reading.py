@@ -87,11 +87,9 @@ def _like_training(array: np.ndarray, part: Part, shape: Shape, reading: Reading
     if part.labels is None and _is_one_image(array.shape, shape):
         array = array[None]
     layout = part.layout
-    if (
-        reading.layout == "features"
-        or (array.ndim == 2 and reading.layout in ("planes", "interleaved"))
-        or array.shape[1:] == (height, width, channels) == (channels, height, width)
-    ):
+    is_flat_again = array.ndim == 2 and reading.layout in ("planes", "interleaved")
+    fits_both_ways = array.shape[1:] == (height, width, channels) == (channels, height, width)
+    if reading.layout == "features" or is_flat_again or fits_both_ways:
         layout = reading.layout
     fits = array.ndim == 2 and array.shape[1] in (values, height * width, 3 * height * width)
     images, layout = channels_last(array, part.place, layout, (height, width) if fits else None)

@@ -31,7 +31,9 @@ def read_parquet(paths: list[Path], label_column: str | None) -> Found:
 
 
 def _read_shards(paths: list[Path], label_column: str | None) -> tuple[Part, list[str] | None]:
-    ends, labels, ids, names = [0], [], [], None
+    ends, names = [0], None
+    labels: list[Any] = []
+    ids: list[Any] = []
     # The encoded images wait on disk, as there may be more than fit in memory.
     with tempfile.TemporaryFile(dir=cache_folder("scratch")) as spool:
         for path in paths:

@@ -26,14 +26,7 @@ def read_path(path: Path, label_column: str | None = None, labelled: bool = True
         return _read_folder(path, label_column, labelled)
     name = path.name.lower()
     if name.endswith(archive.ZIP_ENDINGS + archive.TAR_ENDINGS):
-        inside = archive.unpack(path)
-        try:
-            found = _read_folder(inside, label_column, labelled)
-        except CifarlabError as error:
-            raise CifarlabError(str(error).replace(str(inside), str(path))) from None
-        for part in found.parts.values():
-            part.place = part.place.replace(str(inside), str(path))
-        return found
+        return _read_archive(path, label_column, labelled)
     if folders.is_image(name):
         return Found({"all": Part(str(path), Encoded([str(path)]), ids=[path.name])})
     if name.endswith((*TABLE_ENDINGS, ".txt")):
@@ -65,6 +58,17 @@ def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Fou
         )
     found = read_path(path, label_column, labelled=False)
     return replace(found, parts={"all": replace(found.first, labels=labels)})
+
+
+def _read_archive(path: Path, label_column: str | None, labelled: bool) -> Found:
+    inside = archive.unpack(path)
+    try:
+        found = _read_folder(inside, label_column, labelled)
+    except CifarlabError as error:
+        raise CifarlabError(str(error).replace(str(inside), str(path))) from None
+    for part in found.parts.values():
+        part.place = part.place.replace(str(inside), str(path))
+    return found
 
 
 def _labels_beside(path: Path) -> list[Path]:

@@ -158,8 +158,9 @@ def _numbers(cells: Any, path: Path) -> np.ndarray:
     values = (cells if is_numeric else cells.apply(pd.to_numeric, errors="coerce")).to_numpy(np.float32)
     for row, column in np.argwhere(~np.isfinite(values))[:1]:
         cell = cells.iat[row, column]
+        shown = "an empty cell" if pd.isna(cell) else f"'{cell}'"
         raise CifarlabError(
             f"{path}, line {cells.index[row]}, column {cells.columns[column] + 1}: "
-            f"{'an empty cell' if pd.isna(cell) else repr(cell)} is not a pixel value. Mend or remove the row."
+            f"{shown} is not a pixel value. Mend or remove the row."
         )
     return values

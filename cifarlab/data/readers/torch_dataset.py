@@ -83,7 +83,7 @@ def _is_random(dataset: Any) -> bool:
 def _item(dataset: Any, row: int) -> tuple[Any, Any]:
     item = dataset[row]
     if isinstance(item, Mapping):
-        by_role = {role[1]: value for key, value in reversed(item.items()) if (role := role_of(key))}
+        by_role = {role[1]: value for key, value in list(item.items())[::-1] if (role := role_of(key))}
         if "images" not in by_role:
             raise CifarlabError(f"The Dataset's items have the keys {list(item)}. Return (image, label).")
         return by_role["images"], by_role.get("labels")
@@ -122,9 +122,12 @@ def _read_once(part: Part, must_stack: bool) -> Part:
 def _stack(part: Part, first: np.ndarray, can_vary: bool) -> tuple[np.ndarray | None, Any]:
     images, labels = allocate((len(part.images), *first.shape), first.dtype), []
     reseed = _is_random(part.images)
+    # With one seed for all, copies of an image come out alike; unless the images are the draws themselves.
+    _seed(0)
+    is_generated = reseed and np.array_equal(first, _pixels(_item(part.images, len(images) - 1)[0]))
     for row in range(len(images)):
-        if reseed:  # Copies of an image then still come out alike.
-            _seed(0)
+        if reseed:
+            _seed(row if is_generated else 0)
         image, label = _item(part.images, row)
         if (pixels := _pixels(image)).shape != first.shape:
             if can_vary:
