@@ -30,7 +30,7 @@ class SparseField(nn.Module):
         most_winners = ((self.side + self.radius) // (self.radius + 1)) ** 2
         for _ in range(most_winners):  # each round finds one winner for every example
             value, unit = remaining.max(1, keepdim=True)
-            if not torch.compiler.is_compiling() and not value.any():
+            if x.is_cpu and not torch.compiler.is_compiling() and not value.any():
                 break
             fired = fired.scatter_add(1, unit, value.sign())
             square = near[unit // self.side].mT * near[unit % self.side]

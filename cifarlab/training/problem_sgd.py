@@ -1,0 +1,117 @@
+"""The update rule of problem files, and a step for their networks that needs no autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cifarlab.models.dense import matrix_shapes, tied
+from cifarlab.models.modules import SparseField, SparseRange
+from cifarlab.models.network import Network
+from cifarlab.models.tying import parse_ties
+from cifarlab.training.costs import Cost, as_values
+
+aten = torch.ops.aten
+# From an activation's input, its output and the cost's slope at the output, to the slope at the input.
+BACKWARD: dict[type, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    nn.ReLU: lambda _, after, slope: aten.threshold_backward.default(slope, after, 0),
+    nn.Sigmoid: lambda _, after, slope: aten.sigmoid_backward.default(slope, after),
+    nn.Softmax: lambda _, after, slope: torch._softmax_backward_data(slope, after, 1, after.dtype),
+    SparseField: lambda _, after, slope: slope * after,
+    SparseRange: lambda before, after, slope: aten.sigmoid_backward.default(slope * after, before.sigmoid()),
+}
+
+
+class ProblemSGD(torch.optim.Optimizer):
+    """v = g + momentum * v; w = (w - lr * v) * (1 - weight_decay), with tied slices of v averaged."""
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 0.1,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+        weight_tying: Sequence[Sequence[str]] = (),
+    ) -> None:
+        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        weights = self.param_groups[0]["params"]
+        self.ties = parse_ties(weight_tying, matrix_shapes(weights)) if weight_tying else []
+
+    def velocities(self) -> list[Tensor]:
+        weights = self.param_groups[0]["params"]
+        if not self.state:
+            self.state.update({weight: {"velocity": torch.zeros_like(weight)} for weight in weights})
+        return [self.state[weight]["velocity"] for weight in weights]
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        group, velocities = self.param_groups[0], self.velocities()
+        for weight, velocity in zip(group["params"], velocities, strict=True):
+            torch.add(weight.grad, velocity, alpha=group["momentum"], out=velocity)
+        self.move(velocities)
+
+    def move(self, velocities: list[Tensor]) -> None:
+        group = self.param_groups[0]
+        moves = tied(velocities, self.ties) if self.ties else velocities
+        torch._foreach_add_(group["params"], moves, alpha=-float(group["lr"]))
+        if group["weight_decay"]:
+            torch._foreach_mul_(group["params"], 1 - group["weight_decay"])
+
+
+class DirectStep:
+    """Forward pass, backpropagation and update in one, with the result of autograd and `ProblemSGD.step`.
+
+    At batch size 1 autograd's bookkeeping costs more than the arithmetic. With large layers, the time goes
+    into storing gradients, so each is added to its velocity as it is computed.
+    """
+
+    def __init__(self, model: Network, cost: Cost, optimizer: ProblemSGD) -> None:
+        self.cost, self.optimizer = cost, optimizer
+        self.layers = _layers(model)
+        self.first = next(index for index, layer in enumerate(self.layers) if type(layer) is nn.Linear)
+
+    @classmethod
+    def where_possible(cls, model: nn.Module, cost: Any, optimizer: Any) -> DirectStep | None:
+        if not (type(model) is Network and isinstance(cost, Cost) and type(optimizer) is ProblemSGD):
+            return None
+        known = all(type(layer) in (nn.Linear, *BACKWARD) for layer in _layers(model))
+        return cls(model, cost, optimizer) if known and model.takes_flat_values else None
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Train on one batch, and give its cost and outputs from before the update."""
+        values = [inputs.flatten(1)]
+        for layer in self.layers:
+            values.append(layer.forward(values[-1]))
+        outputs, share = values[-1], 1 / inputs.shape[0]
+        targets = as_values(targets, outputs)
+        slope = self.cost.slope(outputs, targets)
+
+        group = self.optimizer.param_groups[0]
+        if at_once := not group["momentum"] and not self.optimizer.ties:
+            # With no velocity to keep, the gradient goes straight into the weights.
+            sums, keep = group["params"], 1 - group["weight_decay"]
+            gain = -float(group["lr"]) * keep * share
+        else:
+            sums, keep, gain = self.optimizer.velocities(), group["momentum"], share
+        ones, place = outputs.new_ones(inputs.shape[0]), len(sums)
+        for index in range(len(self.layers) - 1, self.first - 1, -1):
+            layer = self.layers[index]
+            if type(layer) is not nn.Linear:
+                slope = BACKWARD[type(layer)](values[index], values[index + 1], slope)
+                continue
+            place, by_unit = place - 2, slope.t()
+            if index > self.first:
+                slope = slope.mm(group["params"][place])
+            sums[place].addmm_(by_unit, values[index], beta=keep, alpha=gain)
+            sums[place + 1].addmv_(by_unit, ones, beta=keep, alpha=gain)
+        if not at_once:
+            self.optimizer.move(sums)
+        return self.cost.terms(outputs, targets).sum().mul_(share), outputs
+
+
+def _layers(model: nn.Module) -> list[nn.Module]:
+    return [layer for block in model.children() for layer in block.children()]
