@@ -16,6 +16,8 @@ def as_label_array(labels: Any, count: int, place: str) -> np.ndarray:
         array = np.asarray(labels.detach().cpu() if hasattr(labels, "detach") else labels)
     except ValueError:
         raise _several_labels(place, "they have different lengths") from None
+    if array.dtype.kind == "U" and not isinstance(labels, np.ndarray):
+        array = np.array(labels, object)  # Or a NaN among names would become the class 'nan'.
     if array.ndim == 2 and array.shape[0] == 1 and array.shape[1] == count:
         array = array.T
     if array.ndim == 0 or len(array) != count:

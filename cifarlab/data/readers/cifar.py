@@ -13,6 +13,7 @@ from cifarlab.errors import CifarlabError
 
 BATCH_NAME = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
 IMAGE_BYTES = 3072
+OFFICIAL_BATCH_SIZE = 10_000
 
 
 def read_cifar(paths: list[Path], place: Path) -> Found:
@@ -26,7 +27,9 @@ def read_cifar(paths: list[Path], place: Path) -> Found:
                 f"{place}: {split}", np.concatenate(images), np.concatenate(labels), layout="planes"
             )
     numbers = {int(number) for path in paths for number in re.findall(r"\d+", path.name)}
-    if len(paths) > 1 and (missing := set(range(1, max(numbers, default=0))) - numbers):
+    is_official = numbers and len(parts["train"].images) == OFFICIAL_BATCH_SIZE * len(numbers)
+    last = 5 if is_official else max(numbers, default=0)
+    if len(paths) > 1 and (missing := set(range(1, last + 1)) - numbers):
         raise CifarlabError(f"{place} lacks data_batch_{min(missing)}. Unpack the archive again.")
     return Found(parts, _class_names(paths[0].parent))
 

@@ -68,10 +68,11 @@ def read_folders(root: Path, listing: Listing, labelled: bool) -> Found:
     paths = {folder: folder.split("/")[:-1] for folder in listing.images}
     paths = _unwrapped(paths)
     tops = {path[0] for path in paths.values() if path}
-    splits = {top: split for top in tops if (split := split_named(top))}
+    splits = {top: split for top in tops if (split := split_named(top) or SPLIT_WORDS.get(top.lower()))}
     # A class may be called 'train' too, but then it has no folders of its own nor a 'test' beside it.
-    is_split = len(set(splits.values())) > 1 or any(
-        len(path) > 1 and path[0].lower() in SPLIT_WORDS for path in paths.values()
+    plain = {top for top in tops if top.lower() in SPLIT_WORDS}
+    is_split = len({splits[top] for top in (splits if len(splits) == len(tops) else plain)}) > 1 or any(
+        len(path) > 1 and path[0] in plain for path in paths.values()
     )
     groups: dict[str, dict[str, list[str]]] = {}
     for folder, path in paths.items():

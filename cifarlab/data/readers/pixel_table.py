@@ -143,9 +143,7 @@ def _chunks(path: Path, sample: list[Row], width: int, text_columns: list[int]) 
             ):
                 chunk.index += sample[0].line
                 if (long := chunk.iloc[:, width:].notna().any(axis=1)).any():
-                    raise CifarlabError(
-                        f"{path}, line {long.idxmax()} has more cells than the rest. Mend it."
-                    )
+                    raise CifarlabError(f"{path}, line {long.idxmax()} has too many cells. Mend it.")
                 yield chunk.dropna(how="all")
         except pd.errors.ParserError as error:
             raise CifarlabError(f"{path} has uneven rows ({str(error).strip()}). Mend that row.") from None

@@ -21,6 +21,9 @@ def read_tables(
     for path in paths:
         if not chosen and _holds_answers(path):
             continue
+        if not chosen and label_column is None and _leaves_it_to_folders(path, listing):
+            say(f"{path} has no label column, so the folders are the classes. Set label_column to use it.")
+            continue
         if (listing is None or not listing.images) and holds_pixels(path):
             parts = {split_named(path.name) or "all": read_pixel_table(path, label_column)}
         else:
@@ -61,6 +64,13 @@ def _holds_answers(path: Path) -> bool:
     if any(word in path.name.lower() for word in ("submission", "prediction")):
         return True
     return any(table.named_column(row.cells, ["confidence"]) == 2 for row in table.read_rows(path, 1))
+
+
+def _leaves_it_to_folders(path: Path, listing: Listing | None) -> bool:
+    names = {folder.split("/")[-2] for folder in (listing.images if listing else ()) if folder}
+    if sum(split_named(name) is None for name in names) < 2 or "label" in path.name.lower():
+        return False
+    return all(table.named_column(row.cells, table.LABEL_NAMES) is None for row in table.read_rows(path, 20))
 
 
 def _note_unlisted(found: Found, files: FileIndex, chosen: bool) -> None:

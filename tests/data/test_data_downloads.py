@@ -1,0 +1,102 @@
+"""Named sets, served in the Hub's layout by a local server."""
+
+import hashlib
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+from saved_forms import write_parquet
+
+from cifarlab.data.load import default_data, load_data, reopen
+from cifarlab.errors import CifarlabError
+
+NAMES = ["airplane", "automobile", "bird"]
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        file = self.server.folder / self.path.lstrip("/").replace("/resolve/main", "")
+        body = self.server.change(file.read_bytes()) if file.is_file() else b""
+        self.send_response(200 if file.is_file() else 404)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("X-Repo-Commit", "0" * 40)
+        self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.server.downloads += 1
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+def point_at(port, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{port}")
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.folder, server.change, server.downloads = tmp_path_factory.mktemp("hub"), bytes, 0
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        point_at(server.server_port, monkeypatch)
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "columns"),
+    [
+        ("cifar10", "uoft-cs/cifar10/plain_text", {}),
+        ("cifar100", "uoft-cs/cifar100/cifar100", {"label": "fine_label", "coarse_label": 1}),
+        ("mnist", "ylecun/mnist/mnist", {"image": "image"}),
+        ("fashion-mnist", "zalando-datasets/fashion_mnist/fashion_mnist", {"image": "image"}),
+    ],
+)
+def test_a_named_set_is_downloaded_once(name, folder, columns, hub, splits):
+    if "mnist" in name:
+        splits = {split: (images[..., 0], labels) for split, (images, labels) in splits.items()}
+    write_parquet(hub.folder / "datasets" / folder, splits, NAMES, **columns)
+    data = load_data(name)
+    assert data.classes == NAMES
+    assert data.flip == ("cifar" in name)
+    for split, (images, labels) in zip((data.train, data.test), splits.values(), strict=True):
+        np.testing.assert_array_equal(split.images.squeeze(), images)
+        np.testing.assert_array_equal(split.labels, labels)
+    assert load_data(name).fingerprint == reopen(data.source).fingerprint == data.fingerprint
+    assert hub.downloads == 2
+    assert [path.name for path in Path("data").iterdir()] == [name]
+
+
+@pytest.mark.parametrize(
+    "change", [lambda _: b"<html>Please sign in</html>", lambda body: body[: len(body) // 2]]
+)
+def test_a_web_page_or_half_a_file_is_never_taken_for_data(change, hub, splits):
+    write_parquet(hub.folder / "datasets/uoft-cs/cifar10/plain_text", splits, NAMES)
+    hub.change = change
+    with pytest.raises(CifarlabError, match="Could not download cifar10.*not the data set"):
+        default_data()
+    assert not list(Path("data").iterdir())
+    hub.change = bytes
+    assert len(default_data().train) == 60
+
+
+def test_no_network_gives_one_message_and_no_other_data(monkeypatch, said, caplog):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        point_at(unanswered.getsockname()[1], monkeypatch)
+        with pytest.raises(CifarlabError, match="Could not download cifar10.*x_train.npy.*--data digits"):
+            default_data()
+    assert not said
+    assert "Retrying" not in caplog.text
+    assert not Path("data").exists()
