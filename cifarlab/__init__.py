@@ -14,7 +14,9 @@ _HOMES = {
     "Experiment": "experiment",
     "FastCnn": "models.fast_cnn",
     "ModelDesigner": "models.designer",
+    "Range": "tuning.space",
     "Run": "api.run",
+    "RunGroup": "api.compare",
     "SimpleCnn": "models.simple_cnn",
     "VIT": "models.classic_vit",
     "compare": "api.compare",
@@ -24,6 +26,7 @@ _HOMES = {
     "open_study": "api.search",
     "runs": "api.compare",
     "search": "api.search",
+    "show_model": "api.show_model",
     "train": "api.train",
 }
 __all__ = [*_HOMES, "ui"]

@@ -87,7 +87,9 @@ class Experiment(BaseModel):
     )
 
     epochs: int | None = Field(10, ge=1, description="Passes over the training images.")
-    min_steps: int = Field(0, ge=0, description="On small data, shrink the batch to reach this many steps.")
+    min_batches: int = Field(
+        0, ge=0, description="On small data, shrink the batch to get this many an epoch."
+    )
     steps: int | None = Field(None, ge=1, description="Length of the schedule in steps, in place of epochs.")
     budget: Seconds | None = Field(None, description="Fit the whole schedule into this time: 90s, 5min, 1h.")
     batch_size: int = Field(128, ge=1, description="Images per forward pass.")
@@ -230,7 +232,7 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     if above.get("budget") is not None or above.get("steps") is not None:
         below["epochs"] = None
     if "batch_size" in above:
-        below.pop("min_steps", None)
+        below.pop("min_batches", None)
     if "loss" in above:
         below.pop("label_smoothing", None)
     return below | above

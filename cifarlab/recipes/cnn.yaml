@@ -2,7 +2,7 @@
 model: fast-cnn
 model_args: {widths: [32, 96, 128]}
 epochs: 6
-min_steps: 300
+min_batches: 50
 batch_size: 250
 optimizer: muon
 lr: 0.08

@@ -2,7 +2,7 @@
 model: resnet18.a1_in1k
 head_first: 1000
 epochs: 5
-min_steps: 100
+min_batches: 20
 batch_size: 64
 lr: 1.0e-3
 weight_decay: 0.05

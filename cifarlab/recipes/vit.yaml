@@ -2,6 +2,7 @@
 model: vit_base_patch32_224.augreg_in21k
 head_first: 1000
 epochs: 3
+min_batches: 25
 batch_size: 64
 lr: 1.0e-4
 layer_decay: 0.85

@@ -1,0 +1,56 @@
+"""From what a user types to a run that is ready to train."""
+
+from pathlib import Path
+from typing import Any
+
+from cifarlab.data.load import load_data
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import read_config, recipe_for, resolve
+from cifarlab.training import registry
+from cifarlab.training.reopening import recorded_object
+from cifarlab.training.setup import Origin
+from cifarlab.training.store import Root, check_name
+from cifarlab.training.trainer import Trainer
+
+
+def prepare_run(
+    data: Any,
+    recipe: str | None,
+    *,
+    config: str | Path | None = None,
+    name: str | None = None,
+    root: Root = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Trainer:
+    if name is not None:
+        check_name(name)
+    from_file = read_config(config)
+    if "pipeline" in from_file:
+        raise CifarlabError(f"{config} describes a search. Use --mode search, or cl.search(config=...).")
+    recipe = recipe or from_file.get("recipe")
+    experiment, code = resolve(recipe, config, **settings)
+    model = settings.get("model") if settings.get("model") is not None else from_file.get("model")
+    earlier = Origin.run_named(experiment.init_from, root) if experiment.init_from and model is None else None
+    if earlier is not None:
+        # Weights only fit the network that they came from, so that is the default.
+        record = earlier.record()
+        recipe = recipe or record.recipe
+        same = {key: record.settings[key] for key in ("model", "model_args", "normalize", "image_size")}
+        if "model" in record.code:
+            same["model"] = recorded_object(earlier, record, "model", None)
+        same = {key: value for key, value in same.items() if (from_file | settings).get(key) is None}
+        experiment, code = resolve(recipe, config, **settings | same)
+        model = experiment.model
+    recipe = recipe_for(recipe, None if model is None else experiment.model)
+    return registry.start(
+        load_data(data, root=root),
+        experiment,
+        code,
+        name=name,
+        root=root,
+        overwrite=overwrite,
+        device=device,
+        recipe=recipe,
+    )

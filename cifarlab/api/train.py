@@ -1,0 +1,100 @@
+"""Training an experiment, and opening one that was trained."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from cifarlab.api.run import Run
+from cifarlab.data.load import load_data
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import CODE_SETTINGS, read_config, resolve
+from cifarlab.training.reopening import matching_data
+from cifarlab.training.store import Root, find_run
+from cifarlab.training.trainer import Trainer
+
+
+def train(
+    data: Any = None,
+    recipe: str | None = None,
+    *,
+    config: str | Path | None = None,
+    name: str | None = None,
+    seeds: int | Iterable[int] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Any:
+    """Train an experiment to its end and return its Run, or with `seeds` a RunGroup.
+
+    The same experiment again resumes or returns its run.
+
+    Args:
+        data: Anything that `load_data` takes. By default the four npy files, else CIFAR-10.
+        recipe: Named settings: 'vit' (the default), 'cnn', 'probe' and others.
+        config: A YAML file of settings, which override the recipe's, or a problem file.
+        name: The run's name; one is made up if none is given.
+        seeds: Repeat the experiment with this many seeds, or with these.
+        options: `root`, `device`, `overwrite`, and any setting of `Experiment`. `model`, `loss`,
+            `optimizer` and `augment` also take your own objects.
+    """
+    if seeds is not None:
+        return _train_seeds(data, recipe, config, name, seeds, progress, options)
+    if config is not None:
+        from cifarlab.formats.layered import is_problem
+
+        if is_problem(read_config(config)):
+            from cifarlab.api.problem import train_problem
+
+            if recipe is not None:
+                raise CifarlabError(
+                    f"{config} is a problem file, which takes no recipe. Leave the recipe out."
+                )
+            return train_problem(config, data=data, name=name, progress=progress, **options)
+    return Run(data, recipe, config=config, name=name, **options).fit(progress)
+
+
+def _train_seeds(
+    data: Any,
+    recipe: str | None,
+    config: Any,
+    name: str | None,
+    seeds: Any,
+    progress: bool,
+    options: dict[str, Any],
+) -> Any:
+    from cifarlab.api.compare import RunGroup
+
+    first = options.pop("seed", None)
+    if isinstance(seeds, int):
+        first = resolve(seed=read_config(config).get("seed", 0) if first is None else first)[0].seed
+        seeds = range(first, first + seeds)
+    chosen = list(seeds) if isinstance(seeds, Iterable) else []
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise CifarlabError("seeds should be a count of at least 1, or a list of different seeds.")
+    if data is not None:
+        data = load_data(data, root=options.get("root"))
+    runs: list[Run] = []
+    for seed in chosen:
+        member = name and f"{name}-seed{seed}"
+        runs.append(train(data, recipe, config=config, name=member, progress=progress, seed=seed, **options))
+        runs[-1].trainer.join_group(name or f"{runs[0].name}-seeds")
+    return RunGroup(runs)
+
+
+def open_run(
+    name: str | None = None, root: Root = None, *, data: Any = None, device: str | None = None, **code: Any
+) -> Run:
+    """A stored run, by default the latest.
+
+    Give `data` if the run's own was in memory or has moved, and `model`, `loss`, `optimizer` or `augment`
+    if your own cannot be imported. Its history needs none of them.
+    """
+    if unknown := code.keys() - {*CODE_SETTINGS}:
+        raise CifarlabError(
+            f"open_run takes no {', '.join(sorted(unknown))}: a stored run's settings are fixed."
+        )
+    store = find_run(name, root)
+    if data is not None:
+        data = matching_data(store, store.record(), load_data(data, root=root))
+    return Run.of(
+        Trainer(store, data, {key: value for key, value in code.items() if value is not None}, device)
+    )

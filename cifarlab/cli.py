@@ -1,0 +1,151 @@
+"""Flags in, results printed."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import cifarlab as cl
+from cifarlab import flags
+from cifarlab.errors import CifarlabError, DivergedError, say
+from cifarlab.experiment import read_config, resolve
+
+Options = dict[str, Any]
+Result = tuple[dict[str, Any], str]  # For --json, and for people.
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        options = vars(flags.parse(sys.argv[1:] if arguments is None else arguments))
+        as_json, mode = options.pop("json", False), options.pop("mode")
+        if mode in ("train", "search"):
+            options["progress"] = not options.pop("quiet", False)
+        options.pop("quiet", None)
+        # `module:Name` finds the user's files in the working folder, as it does under `python -m`.
+        sys.path.append(str(Path.cwd()))
+        with redirect_stdout(sys.stderr):  # Whatever the user's own code prints is not the result.
+            summary, text = MODES[mode](options)
+    except CifarlabError as error:
+        print(f"cifarlab: {error}", file=sys.stderr)
+        return 1 if isinstance(error, DivergedError) else 2
+    except KeyboardInterrupt:
+        print("\ncifarlab: interrupted. The same command goes on from the last save.", file=sys.stderr)
+        return 130
+    print(json.dumps(summary) if as_json else text)
+    return 0
+
+
+def _data(options: Options) -> Any:
+    reading = {key: options.pop(key) for key in ("layout", "label_column") if key in options}
+    data = options.pop("data", None)
+    return cl.load_data(data, root=options.get("root"), **reading) if reading else data
+
+
+def _train(options: Options) -> Result:
+    configs = [*options.pop("files", ()), *([options.pop("config")] if "config" in options else [])]
+    if len(configs) > 1 or (configs and configs[0] in flags.ALLOWED):
+        raise CifarlabError(
+            f"Cannot train {' '.join(configs)!r}. Give one YAML file, and the mode as --mode MODE."
+        )
+    config, is_problem = next(iter(configs), None), False
+    if config:
+        from cifarlab.formats import layered
+
+        is_problem = layered.is_problem(read_config(config))
+    if not is_problem:
+        for name in options.keys() & {"visual", "load", "save"}:
+            raise CifarlabError(
+                f"--{name} is for problem files only. To start from weights, use --init-from."
+            )
+        if not config:  # A bad value is reported before the seconds that importing torch takes.
+            resolve(options.get("recipe"), **{key: options[key] for key in flags.SETTINGS if key in options})
+    run = cl.train(_data(options), config=config, **options)
+    if "seeds" in options:
+        return run.summary(), str(run)
+    summary, lines = run.summary(), [str(run)]
+    if is_problem:
+        report = run.test()
+        summary |= {key: value for key, value in report.summary().items() if key in ("accuracy", "error")}
+        lines.append(report.headline + (f"; test error {report.error:.2%}" if report.classes else ""))
+    if not run.curves_file.exists() or not options["progress"]:
+        run.save_curves()
+    lines += [f"History: {run.store.history_file}", f"Curves:  {run.curves_file}"]
+    return summary | {"curves": str(run.curves_file)}, "\n".join(lines)
+
+
+def _open(options: Options) -> Any:
+    from cifarlab.models.build import import_object
+    from cifarlab.training.store import RunStore
+
+    name, root = options.pop("name", None), options.get("root")
+    if name and name.endswith(".rar") and not RunStore(root, Path(name).name).exists():
+        name = Path(name).stem
+    model = import_object("model", options.pop("model")) if "model" in options else None
+    run = cl.open_run(name, root, device=options.pop("device", None), model=model)
+    if name is None:
+        say(f"Using the latest run, '{run.name}'.")
+    return run
+
+
+def _test(options: Options) -> Result:
+    from cifarlab.api.scoring import score_classic
+    from cifarlab.formats.classic import find_checkpoint
+
+    root, how = options.get("root"), {key: options.get(key) for key in ("tta", "precision")}
+    classic = find_checkpoint(options["name"], root) if "name" in options else None
+    if classic is not None:
+        report = score_classic(classic, _data(options), root, options.get("device"), **how)
+        picture = classic.with_name(f"{classic.stem}_confusion.png")
+    else:
+        run = _open(options)
+        report, picture = run.test(_data(options), **how), run.store.folder / "confusion.png"
+    if not report.classes:
+        return report.summary(), str(report)
+    picture = report.save_confusion(options.get("out", picture))
+    method = f"Scored in {report.precision}, {'with' if report.tta else 'without'} test-time augmentation."
+    return report.summary() | {"confusion": str(picture)}, f"{report}\n{method}\nConfusion matrix: {picture}"
+
+
+def _predict(options: Options) -> Result:
+    if "data" not in options:
+        raise CifarlabError("--mode predict needs --data: an image, a folder or a file of images.")
+    run, out = _open(options), options.pop("out", None)
+    if out is None and (out := Path("predictions.csv")).exists():
+        raise CifarlabError(f"{out} exists. Name the file to write with --out.")
+    options.pop("root", None)
+    table = run.predict(options.pop("data"), out=out, **options)
+    return {"name": run.name, "out": str(out), "images": len(table)}, f"{len(table):,} predictions: {out}"
+
+
+def _export(options: Options) -> Result:
+    run = _open(options)
+    options.pop("root", None)
+    default = run.store.folder / f"model.{'onnx' if options.get('format', 'onnx') == 'onnx' else 'pt2'}"
+    path = run.export(options.pop("out", default), **options)
+    return {"name": run.name, "out": str(path)}, f"Exported '{run.name}': {path}"
+
+
+def _search(options: Options) -> Result:
+    study = cl.search(_data(options), **options)
+    return study.summary(), str(study)
+
+
+def _compare(options: Options) -> Result:
+    names = [*([options.pop("name")] if "name" in options else []), *options.pop("files", ())]
+    out = options.pop("out", None)
+    comparison = cl.compare(names or None, **options)
+    if out is None:
+        return comparison.summary(), str(comparison)
+    comparison.save(out)
+    return comparison.summary() | {"out": out}, f"{comparison}\nCurves: {out}"
+
+
+MODES = {
+    "train": _train,
+    "test": _test,
+    "predict": _predict,
+    "export": _export,
+    "search": _search,
+    "compare": _compare,
+}

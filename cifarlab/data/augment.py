@@ -1,0 +1,127 @@
+"""Augmentation of whole batches. The random choices are drawn apart from the work on pixels."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cifarlab.data.preprocess import to_float
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Which changes to make; the fields are the experiment's settings of the same names."""
+
+    flip: bool = False
+    crop: int = 0
+    crop_fill: str = "reflect"
+    cutout: int = 0
+    jitter: float = 0.0
+    mixup: float = 0.0
+    cutmix: float = 0.0
+
+    @classmethod
+    def of(cls, experiment: Any, data: Any) -> "Augmentation":
+        """What an experiment asks for, fitted to the data's size and to whether it may be mirrored."""
+        if data.train.live:
+            return cls(mixup=experiment.mixup, cutmix=experiment.cutmix)
+        side = min(data.shape[1:])
+        return cls(
+            flip=data.flip if experiment.flip is None else experiment.flip,
+            crop=min(experiment.crop, side // 8),
+            crop_fill=experiment.crop_fill,
+            cutout=min(experiment.cutout, side // 2),
+            jitter=experiment.jitter,
+            mixup=experiment.mixup,
+            cutmix=experiment.cutmix,
+        )
+
+    def draw(self, count: int, seed: int, epoch: int) -> dict[str, np.ndarray]:
+        """The random choices for each of `count` images in one epoch."""
+        random = np.random.default_rng([seed, 1, epoch])
+        choices: dict[str, np.ndarray] = {}
+        if self.flip:
+            # Alternating by epoch shows both sides sooner than a fresh coin does (Jordan, 2024).
+            choices["flip"] = (np.random.default_rng([seed, 2]).random(count) < 0.5) ^ bool(epoch % 2)
+        if self.crop:
+            choices["shift"] = random.integers(-self.crop, self.crop + 1, (count, 2), dtype=np.int32)
+        if self.cutout:
+            choices["hole"] = random.random((count, 2), dtype=np.float32)
+        if self.jitter:
+            choices["colour"] = 1 + self.jitter * (2 * random.random((count, 3), dtype=np.float32) - 1)
+        return choices
+
+    def apply(self, images: Tensor, choices: dict[str, Tensor]) -> Tensor:
+        """Stored NHWC images as augmented float NCHW. `images` may be overwritten."""
+        bounded = images.dtype == torch.uint8
+        if self.flip or self.crop:
+            images = self._move(images, choices.get("shift"), choices.get("flip"))
+        images = to_float(images)
+        if self.jitter:
+            brightness, contrast, saturation = choices["colour"].T[:, :, None, None, None]
+            grey = images.mean(1, keepdim=True)
+            level = grey.mean((2, 3), keepdim=True)
+            images = (level + contrast * (grey - level + saturation * (images - grey))) * brightness
+            images = images.clamp_(0, 1) if bounded else images
+        if self.cutout:
+            rows, columns = (
+                self._hole_along(size, share)
+                for size, share in zip(images.shape[2:], choices["hole"].T, strict=True)
+            )
+            hole = rows[:, None, :, None] & columns[:, None, None, :]
+            images = images.masked_fill_(hole, 0.5 if bounded else 0.0)
+        return images
+
+    def _hole_along(self, size: int, share: Tensor) -> Tensor:
+        start = (share * (size - self.cutout + 1)).long()[:, None]
+        positions = torch.arange(size, device=share.device)
+        return (positions >= start) & (positions < start + self.cutout)
+
+    def _move(self, images: Tensor, shift: Tensor | None, flip: Tensor | None) -> Tensor:
+        """Shift and mirror each image by two gathers: one of rows, then one of pixels within rows."""
+        count, height, width, channels = images.shape
+        device = images.device
+        rows = torch.arange(height, device=device).expand(count, -1)
+        columns = torch.arange(width, device=device).expand(count, -1)
+        if flip is not None:
+            columns = torch.where(flip[:, None], width - 1 - columns, columns)
+        if shift is not None:
+            rows, columns = rows + shift[:, :1], columns + shift[:, 1:]
+        kept_rows, kept_columns = _reflect(rows, height), _reflect(columns, width)
+        lines = images.reshape(count * height, width * channels)
+        if shift is not None:
+            first_row = torch.arange(count, device=device)[:, None] * height
+            lines = lines.index_select(0, (first_row + kept_rows).flatten())
+        values = (kept_columns[:, :, None] * channels + torch.arange(channels, device=device)).flatten(1)
+        moved = lines.view(count, height, -1).gather(2, values[:, None].expand(-1, height, -1))
+        if shift is not None and self.crop_fill == "zeros":
+            moved *= (rows == kept_rows)[:, :, None].to(moved.dtype)
+            moved *= (columns == kept_columns).repeat_interleave(channels, 1)[:, None].to(moved.dtype)
+        return moved.view(images.shape)
+
+    @property
+    def mixes(self) -> bool:
+        return bool(self.mixup or self.cutmix)
+
+    def mix(self, images: Tensor, seed: int, step: int) -> tuple[Tensor, float]:
+        """Blend or patch each image with the one before it. Also gives the share that stays its own."""
+        random = np.random.default_rng([seed, 3, step])
+        others = images.roll(1, 0)
+        if not self.cutmix or (self.mixup and random.random() < 0.5):
+            share = float(random.beta(self.mixup, self.mixup))
+            return torch.lerp(others, images, share), share
+        height, width = images.shape[2:]
+        side = math.sqrt(1 - random.beta(self.cutmix, self.cutmix))
+        tall, wide = round(side * height), round(side * width)
+        top, left = int(random.integers(height - tall + 1)), int(random.integers(width - wide + 1))
+        box = (..., slice(top, top + tall), slice(left, left + wide))
+        mixed = images.clone()
+        mixed[box] = others[box]
+        return mixed, 1 - tall * wide / (height * width)
+
+
+def _reflect(positions: Tensor, size: int) -> Tensor:
+    return size - 1 - (size - 1 - positions.abs()).abs()

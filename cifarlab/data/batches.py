@@ -1,0 +1,81 @@
+"""The batch for any step, as a function of the seed and the step alone."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cifarlab.data.augment import Augmentation
+from cifarlab.data.dataset import Split
+
+
+def batch_edges(count: int, size: int) -> list[int]:
+    """Where an epoch's batches start and end. A tiny last batch would upset batch norm, so none is left."""
+    edges = [*range(0, count, size), count]
+    if len(edges) > 2 and count - edges[-2] <= size // 2:
+        edges[-2] = (edges[-3] + count + 1) // 2
+        if count - edges[-2] == 1:
+            del edges[-2]
+    return edges
+
+
+class Batches:
+    """Cuts and augments the images for many steps at once, so that a step only takes a slice.
+
+    `upload` moves a tensor to the device. With `resident`, all the images are kept there.
+    """
+
+    def __init__(
+        self,
+        split: Split,
+        size: int,
+        augmentation: Augmentation,
+        seed: int,
+        upload: Callable[[Tensor], Tensor],
+        resident: bool,
+        chunk_values: int,
+    ) -> None:
+        self.split, self.augmentation, self.seed, self.upload = split, augmentation, seed, upload
+        self.edges = batch_edges(len(split), size)
+        self.per_epoch = len(self.edges) - 1
+        self._steps_per_chunk = 1 if split.live else max(1, chunk_values // (size * math.prod(split.shape)))
+        self._images = upload(torch.from_numpy(split.take(slice(None)))) if resident else None
+        self._labels = upload(torch.tensor(split.labels))
+        self._epoch = -1
+        self._chunk_steps = range(0)
+
+    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+        """Float NCHW images and their labels. Steps count from 0."""
+        if step not in self._chunk_steps:
+            self._cut_chunk(step)
+        return self._chunk[step - self._chunk_steps.start]
+
+    def _shuffle(self, epoch: int) -> None:
+        self._order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.split))
+        self._device_order = self.upload(torch.from_numpy(self._order))
+        choices = self.augmentation.draw(len(self.split), self.seed, epoch)
+        self._choices = {
+            kind: self.upload(torch.from_numpy(drawn[self._order])) for kind, drawn in choices.items()
+        }
+        self._epoch = epoch
+
+    def _cut_chunk(self, step: int) -> None:
+        epoch, position = divmod(step, self.per_epoch)
+        if epoch != self._epoch:
+            self._shuffle(epoch)
+        first = position - position % self._steps_per_chunk
+        edges = self.edges[first : first + self._steps_per_chunk + 1]
+        span = slice(edges[0], edges[-1])
+        if self._images is not None:
+            stored = self._images[self._device_order[span]]
+        else:
+            draw_seed = int(np.random.SeedSequence([self.seed, 4, step]).generate_state(1)[0])
+            stored = self.upload(torch.from_numpy(self.split.take(self._order[span], seed=draw_seed)))
+        images = self.augmentation.apply(stored, {kind: drawn[span] for kind, drawn in self._choices.items()})
+        sizes = np.diff(edges).tolist()
+        labels = self._labels[self._device_order[span]]
+        self._chunk = list(zip(images.split(sizes), labels.split(sizes), strict=True))
+        start = epoch * self.per_epoch + first
+        self._chunk_steps = range(start, start + len(sizes))

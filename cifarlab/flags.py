@@ -1,0 +1,127 @@
+"""The command line's flags. Those for settings come from the schema."""
+
+import argparse
+from typing import NoReturn
+
+import cifarlab
+from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.experiment import Experiment, recipe_names
+
+SETTINGS = tuple(name for name in Experiment.model_fields if name != "changes")
+_EVERYWHERE = ("mode", "json", "root", "quiet")
+_READING = ("data", "layout", "label_column")
+_TRAINING = (*_READING, "name", "device", "recipe", "config", "overwrite", *SETTINGS)
+_USING = ("name", "device", "model", "tta", "out")
+SEARCH = ("space", "algorithm", "hurdles", "trials", "workers", "cluster", "max_parameters", "start")
+ALLOWED = {
+    "train": (*_TRAINING, "files", "seeds", "visual", "load", "save"),
+    "test": (*_USING, *_READING, "precision"),
+    "predict": (*_USING, "data", "precision", "probabilities"),
+    "export": (*_USING, "format"),
+    "search": (*_TRAINING, *SEARCH),
+    "compare": ("files", "name", "split", "out"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CifarlabError(f"{message[0].upper()}{message[1:]}. See --help.")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="cifarlab",
+        usage="cifarlab [--mode MODE] [options] [problem.yaml | runs to compare]",
+        description="Train, test, search and compare networks for small images.",
+        epilog="Try: cifarlab --mode train --data digits --recipe cnn, then: cifarlab --mode test",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("files", nargs="*", help="a settings or problem file to train, or the runs to compare")
+    add("--version", action="version", version=cifarlab.__version__)
+    add("--mode", choices=list(ALLOWED), help="what to do (default: train)")
+    add("--data", help="a named set, a file or a folder (default: four npy files, else cifar10)")
+    add("--recipe", help=f"named settings: {', '.join(recipe_names())} (default: vit)")
+    add("--config", metavar="FILE", help="a YAML file: settings, a problem, or a search")
+    add("--name", help="the run or search (default: a new name, or the latest run)")
+    add("--train_model_name", "--train-model-name", metavar="NAME", help="--name, when training")
+    add(
+        "--test_model_name",
+        "--test-model-name",
+        metavar="NAME",
+        help="--name, when testing; or a classic .rar file",
+    )
+    add("--root", metavar="DIR", help="the project folder")
+    add("--device", help="cpu, cuda, cuda:1 or mps (default: the fastest)")
+    add("--seeds", type=int, metavar="N", help="repeat the experiment with N seeds")
+    add("--overwrite", action="store_true", help="replace the run of this name")
+    add("--json", action="store_true", help="print the result as one JSON object")
+    add("--quiet", action="store_true", help="show no progress")
+    add("--layout", help="how arrays are laid out: nhwc, nchw, planes, interleaved or features")
+    add("--label-column", metavar="NAME", help="the column of a table that holds the labels")
+
+    add = parser.add_argument_group("results").add_argument
+    add("--out", metavar="FILE", help="where to write predictions, an exported model or a picture")
+    add("--probabilities", action="store_true", help="predict: add a column for each class")
+    add("--format", help="export: onnx or pt2 (default: by the suffix of --out)")
+    add("--split", help="compare: validation (default) or test")
+
+    add = parser.add_argument_group("search").add_argument
+    add("--space", help="simple-cnn or cells")
+    add("--algorithm", help="random, evolution, tpe, or an Optuna sampler as module:Name")
+    add("--hurdles", action="store_true", help="stop weak trials early")
+    add("--trials", type=int, metavar="N", help="how many trials the search should have in all")
+    add("--workers", type=int, metavar="N", help="trials at a time on this machine")
+    add("--cluster", metavar="ADDRESS", help="a Dask scheduler to run the trials on")
+    add("--max-parameters", type=int, metavar="N", help="skip larger networks")
+    add("--start", metavar="DESIGN", help="seed evolution with a known design, such as transformer")
+
+    add = parser.add_argument_group("problem files").add_argument
+    add("-v", "--visual", action="store_true", help="plot cost and error while training")
+    add("-l", "--load", metavar="FILE", help="start from these weights")
+    add("-s", "--save", metavar="FILE", help="save the weights here")
+
+    add = parser.add_argument_group(
+        "settings", "These override --config, which overrides --recipe."
+    ).add_argument
+    for name in SETTINGS:
+        field = Experiment.model_fields[name]
+        if field.annotation in (bool, bool | None):
+            add(flag(name), action=argparse.BooleanOptionalAction, help=field.description)
+        else:
+            add(flag(name), metavar="JSON" if name.endswith("_args") else "X", help=field.description)
+    return parser
+
+
+def parse(arguments: list[str] | None) -> argparse.Namespace:
+    """Only the flags that were given, each checked to mean something in this mode."""
+    parser = make_parser()
+    # Flags may be spelt with underscores too, as the settings are.
+    spelt = [_with_hyphens(argument) for argument in arguments or ()]
+    options, unknown = parser.parse_known_intermixed_args(spelt)
+    if unknown:
+        hint = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
+        raise CifarlabError(f"{unknown[0]} is not an option.{hint} See --help.")
+    given = vars(options)
+    mode = given.setdefault("mode", "train")
+    trained, tested = given.pop("train_model_name", None), given.pop("test_model_name", None)
+    if alias := trained and trained.removesuffix(".rar") if mode == "train" else tested:
+        given.setdefault("name", alias)
+    elif mode == "test" and trained:
+        given.setdefault("name", trained)
+    if not given.get("files"):
+        given.pop("files", None)
+    for name in given.keys() - {*ALLOWED[mode], *_EVERYWHERE}:
+        what = repr(given["files"][0]) if name == "files" else flag(name)
+        raise CifarlabError(f"{what} has no meaning with --mode {mode}. See --help.")
+    return options
+
+
+def _with_hyphens(argument: str) -> str:
+    name, equals, value = argument.partition("=")
+    return name.replace("_", "-") + equals + value if argument.startswith("--") else argument

@@ -1,0 +1,56 @@
+"""Checkpoints of the classic course script: a bare state dict of its VIT, in a file ending in .rar."""
+
+from pathlib import Path
+
+from torch import nn
+
+from cifarlab.data.dataset import Data
+from cifarlab.errors import CifarlabError
+from cifarlab.models.classic_vit import VIT
+from cifarlab.models.weights import load_weights, read_weights, unwrapped
+from cifarlab.training.predictor import Predictor
+from cifarlab.training.store import Root, project_root
+
+SUFFIX = ".rar"
+
+
+def find_checkpoint(name: str, root: Root) -> Path | None:
+    folder = project_root(root) / "checkpoint"
+    places = (Path(name).expanduser(), folder / name, folder / f"{name}{SUFFIX}")
+    if (folder / name / "run.json").exists():
+        return None
+    return next((path for path in places if path.is_file()), None)
+
+
+def classic_predictor(path: Path, data: Data, device: str | None, precision: str = "float32") -> Predictor:
+    """The file says nothing of its classes, so they are the data's, in order. Nothing is downloaded."""
+    weights = {unwrapped(key): tensor for key, tensor in read_weights(path).items()}
+    if "classify.weight" not in weights:
+        raise CifarlabError(
+            f"{path} is not a checkpoint of the classic script: it has no classify.weight. "
+            "To test a cifarlab run, give its name."
+        )
+    outputs = len(weights["classify.weight"])
+    if outputs != len(data.classes):
+        raise CifarlabError(
+            f"{path} tells {outputs} classes apart, but the data '{data.name}' has {len(data.classes)}. "
+            "Give the data that it trained on with --data."
+        )
+
+    def make_model() -> nn.Module:
+        model = VIT(pretrained=False, num_classes=outputs)
+        load_weights(model, weights, str(path))
+        return model.eval()
+
+    return Predictor(
+        name=path.name.removesuffix(SUFFIX),
+        make_model=make_model,
+        preprocessing={"shape": (3, 224, 224), "mean": [0.0], "std": [1.0]},
+        classes=data.classes,
+        outputs=outputs,
+        shape=data.shape,
+        reading=data.reading,
+        flip=data.flip,
+        precision=precision,
+        device=device,
+    )

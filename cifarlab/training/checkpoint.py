@@ -1,0 +1,123 @@
+"""The tensors in a run's folder: the resume state, and the best weights that belong with it.
+
+New best weights are first written beside the old ones, and take their name only once the state that
+mentions them is on disk. Whenever a kill comes, one of the two files matches the state.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from cifarlab.errors import CifarlabError
+from cifarlab.training.records import Progress
+from cifarlab.training.store import RunStore, replacing
+
+BEST, NEXT_BEST = "best.safetensors", "next-best.safetensors"
+
+
+def save(
+    store: RunStore, progress: Progress, state: dict[str, Any], new_best: dict[str, Tensor] | None
+) -> None:
+    if new_best is not None:
+        _write(store.folder / NEXT_BEST, new_best, {"step": str(progress.best_step)})
+    tensors: dict[str, Tensor] = {}
+    tree = _pack(state, "", tensors)
+    _write(store.state_file, tensors, {"progress": json.dumps(vars(progress)), "tree": json.dumps(tree)})
+    settle(store, progress)
+
+
+def settle(store: RunStore, progress: Progress) -> None:
+    """Bring the other files into line with the state, also after a save that was cut short."""
+    waiting = store.folder / NEXT_BEST
+    if waiting.exists():
+        with safe_open(waiting, "pt") as file:
+            wanted = file.metadata()["step"] == str(progress.best_step)
+        if wanted:
+            waiting.replace(store.folder / BEST)
+        else:
+            waiting.unlink()
+    store.write_history(progress.rows)
+
+
+def load_state(store: RunStore) -> dict[str, Any]:
+    with store.reading(store.state_file), safe_open(store.state_file, "pt") as file:
+        return _unpack(json.loads(file.metadata()["tree"]), file)
+
+
+def best_weights(store: RunStore) -> tuple[dict[str, Tensor], int]:
+    """The weights of the best row, or the latest ones if there is no row yet, and their step."""
+    progress = store.progress()
+    if progress.best_step is None:
+        if progress.status == "diverged" or not progress.step:
+            reason = "diverged in its first epoch" if progress.step else "has not trained yet"
+            raise CifarlabError(f"Run '{store.name}' {reason}, so it has no weights to use.")
+        state = load_state(store)
+        return state.get("average", state["model"]), progress.step
+    with store.reading(store.folder / BEST):
+        for name in (NEXT_BEST, BEST):
+            try:
+                with safe_open(store.folder / name, "pt") as file:
+                    step = int(file.metadata()["step"])
+                    # A writer may have moved on since the progress was read.
+                    if step == progress.best_step or (name == BEST and step > progress.best_step):
+                        return {key: file.get_tensor(key) for key in file.keys()}, step  # noqa: SIM118
+            except FileNotFoundError:
+                continue
+        raise ValueError(f"it should hold the weights of step {progress.best_step}")
+
+
+def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    separate, storages = {}, set()
+    for key, tensor in tensors.items():
+        plain = tensor.detach().cpu().contiguous()
+        # safetensors refuses tensors that share memory, as tied weights do.
+        storage = plain.untyped_storage()
+        shared = storage.data_ptr() in storages or storage.nbytes() != plain.nbytes
+        storages.add(storage.data_ptr())
+        separate[key] = plain.clone() if shared else plain
+    with replacing(path) as draft:
+        save_file(separate, draft, metadata)
+
+
+def _pack(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+    """Nested state as JSON, with its tensors moved out into `tensors` under their paths."""
+    if isinstance(value, Tensor):
+        tensors[path] = value
+        return {"tensor": path}
+    if isinstance(value, dict):
+        return {
+            "dict": [[key, _pack(item, f"{path}/{key}".lstrip("/"), tensors)] for key, item in value.items()]
+        }
+    if isinstance(value, list | tuple):
+        items = [_pack(item, f"{path}/{index}", tensors) for index, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        return {"array": _pack(torch.from_numpy(value), path, tensors)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    return {"skipped": type(value).__name__}
+
+
+def _unpack(tree: Any, file: Any) -> Any:
+    match tree:
+        case list():
+            return [_unpack(item, file) for item in tree]
+        case {"tuple": items}:
+            return tuple(_unpack(items, file))
+        case {"dict": pairs}:
+            # What is not data, such as a function among an optimiser's options, comes from building it anew.
+            kept = [(key, item) for key, item in pairs if not (isinstance(item, dict) and "skipped" in item)]
+            return {key: _unpack(item, file) for key, item in kept}
+        case {"tensor": path}:
+            return file.get_tensor(path).clone()
+        case {"array": tensor}:
+            return _unpack(tensor, file).numpy()
+    return tree

@@ -1,0 +1,219 @@
+"""One step of gradient descent on one batch, and the running sums of its loss and accuracy."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cifarlab.data.augment import Augmentation
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import Code, Experiment
+from cifarlab.training import optimizers
+from cifarlab.training.graphs import Replayed
+from cifarlab.training.muon import FilterMuon
+from cifarlab.training.network import Network
+from cifarlab.training.problem_sgd import DirectStep
+
+Shortcuts = tuple[tuple[int, int], float]  # The image size, and the share of patches dropped.
+
+
+class Descent:
+    def __init__(
+        self, network: Network, experiment: Experiment, code: Code, batch_size: int, regression: bool
+    ) -> None:
+        self.network, self.experiment, self.hardware = network, experiment, network.hardware
+        self._batch_size, self._regression = batch_size, regression
+        self._loss = optimizers.make_loss(experiment, code, regression)
+        if isinstance(self._loss, nn.Module):
+            self._loss = copy.deepcopy(self._loss).to(self.hardware.device, self.hardware.weight_type)
+        self._augment = _as_pair_function(code["augment"]) if "augment" in code else None
+        per_step = batch_size * experiment.accumulate
+        self.optimizer, self.peak_lr = optimizers.make_optimizer(
+            network.model, experiment, code, self.hardware, per_step
+        )
+        self._weights = [weight for weight in network.model.parameters() if weight.requires_grad]
+        self._scaler = self.hardware.loss_scaler()
+        self._sums = torch.zeros(2, device=self.hardware.device)
+        self._loss_sum, self._right = self._sums.unbind()
+        self._seen = 0
+        self._rate_shares = [float(group["lr"]) / self.peak_lr for group in self.optimizer.param_groups]
+
+        self._foreign = any(not getattr(experiment, key).startswith("cifarlab.") for key in code)
+        self._draws: bool | None = True if self._foreign or experiment.patch_drop else None
+        self._run: Callable[..., Tensor] = self._descend
+        self._rates: Tensor | None = None
+        self._direct = DirectStep.where_possible(network.model, self._loss, self.optimizer)
+        if experiment.accumulate > 1 or experiment.grad_clip or self.hardware.half_type:
+            self._direct = None
+        if self._can_replay(code):
+            self._rate_tensor = torch.tensor(self._rate_shares, device=self.hardware.device)
+            self._rates = self._rate_tensor * self.peak_lr
+            for group, rate in zip(self.optimizer.param_groups, self._rates.unbind(), strict=True):
+                group.update({"lr": rate} | ({"capturable": True} if "capturable" in group else {}))
+            with self.hardware.selected():
+                self._run = Replayed(self._descend)
+
+    def _can_replay(self, code: Code) -> bool:
+        """A graph freezes Python's side of a step, which is safe only for code that is known to us."""
+        known_model = self.network.is_vit or type(self.network.model).__module__.startswith("cifarlab.")
+        known_optimizer = isinstance(self.optimizer, FilterMuon) or bool(self.optimizer.defaults.get("fused"))
+        return self.hardware.replays_graphs and not code and known_model and known_optimizer
+
+    def step(
+        self,
+        step: int,
+        lr: float,
+        images: Tensor,
+        labels: Tensor,
+        augmentation: Augmentation,
+        shortcuts: Shortcuts,
+    ) -> Tensor:
+        if self._rates is not None:
+            torch.mul(self._rate_tensor, lr, out=self._rates)
+        else:
+            for group, share in zip(self.optimizer.param_groups, self._rate_shares, strict=True):
+                group["lr"] = lr * share
+        if self._draws is False:
+            return self._step(step, images, labels, augmentation, shortcuts)
+        with self.hardware.seeded(self.experiment.seed, step):
+            before = [
+                generator.get_state() for generator in self.hardware.generators() if self._draws is None
+            ]
+            loss = self._step(step, images, labels, augmentation, shortcuts)
+            if self._draws is None:
+                # A built-in model that drew nothing never will, so its later steps need no seeding.
+                after = (generator.get_state() for generator in self.hardware.generators())
+                self._draws = not all(map(torch.equal, before, after))
+        return loss
+
+    def _step(
+        self, step: int, images: Tensor, labels: Tensor, augmentation: Augmentation, shortcuts: Shortcuts
+    ) -> Tensor:
+        if self._augment is not None:
+            images, labels = self._augment(images.clone(), labels.clone())
+        blend = []
+        if augmentation.mixes:
+            images, share = augmentation.mix(images, self.experiment.seed, step)
+            blend = [labels.roll(1, 0), torch.full((len(labels),), share, device=labels.device)]
+        self._seen += len(labels)
+        if not self.hardware.is_cuda:
+            return self._run(shortcuts, images, labels, *blend)
+        with self.hardware.selected():
+            return self._run(shortcuts, images, labels, *blend)
+
+    def _descend(self, shortcuts: Shortcuts, *batch: Tensor) -> Tensor:
+        """All the work on the device. It waits for nothing, so that a CUDA graph can hold it."""
+        count = batch[0].shape[0]
+        if self._direct is not None and len(batch) == 2:
+            inputs = self.network.preprocess.finish(batch[0], shortcuts[0]).to(self.hardware.weight_type)
+            loss, outputs = self._direct(inputs, batch[1])
+            self._loss_sum.add_(loss, alpha=count)
+            self._right.add_(self._count_right(outputs, batch[1]))
+            return loss
+        for weight in self._weights:
+            weight.grad = None
+        pieces = min(math.ceil(count / self._batch_size), self.experiment.accumulate)
+        if pieces == 1:
+            loss = self._gradient(shortcuts, 1.0, *batch)
+        else:
+            parts = zip(*(tensor.tensor_split(pieces) for tensor in batch), strict=True)
+            loss = torch.stack(
+                [self._gradient(shortcuts, len(part[0]) / count, *part) for part in parts]
+            ).sum()
+        self._loss_sum.add_(loss, alpha=count)
+        if self.experiment.grad_clip:
+            if self._scaler:
+                self._scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(
+                self._weights, self.experiment.grad_clip, foreach=self.hardware.fuses_optimizers
+            )
+        if self._scaler:
+            self._scaler.step(self.optimizer)
+            self._scaler.update()
+        else:
+            self.optimizer.step()
+        return loss
+
+    def _gradient(
+        self, shortcuts: Shortcuts, weight: float, images: Tensor, labels: Tensor, *blend: Tensor
+    ) -> Tensor:
+        network, (size, patch_drop) = self.network, shortcuts
+        if self.experiment.freeze == "backbone":
+            outputs = network.model.get_classifier()(images.flatten(1))  # type: ignore[operator]
+        else:
+            outputs = network.forward(network.preprocess.finish(images, size), patch_drop)
+        loss, right = self.loss_of(outputs, labels), self._count_right(outputs, labels)
+        if blend:
+            others, share = blend[0], blend[1][0]
+            loss = share * loss + (1 - share) * self.loss_of(outputs, others)
+            right = share * right + (1 - share) * self._count_right(outputs, others)
+        loss = loss if weight == 1 else loss * weight
+        (self._scaler.scale(loss) if self._scaler else loss).backward()
+        self._right.add_(right)
+        return loss.detach()
+
+    def loss_of(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        loss = self._loss(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)
+        return loss.mean() if loss.ndim else loss
+
+    def _count_right(self, outputs: Tensor, labels: Tensor) -> Tensor | float:
+        if self._regression:
+            return 0.0
+        answers = outputs.argmax(1)
+        # The user's own mixing gives each image a share of several classes.
+        return labels.gather(1, answers[:, None]).sum() if labels.ndim == 2 else (answers == labels).sum()
+
+    def means(self) -> tuple[float, float | None]:
+        """Training loss and accuracy since the last reset. This waits for the device."""
+        loss, right = (total / max(1, self._seen) for total in self._sums.tolist())
+        return loss, None if self._regression else right
+
+    def reset_means(self) -> None:
+        self._sums.zero_()
+        self._seen = 0
+
+    def state(self) -> dict[str, Any]:
+        state = {"optimizer": self.optimizer.state_dict(), "sums": self._sums, "seen": self._seen}
+        state["loss"] = self._loss.state_dict() if isinstance(self._loss, nn.Module) else {}
+        return state | ({"scaler": self._scaler.state_dict()} if self._scaler else {})
+
+    def load(self, state: dict[str, Any]) -> None:
+        optimizers.restore(self.optimizer, state["optimizer"])
+        self._sums.copy_(state["sums"])
+        self._seen = state["seen"]
+        if isinstance(self._loss, nn.Module):
+            self._loss.load_state_dict(state["loss"])
+        if self._scaler and "scaler" in state:
+            self._scaler.load_state_dict(state["scaler"])
+        if isinstance(self._run, Replayed):
+            # The old graphs point at the optimiser's old tensors.
+            with self.hardware.selected():
+                self._run = Replayed(self._descend)
+
+
+def _as_pair_function(augment: Any) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """The user's augmentation takes images, or images and labels, and gives back one or both."""
+    if not callable(augment):
+        raise CifarlabError(
+            f"augment is {augment!r}. Give a function of a batch of images, or of images and labels."
+        )
+    augment = augment() if isinstance(augment, type) else augment
+    parameters = inspect.signature(
+        augment.forward if isinstance(augment, nn.Module) else augment
+    ).parameters.values()
+    required = [parameter for parameter in parameters if parameter.default is parameter.empty]
+    takes_labels = len(required) > 1 or any(
+        parameter.kind is parameter.VAR_POSITIONAL for parameter in required
+    )
+
+    def apply(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        result = augment(images, labels) if takes_labels else augment(images)
+        if result is None:
+            raise CifarlabError("augment returned nothing. Return the images, or the images and the labels.")
+        return (result, labels) if isinstance(result, Tensor) else (result[0], result[1])
+
+    return apply

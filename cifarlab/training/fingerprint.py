@@ -1,0 +1,151 @@
+"""A digest of the user's code that changes whenever the code, or anything it refers to, does."""
+
+import dis
+import importlib
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from xxhash import xxh3_128
+
+from cifarlab.data.dataset import Data
+
+_KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | {
+    "cifarlab",
+    "numpy",
+    "timm",
+    "torch",
+    "torchvision",
+}
+# What Python adds to a class by itself, sometimes only later.
+_BOOKKEEPING = {
+    *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+    *("__annotations__", "__annotate_func__", "__annotations_cache__", "__dataclass_fields__"),
+}
+
+
+def fingerprint(code: Any) -> str | None:
+    """None when some part cannot be inspected, in which case sameness is never assumed."""
+    digest = _Digest()
+    try:
+        digest.add(code)
+    except (TypeError, ValueError, RuntimeError, ImportError, NotImplementedError):
+        return None
+    return digest.hash.hexdigest()
+
+
+def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _code_objects(constant)
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self.hash = xxh3_128()
+        self._seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
+
+    def add(self, *values: Any) -> None:
+        for value in values:
+            if value is None or value is ... or type(value) in (bool, int, float, complex, str, bytes):
+                self.hash.update(f"{value!r};".encode(errors="backslashreplace"))
+            elif type(value) is tuple:
+                self.add("tuple", len(value), *value)
+            elif id(value) in self._seen:
+                self.add("seen", self._seen[id(value)][0])
+            else:
+                self._seen[id(value)] = (len(self._seen), value)
+                self._add_object(value)
+
+    def _add_object(self, value: Any) -> None:
+        match value:
+            case torch.Tensor():
+                self._add_tensor(value)
+            case np.ndarray() if value.dtype != object:
+                self.add(str(value.dtype), value.shape)
+                self.hash.update(np.ascontiguousarray(value).data)
+            case Data():
+                self.add(value.fingerprint)
+            case types.CodeType():
+                self.add(value.co_code, value.co_names, value.co_varnames, value.co_consts)
+            case types.ModuleType():
+                self.add(value.__name__)
+            case type() | types.FunctionType() | types.BuiltinFunctionType():
+                self._add_definition(value)
+            case staticmethod() | classmethod():
+                self.add(value.__func__)
+            case types.MethodType():
+                self.add(value.__func__, value.__self__)
+            case property():
+                self.add(value.fget, value.fset)
+            case cached_property():
+                self.add(value.func)
+            case set() | frozenset():
+                self.add(*sorted(map(repr, value)))
+            case torch.nn.Module():
+                self.add(type(value), tuple(item for item in vars(value).items() if item[0] != "training"))
+            case Mapping() if not hasattr(value, "__dict__") or not vars(value):
+                self.add("mapping", tuple(value.items()))
+            case _:
+                # What pickle would store, without storing it.
+                parts = value.__reduce_ex__(4)
+                self.add(*(tuple(part) if isinstance(part, Iterator) else part for part in parts))
+
+    def _add_tensor(self, tensor: torch.Tensor) -> None:
+        if torch.nn.parameter.is_lazy(tensor):
+            self.add("lazy")
+            return
+        self.add(str(tensor.dtype), tuple(tensor.shape), tensor.requires_grad)
+        self.hash.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+
+    def _add_definition(self, definition: Any) -> None:
+        home = definition.__module__ or "builtins"
+        self.add(definition.__qualname__)
+        is_function = isinstance(definition, types.FunctionType)
+        if is_function:
+            # Decorated functions carry the wrapped one's name and module, and hold it in a cell.
+            home = definition.__globals__.get("__name__", home)
+            self.add(*(cell.cell_contents for cell in definition.__closure__ or ()))
+        if self._add_library(home) or isinstance(definition, types.BuiltinFunctionType):
+            return
+        if is_function:
+            self.add(definition.__code__, definition.__defaults__, definition.__kwdefaults__)
+            self._add_references(definition)
+        else:
+            members = tuple(item for item in vars(definition).items() if item[0] not in _BOOKKEEPING)
+            self.add(definition.__bases__, members)
+
+    def _add_library(self, module: str) -> bool:
+        """Whether this is a library, known by its name or else by the text of its file."""
+        if module.partition(".")[0] in _KNOWN_BY_NAME:
+            self.add(module)
+            return True
+        file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+        installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts) and module != "__main__"
+        if installed:
+            self.hash.update(file.read_bytes())
+        return installed
+
+    def _add_references(self, function: types.FunctionType) -> None:
+        """The globals that a function reads, and what it takes from the user's own modules."""
+        codes = list(_code_objects(function.__code__))
+        names = sorted({name for code in codes for name in code.co_names})
+        found = [cell.cell_contents for cell in function.__closure__ or ()]
+        for instruction in (instruction for code in codes for instruction in dis.get_instructions(code)):
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                found.append(function.__globals__.get(instruction.argval))
+            elif instruction.opname == "IMPORT_NAME":
+                found.append(importlib.import_module(instruction.argval))
+        opened = set()
+        for value in found:  # The list grows as modules are opened.
+            self.add(value)
+            if isinstance(value, types.ModuleType) and value not in opened:
+                opened.add(value)
+                if not self._add_library(value.__name__):
+                    found += [vars(value)[name] for name in names if name in vars(value)]

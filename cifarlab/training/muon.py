@@ -1,0 +1,85 @@
+"""The fast CNN's optimiser: Muon (Jordan et al., 2024) for the filters, Nesterov SGD for the rest."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# The quintic that pushes singular values towards 1 in few steps.
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+def orthogonalize(matrices: Tensor, steps: int = 3) -> Tensor:
+    """A batch of matrices with their singular values brought near 1."""
+    tall = matrices.shape[-2] > matrices.shape[-1]
+    wide = matrices.mT if tall else matrices
+    wide = wide / (wide.norm(dim=(-2, -1), keepdim=True) + 1e-7)
+    linear, cubic, quintic = NEWTON_SCHULZ
+    for _ in range(steps):
+        gram = wide @ wide.mT
+        wide = torch.baddbmm(
+            wide, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), wide, beta=linear
+        )
+    return wide.mT if tall else wide
+
+
+class FilterMuon(torch.optim.Optimizer):
+    """Keeps each filter bank at a fixed norm, which batch norm makes harmless, and steps orthogonally.
+
+    Biases and the head learn at `bias_rate` and `head_rate` times `lr` times the root of the batch size,
+    and shrink by `shrink` times the same factor. Rates may be tensors, so that a CUDA graph can hold a step.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        lr: float,
+        momentum: float,
+        batch_size: int,
+        half_type: torch.dtype | None,
+        bias_rate: float = 10.0,
+        head_rate: float = 125.0,
+        side_momentum: float = 0.85,
+        shrink: float = 3.7e-4,
+    ) -> None:
+        self.half_type = half_type
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        groups: list[dict[str, Any]] = [{"params": [p for p in trained if p.ndim == 4], "momentum": momentum}]
+        for dimensions, rate in ((1, bias_rate), (2, head_rate)):
+            parameters = [parameter for parameter in trained if parameter.ndim == dimensions]
+            groups.append(
+                {"params": parameters, "gain": rate * math.sqrt(batch_size), "decay": shrink / rate}
+            )
+        super().__init__(groups, {"lr": lr, "momentum": side_momentum, "gain": None, "decay": 0.0})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            weights = group["params"]
+            updates = [weight.grad for weight in weights]
+            for weight in weights:
+                if "velocity" not in self.state[weight]:
+                    self.state[weight]["velocity"] = torch.zeros_like(weight)
+            velocities = [self.state[weight]["velocity"] for weight in weights]
+            if group["decay"]:
+                torch._foreach_add_(updates, weights, alpha=group["decay"])
+            torch._foreach_mul_(velocities, group["momentum"])
+            torch._foreach_add_(velocities, updates)
+            torch._foreach_add_(updates, velocities, alpha=group["momentum"])
+            if group["gain"] is None:
+                self._orthogonalize_in_place(updates)
+                norms = torch._foreach_norm(weights)
+                torch._foreach_div_(norms, [math.sqrt(len(weight)) for weight in weights])
+                torch._foreach_div_(weights, norms)
+            torch._foreach_mul_(updates, group["lr"] * (group["gain"] or 1.0))
+            torch._foreach_sub_(weights, updates)
+
+    def _orthogonalize_in_place(self, updates: list[Tensor]) -> None:
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for update in updates:
+            # The order of columns does not matter, so take the one that channels-last memory has.
+            by_shape.setdefault(update.shape, []).append(update.permute(0, 2, 3, 1))
+        for banks in by_shape.values():
+            stacked = torch.stack(banks).to(self.half_type or banks[0].dtype)
+            torch._foreach_copy_(banks, orthogonalize(stacked.flatten(2)).reshape(stacked.shape).unbind())

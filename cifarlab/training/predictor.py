@@ -1,0 +1,122 @@
+"""Trained weights with all that it takes to use them: preprocessing, classes and how the data was read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cifarlab.data.dataset import Split
+from cifarlab.data.preprocess import Preprocess, to_float
+from cifarlab.models.build import build_model
+from cifarlab.models.weights import load_weights
+from cifarlab.training import checkpoint
+from cifarlab.training.hardware import Hardware
+from cifarlab.training.network import Network, averaged
+from cifarlab.training.reopening import recorded_object
+from cifarlab.training.store import RunStore
+
+
+def _to_probabilities(model: nn.Module, outputs: Tensor, regression: bool) -> Tensor:
+    return outputs if regression or getattr(model, "gives_probabilities", False) else outputs.softmax(1)
+
+
+class Pipeline(nn.Module):
+    """Stored NHWC images in, probabilities out: a predictor as one float32 module, for export."""
+
+    def __init__(self, predictor: "Predictor", tta: bool) -> None:
+        super().__init__()
+        self.model, self.preprocess = predictor.make_model().float(), predictor.preprocess
+        self.tta, self.flip, self.regression = tta, predictor.flip, not predictor.classes
+
+    def forward(self, images: Tensor) -> Tensor:
+        def score(view: Tensor) -> Tensor:
+            return self.model(self.preprocess.finish(view).contiguous())
+
+        outputs = averaged(score, to_float(images), self.flip) if self.tta else score(to_float(images))
+        return _to_probabilities(self.model, outputs, self.regression)
+
+
+@dataclass(kw_only=True, eq=False)
+class Predictor:
+    """`shape` and `reading` describe the stored images; `tta` and `precision` are the defaults."""
+
+    name: str
+    make_model: Callable[[], nn.Module]
+    preprocessing: dict[str, Any]
+    classes: Sequence[Any]
+    outputs: int
+    shape: Sequence[int]
+    reading: dict[str, Any] | None = None
+    flip: bool = False
+    tta: bool = False
+    precision: str = "auto"
+    device: str | None = None
+    step: int | None = None
+    _networks: dict[Hardware, Network] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of_run(cls, store: RunStore, model: Any = None, device: str | None = None) -> "Predictor":
+        """A run's best weights. `model` is the user's own class or instance, if it cannot be imported."""
+        record = store.record()
+        experiment, data = record.experiment, record.data
+        weights, step = checkpoint.best_weights(store)
+        source = recorded_object(store, record, "model", model) if "model" in record.code else None
+
+        def make_model() -> nn.Module:
+            hardware = Hardware.choose("cpu", experiment.precision)
+            shape = record.preprocessing["shape"]
+            with hardware.seeded(experiment.seed):
+                built = build_model(
+                    experiment.model, source, experiment.model_args, data["outputs"], shape, False
+                )
+            built.to("cpu", hardware.weight_type)
+            if any(map(nn.parameter.is_lazy, built.parameters())):
+                built.eval()(torch.zeros(2, *shape, dtype=hardware.weight_type))
+            load_weights(built, weights, f"run '{store.name}'")
+            return built.eval()
+
+        return cls(
+            name=store.name,
+            make_model=make_model,
+            preprocessing=record.preprocessing,
+            **{key: data[key] for key in ("classes", "outputs", "shape", "reading")},
+            flip=data["flip"] if experiment.flip is None else experiment.flip,
+            tta=experiment.tta,
+            precision=experiment.precision,
+            device=device,
+            step=step,
+        )
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """A plain module on the CPU, in evaluation mode. Changing it changes no prediction."""
+        return self.make_model()
+
+    @property
+    def preprocess(self) -> Preprocess:
+        return Preprocess(**self.preprocessing)
+
+    def pipeline(self, tta: bool | None = None) -> Pipeline:
+        return Pipeline(self, self.tta if tta is None else tta).eval()
+
+    def hardware(self, precision: str | None = None) -> Hardware:
+        return Hardware.choose(self.device, precision or self.precision)
+
+    def probabilities(
+        self, split: Split, tta: bool | None = None, precision: str | None = None
+    ) -> np.ndarray:
+        """Float32 (N, K). For regression these are the predicted values."""
+        hardware = self.hardware(precision)
+        if not len(split):
+            return np.empty((0, self.outputs), np.float32)
+        if hardware not in self._networks:
+            network = Network(self.make_model(), self.preprocess, hardware)
+            network.try_out(self.outputs)
+            self._networks = {hardware: network}
+        network = self._networks[hardware]
+        outputs = network.outputs(split, self.tta if tta is None else tta, self.flip)
+        return _to_probabilities(network.model, outputs, not self.classes).float().cpu().numpy()

@@ -1,0 +1,26 @@
+"""Progress bars, and durations in words."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+from cifarlab.errors import in_notebook, is_overheard
+
+
+def bar(label: str, total: int, **options: Any) -> Any:
+    # A log file gets a line now and then rather than ten a second.
+    interval = 0.2 if in_notebook() or sys.stderr.isatty() else 10
+    stream = sys.stdout if in_notebook() else sys.stderr
+    return tqdm(desc=label, total=total, mininterval=interval, file=stream, disable=is_overheard(), **options)
+
+
+def slow_work(label: str, images: int) -> Any:
+    """A bar that appears only if the work turns out to take a while."""
+    return bar(label, images, unit="image", delay=3, leave=False)
+
+
+def in_words(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"

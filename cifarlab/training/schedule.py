@@ -1,0 +1,82 @@
+"""The length of a run and its learning rate at each step, changes included."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+import torch
+
+from cifarlab.data.batches import batch_edges
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import Change, Experiment
+from cifarlab.models.build import accepted, call
+from cifarlab.training.optimizers import torch_class
+
+SHAPES = {
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "constant": lambda done: 1.0,
+}
+ONE_CYCLE_RISE, ONE_CYCLE_FLOOR = 0.3, 0.04
+STEPPED_EACH_BATCH = ("OneCycleLR", "CyclicLR")
+
+
+def steps_per_epoch(experiment: Experiment, images: int) -> int:
+    return len(batch_edges(images, experiment.batch_size * experiment.accumulate)) - 1
+
+
+class Schedule:
+    """A pure function of the step, so that a resumed or replayed run meets the same rates."""
+
+    def __init__(
+        self, experiment: Experiment, planned: int, per_epoch: int, changes: Sequence[Change]
+    ) -> None:
+        self.experiment, self.planned, self.per_epoch, self.changes = experiment, planned, per_epoch, changes
+        self._torch_rates: dict[tuple[int, float], list[float]] = {}
+
+    def total(self, step: int) -> int:
+        """The run's length, as it stood once `step` steps were done."""
+        return self.planned + self.per_epoch * sum(
+            change.epochs for change in self.changes if change.step <= step
+        )
+
+    def lr(self, step: int, peak: float) -> float:
+        """The rate for the step that follows `step` finished ones. Added epochs stretch the schedule."""
+        for change in self.changes:
+            if change.step <= step and change.lr is not None:
+                peak = change.lr
+        total, name = self.total(step), self.experiment.schedule
+        if name == "one-cycle":
+            rise = math.ceil(ONE_CYCLE_RISE * self.planned)
+            if step < rise:
+                return peak * (1 - (1 - ONE_CYCLE_FLOOR) * SHAPES["cosine"](step / rise))
+            return peak * SHAPES["cosine"]((step - rise) / (total - rise))
+        if name in SHAPES:
+            rise = int(self.experiment.warmup * self.planned)
+            return peak * ((step + 1) / rise if step < rise else SHAPES[name]((step - rise) / (total - rise)))
+        if (total, peak) not in self._torch_rates:
+            self._torch_rates[total, peak] = self._run_torch_scheduler(total, peak)
+        return self._torch_rates[total, peak][step]
+
+    def _run_torch_scheduler(self, total: int, peak: float) -> list[float]:
+        """Play a torch scheduler through on a stand-in optimiser, and note its rate at every step."""
+        name, schedulers = self.experiment.schedule, torch.optim.lr_scheduler
+        kind = torch_class("schedule", name, schedulers, schedulers.LRScheduler, (*SHAPES, "one-cycle"))
+        if kind is schedulers.ReduceLROnPlateau:
+            raise CifarlabError(
+                f"schedule is {name!r}, which is not supported. Use cosine, perhaps with patience."
+            )
+        period = 1 if kind.__name__ in STEPPED_EACH_BATCH else self.per_epoch
+        count = math.ceil(total / period)
+        stand_in = torch.optim.SGD([torch.zeros(1)], lr=peak, momentum=0.9)
+        offered = accepted(kind, {"T_max": count, "total_steps": count, "max_lr": peak})
+        rates = []
+        try:
+            scheduler = call("schedule", kind, stand_in, **offered | self.experiment.schedule_args)
+            with warnings.catch_warnings(action="ignore"):
+                for _ in range(count):
+                    rates += [stand_in.param_groups[0]["lr"]] * period
+                    scheduler.step()
+        except (ValueError, TypeError) as error:
+            raise CifarlabError(f"schedule {name} refuses its settings: {error}.") from error
+        return rates
