@@ -9,6 +9,7 @@ import numpy as np
 from cifarlab.data import labels as labelling
 from cifarlab.data.dataset import Data, Split, describe_shape
 from cifarlab.data.found import Encoded, Found, Part, listed
+from cifarlab.data.layouts import UNORDERED
 from cifarlab.data.pixels import refuse_constant
 from cifarlab.data.reading import Reading, Shape, read_further, read_training_array
 from cifarlab.data.sides import hold_out
@@ -115,7 +116,7 @@ class _Assembly:
         else:
             train, reading = read_training_array(main, options.layout, options.image_shape, options.scale)
             kept = np.ones(len(train), bool)
-            if main.images.ndim == 2 and not (options.layout or main.layout):
+            if main.images.ndim == 2 and (options.layout or main.layout) in (None, UNORDERED):
                 order = f" in layout '{reading.layout}'" if train.shape[0] == 3 else ""
                 self.note(f"{main.place}: flat rows are read as {describe_shape(train.shape)}{order}.")
         refuse_constant(train.take(slice(2)), train.hashes, main.place)

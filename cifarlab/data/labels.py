@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from cifarlab.data.found import listed, natural_order
 from cifarlab.errors import CifarlabError, did_you_mean
+
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#DIV/0!")
 
 
 def as_label_array(labels: Any, count: int, place: str) -> np.ndarray:
@@ -81,18 +85,29 @@ def _several_labels(place: str, evidence: str) -> CifarlabError:
     return CifarlabError(f"{place}: the labels are multi-hot ({evidence}). Give exactly one class per image.")
 
 
-def typed_labels(texts: Sequence[str], place: str) -> np.ndarray:
-    """Labels from a table: numbers if all are written plainly as such, else the text."""
-    distinct = set(texts)
-    if all(re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]0{1,2})?", text) for text in distinct):
-        numbers = {text: int(re.split("[.,]", text)[0]) for text in distinct}
-        return np.array([numbers[text] for text in texts], np.int64)
-    spellings: dict[str, str] = {}
-    for text in sorted(distinct):
-        # Single letters are spared: in handwriting, 'a' and 'A' are two classes.
-        if (other := spellings.setdefault(_key(text).casefold(), text)) != text and len(text) > 1:
+def typed_labels(texts: Sequence[str], lines: Sequence[int], place: str) -> np.ndarray:
+    """Labels from the given lines of a table: numbers if all are written as such, else the text."""
+    counts = Counter(texts)
+    words = [text for text in counts if not NUMBER.fullmatch(text)]
+    for text in words:
+        is_stray = len(words) == counts[text] == 1 and len(counts) > 2 and len(texts) > 2 * len(counts)
+        if text in MISSING or is_stray:
             raise CifarlabError(
-                f"{place}: the labels {other!r} and {text!r} differ only in letter case or encoding. "
+                f"{place}, line {lines[texts.index(text)]} has no label like the others, but {text!r}. "
+                "Fill it in or remove the row."
+            )
+    # 007 is a code, and 1.1 and 1.10 are two; so only whole numbers, plainly written, become numbers.
+    if not words and not any(re.match(r"0\d|\d{16}", text) for text in counts):
+        numbers = {text: float(text.replace(",", ".")) for text in counts}
+        if all(number.is_integer() and abs(number) < 2**53 for number in numbers.values()):
+            return np.array([numbers[text] for text in texts]).astype(np.int64)
+    texts = [unicodedata.normalize("NFC", text) for text in texts]
+    spellings: dict[str, str] = {}
+    for text in sorted(set(texts)):
+        # Single letters are spared: in handwriting, 'a' and 'A' are two classes.
+        if (other := spellings.setdefault(text.casefold(), text)) != text and len(text) > 1:
+            raise CifarlabError(
+                f"{place}: the labels {other!r} and {text!r} differ only in letter case. "
                 "Spell them alike if they are one class, or rename one."
             )
     return np.array(texts)

@@ -7,6 +7,7 @@ import numpy as np
 from cifarlab.errors import CifarlabError, did_you_mean
 
 LAYOUTS = ("nhwc", "nchw", "planes", "interleaved", "features")
+UNORDERED = "pixels"  # A reader's word for rows that are surely images, in an order yet to be found.
 CHANNEL_COUNTS = (1, 3, 4)
 SMALLEST_FLAT_SIDE = 8
 

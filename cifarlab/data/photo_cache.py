@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from cifarlab.data.storage import allocate, building, cache_folder, require_spac
 
 FOLDER = "photos-1"  # A change to what decoding gives needs a new number.
 KEPT_SECONDS = 30 * 24 * 3600
+STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 INDEX = np.dtype([("content", np.uint64), ("hash", np.uint64), ("has_colour", bool), ("is_whole", bool)])
 
 
@@ -41,18 +43,17 @@ def pack_folder(items: list[Any], shape: tuple[int, int, int]) -> Path:
     key = xxh3_128()
     if isinstance(items[0], str):
         key.update("\0".join(items).encode(errors="surrogatepass"))
-        key.update(np.fromiter(map(_stamp, items), np.int64, len(items)).tobytes())
+        key.update(_stamps(items))
     else:
         key.update(b"".join(map(xxh3_64_digest, items)))
     return cache_folder(FOLDER) / "x".join(map(str, shape)) / key.hexdigest()
 
 
-def _stamp(path: str) -> int:
+def _stamps(paths: list[str]) -> bytes:
     try:
-        stat = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
-    except OSError:
-        return 0
-    return hash((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino))
+        return np.fromiter(map(hash, map(STAMP, map(os.stat, paths))), np.int64, len(paths)).tobytes()
+    except OSError:  # A broken link, which decoding will name.
+        return _stamps(list(filter(os.path.exists, paths)))
 
 
 def open_pack(folder: Path) -> Pack | None:

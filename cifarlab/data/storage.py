@@ -80,3 +80,15 @@ def building(folder: Path) -> Iterator[Path]:
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def check_output(path: str | os.PathLike[str]) -> Path:
+    """The file to write, with its folder made: called first, so that no long work ends in a bad path."""
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise CifarlabError(f"{path} exists and is not a plain file. Give the name of a file to write.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CifarlabError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    return target

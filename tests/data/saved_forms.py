@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import pickle
+import shutil
 import struct
 from pathlib import Path
 
@@ -130,3 +131,42 @@ def write_parquet(folder, splits, names=None, image="img", label="label", **othe
             )
         pq.write_table(table, folder / f"{split}-00000-of-00001.parquet")
     return folder
+
+
+def packed(write, kind):
+    return lambda folder, splits: shutil.make_archive(str(folder), kind, write(folder, splits))
+
+
+def npz(*keys):
+    def write(folder, splits):
+        np.savez_compressed(folder, **dict(zip(keys, (*splits["train"], *splits["test"]), strict=True)))
+        return f"{folder}.npz"
+
+    return write
+
+
+def wrapped_folders(folder, splits):
+    write_split_folders(folder / "my photos", splits)
+    save(splits["test"][0][0], folder / "__MACOSX" / "my photos" / "0.png")
+    return folder
+
+
+FORMS = {
+    "npy": write_npy,
+    "keras npz": npz("x_train", "y_train", "x_test", "y_test"),
+    "medmnist npz": npz("train_images", "train_labels", "test_images", "test_labels"),
+    "camel npz": npz("trainX", "trainY", "testX", "testY"),
+    "cifar python": write_cifar_python,
+    "cifar python, saved again today": lambda folder, splits: write_cifar_python(folder, splits, protocol=5),
+    "cifar python tar": packed(write_cifar_python, "gztar"),
+    "cifar binary": write_cifar_binary,
+    "cifar binary tar": packed(write_cifar_binary, "gztar"),
+    "idx": write_idx,
+    "class folders": write_split_folders,
+    "class folders zip": packed(wrapped_folders, "zip"),
+    "labels csv": write_label_tables,
+    "labels csv zip": packed(write_label_tables, "zip"),
+    "pixel csv": write_pixel_tables,
+    "parquet": write_parquet,
+    "parquet repository": lambda folder, splits: write_parquet(folder / "plain_text", splits).parent,
+}

@@ -16,51 +16,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import saved_forms as forms
+from saved_forms import FORMS
 
 from cifarlab.data import storage
 from cifarlab.data.load import default_data, load_data, load_like, reopen
 from cifarlab.errors import CifarlabError
-
-
-def packed(write, kind):
-    return lambda folder, splits: shutil.make_archive(str(folder), kind, write(folder, splits))
-
-
-def npz(*keys):
-    def write(folder, splits):
-        np.savez_compressed(folder, **dict(zip(keys, (*splits["train"], *splits["test"]), strict=True)))
-        return f"{folder}.npz"
-
-    return write
-
-
-def wrapped_folders(folder, splits):
-    forms.write_split_folders(folder / "my photos", splits)
-    forms.save(splits["test"][0][0], folder / "__MACOSX" / "my photos" / "0.png")
-    return folder
-
-
-FORMS = {
-    "npy": forms.write_npy,
-    "keras npz": npz("x_train", "y_train", "x_test", "y_test"),
-    "medmnist npz": npz("train_images", "train_labels", "test_images", "test_labels"),
-    "camel npz": npz("trainX", "trainY", "testX", "testY"),
-    "cifar python": forms.write_cifar_python,
-    "cifar python, saved again today": lambda folder, splits: forms.write_cifar_python(
-        folder, splits, protocol=5
-    ),
-    "cifar python tar": packed(forms.write_cifar_python, "gztar"),
-    "cifar binary": forms.write_cifar_binary,
-    "cifar binary tar": packed(forms.write_cifar_binary, "gztar"),
-    "idx": forms.write_idx,
-    "class folders": forms.write_split_folders,
-    "class folders zip": packed(wrapped_folders, "zip"),
-    "labels csv": forms.write_label_tables,
-    "labels csv zip": packed(forms.write_label_tables, "zip"),
-    "pixel csv": forms.write_pixel_tables,
-    "parquet": forms.write_parquet,
-    "parquet repository": lambda folder, splits: forms.write_parquet(folder / "plain_text", splits).parent,
-}
 
 
 def assert_holds(data, splits):

@@ -163,6 +163,8 @@ def pixel_lines(digits, header=True, label_last=False, separator=",", text=str):
         lambda digits: pixel_lines(digits, label_last=True),
         lambda digits: ["\ufeffDigits;;", "", *pixel_lines(digits, separator=";", text="{},0".format), ";;;"],
         lambda digits: [f"{n - 1 if n else ''},{line}," for n, line in enumerate(pixel_lines(digits))],
+        lambda digits: [",".join(f"{int(n):.18e}" for n in x.split(",")) for x in pixel_lines(digits, False)],
+        lambda digits: [",".join(line.split(",")[::-1]) for line in pixel_lines(digits)],
         lambda digits: [",".join(map(str, range(65))), *pixel_lines(digits, header=False)],
     ],
 )
@@ -176,9 +178,14 @@ def test_a_table_of_pixels_as_people_save_it(saved, digits):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("3" + ",0" * 63 + ",?", "line 92, column 65: '\\?'"), ("3" + ",0" * 40, "line 92, column 42: an empty"),
-     (",0" * 64, "line 92 has no label"), ("3" + ",0" * 65, "line 92 has too many")],
-)  # fmt: skip
+    [
+        ("3" + ",0" * 63 + ",?", "line 92, column 65: '\\?'"),
+        ("3" + ",0" * 40, "line 92, column 42: an empty"),
+        (",0" * 64, "line 92 has no label"),
+        ("?" + ",0" * 64, "line 92 has no label"),
+        ("3" + ",0" * 65, "line 92 has too many"),
+    ],
+)
 def test_a_bad_row_of_pixels_is_named(row, message, digits):
     Path("digits.csv").write_text("\n".join([*pixel_lines(digits), row]))
     with pytest.raises(CifarlabError, match=message):

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ IMAGE_ENDINGS = (
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
 )
 NUMBER = re.compile(r"\d+")
+DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
 
 
 @dataclass
@@ -36,12 +38,20 @@ def list_images(root: Path) -> Listing:
         real = os.path.realpath(root / folder)
         if real in above:  # A link back to a folder above.
             return
+        names = os.listdir(real)  # noqa: PTH208
+        # Numbered files share a few patterns, and judging those is many times faster than judging each name.
+        patterns = set("/".join(names).translate(DIGITS_TO_ZERO).split("/"))
+        names = _in_natural_order(names, patterns)
+        if len(names) > 2 * len(patterns) and all(
+            is_image(name) and not is_clutter(name) for name in patterns
+        ):
+            listing.images[folder] = names
+            return
         with os.scandir(real) as entries:
-            kinds = {entry.name: entry.is_dir() for entry in entries}
-        names = _in_natural_order([name for name in kinds if not is_clutter(name)])
+            subfolders = {entry.name for entry in entries if entry.is_dir()}
         images = []
-        for name in names:
-            if kinds[name]:
+        for name in filterfalse(is_clutter, names):
+            if name in subfolders:
                 visit(f"{folder}{name}/", above | {real})
             elif is_image(name):
                 images.append(name)
@@ -54,12 +64,8 @@ def list_images(root: Path) -> Listing:
     return listing
 
 
-def _in_natural_order(names: list[str]) -> list[str]:
-    # Names that differ only in one number are the usual case, and sort by length many times faster.
-    if (
-        len(patterns := set(NUMBER.sub("0", "/".join(names)).split("/"))) == 1
-        and patterns.pop().count("0") == 1
-    ):
+def _in_natural_order(names: list[str], patterns: set[str]) -> list[str]:
+    if len(forms := {NUMBER.sub("0", pattern) for pattern in patterns}) == 1 and forms.pop().count("0") == 1:
         return sorted(sorted(names), key=len)
     return sorted(sorted(names), key=lambda name: NUMBER.sub(lambda digits: digits[0].zfill(20), name))
 

@@ -1,7 +1,6 @@
 """A table of ids and labels, joined to image files by id."""
 
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -15,8 +14,6 @@ from cifarlab.data.readers.table import Row
 from cifarlab.errors import CifarlabError
 
 Finder = Callable[[str], list[str]]
-
-MISSING_LABELS = ("", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null")
 
 
 def read_label_table(path: Path, files: FileIndex, label_column: str | None) -> dict[str, Part] | None:
@@ -47,17 +44,17 @@ def read_label_table(path: Path, files: FileIndex, label_column: str | None) -> 
     ]
     titles = [names[at] or f"column {at + 1}" for at in others]
     labels = _labels(titles, [columns[at] for at in others], rows, label_column, path)
+    typed = typed_labels(labels, [row.line for row in rows], str(path)) if labels else None
     matches = _match_files(columns[id_column], rows, find, path)
     groups: dict[str, dict[str, int]] = {}
     for at, file in enumerate(matches):
         own = _split_in(columns[split_column][at], rows[at], path) if split_column is not None else None
         first = groups.setdefault(own or split or split_of(file) or "all", {}).setdefault(file, at)
-        if labels and labels[first] != labels[at]:
+        if labels and typed is not None and typed[first] != typed[at]:
             raise CifarlabError(
                 f"{path} gives {file} the label {labels[first]!r} in line {rows[first].line} and "
                 f"{labels[at]!r} in line {rows[at].line}. Keep one label for each image."
             )
-    typed = typed_labels(labels, str(path)) if labels else None
     return {
         name: Part(
             str(path),
@@ -116,12 +113,7 @@ def _labels(
         return [classes[0] for classes in marked]
     if (column := table.choose_label_column(names, wanted, path)) is None:
         return None
-    for row, label in zip(rows, columns[column], strict=True):
-        if label in MISSING_LABELS:
-            raise CifarlabError(
-                f"{path}, line {row.line}: {listed(row.cells)} has no label. Fill it in or remove the row."
-            )
-    return [unicodedata.normalize("NFC", label) for label in columns[column]]
+    return columns[column]
 
 
 def _match_files(ids: list[str], rows: list[Row], find: Finder, path: Path) -> list[str]:

@@ -1,14 +1,17 @@
 """A CSV with one image in each row and one pixel in each column, as Kaggle's MNIST has."""
 
+import csv
 import math
 import re
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from cifarlab.data.found import Part
-from cifarlab.data.labels import typed_labels
+from cifarlab.data.found import Part, natural_order
+from cifarlab.data.labels import NUMBER, typed_labels
+from cifarlab.data.layouts import UNORDERED
 from cifarlab.data.readers import table
 from cifarlab.data.readers.archive import check_expansion
 from cifarlab.data.readers.table import Row
@@ -16,11 +19,10 @@ from cifarlab.data.storage import CHUNK_VALUES, allocate
 from cifarlab.errors import CifarlabError, say
 
 FEWEST_PIXELS = 16
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def _is_pixel_row(row: Row) -> bool:
-    return sum(NUMBER.fullmatch(cell) is not None for cell in row.cells) >= FEWEST_PIXELS
+    return len(list(islice(filter(NUMBER.fullmatch, row.cells), FEWEST_PIXELS))) == FEWEST_PIXELS
 
 
 def holds_pixels(path: Path) -> bool:
@@ -31,9 +33,13 @@ def read_pixel_table(path: Path, label_column: str | None) -> Part:
     header, sample = _header_and_sample(path)
     width = max(at + 1 for cells in (header, sample[0].cells) for at, cell in enumerate(cells) if cell)
     if header:
-        identifier, label, pixels = _named_columns(header, sample, width, label_column, path)
+        header = [*header, *[""] * width][:width]
+        identifier, label, pixels = _named_columns(header, sample, label_column, path)
     else:
         identifier, (label, pixels) = None, _bare_columns(list(range(width)), sample, label_column, path)
+    # Columns sorted as text, with pixel10 before pixel2, would scramble the image.
+    if header and len({re.sub(r"\d+", "", header[at], count=1) for at in pixels}) == 1:
+        pixels.sort(key=lambda at: natural_order(header[at]))
     count = size = 0
     with table.opened(path) as file:
         for line in file:
@@ -43,22 +49,24 @@ def read_pixel_table(path: Path, label_column: str | None) -> Part:
     images = allocate((count, len(pixels)), np.float32)
     lines: list[int] = []
     texts: dict[int, list[str]] = {at: [] for at in (identifier, label) if at is not None}
-    for chunk in _chunks(path, sample, width, list(texts)):
-        images[len(lines) : len(lines) + len(chunk)] = _numbers(chunk[pixels], path)
-        lines += chunk.index.tolist()
-        for at, cells in texts.items():
-            cells += chunk[at].fillna("").str.strip().tolist()
-    labels = None
-    if label is not None and any(texts[label]):
-        if "" in texts[label]:
-            number = lines[texts[label].index("")]
-            raise CifarlabError(f"{path}, line {number} has no label. Fill it in or remove the row.")
-        labels = typed_labels(texts[label], str(path))
-    return Part(str(path), images[: len(lines)], labels, None if identifier is None else texts[identifier])
+    separator = table.separator_of(path)
+    with table.opened(path) as file:
+        numbered = islice(enumerate(file, 1), sample[0].line - 1, None)
+        filled = ((number, line) for number, line in numbered if line.strip(separator + ' "\t\r\n'))
+        while batch := dict(islice(filled, max(1, CHUNK_VALUES // 4 // width))):
+            values, rows = _parse(batch, separator, width, pixels, max(texts, default=0), path)
+            images[len(lines) : len(lines) + len(batch)] = values
+            lines += batch
+            for at, cells in texts.items():
+                cells += [row[at].strip() for row in rows]
+    labels = typed_labels(texts[label], lines, str(path)) if label is not None and any(texts[label]) else None
+    ids = None if identifier is None else texts[identifier]
+    is_picture = bool(header) and table.plain_name(header[pixels[0]]).startswith(("pix", "px"))
+    return Part(str(path), images[: len(lines)], labels, ids, layout=UNORDERED if is_picture else None)
 
 
 def _header_and_sample(path: Path) -> tuple[list[str], list[Row]]:
-    rows = [row for row in table.read_rows(path, 200) if sum(map(bool, row.cells)) >= FEWEST_PIXELS]
+    rows = [row for row in table.read_rows(path, 100) if sum(map(bool, row.cells)) >= FEWEST_PIXELS]
     numbers = [cell for cell in rows[0].cells if NUMBER.fullmatch(cell)]
     # pandas names columns 0, 1, 2 and on when nobody else has.
     counts_up = numbers[:FEWEST_PIXELS] in (
@@ -70,12 +78,11 @@ def _header_and_sample(path: Path) -> tuple[list[str], list[Row]]:
 
 
 def _named_columns(
-    header: list[str], sample: list[Row], width: int, wanted: str | None, path: Path
+    names: list[str], sample: list[Row], wanted: str | None, path: Path
 ) -> tuple[int | None, int | None, list[int]]:
-    names = [*header, *[""] * width][:width]
     unnamed = [at for at, name in enumerate(names) if table.plain_name(name) in ("", "unnamed0", "index")]
     identifier = table.named_column(names, table.ID_NAMES)
-    rest = [at for at in range(width) if at != identifier and at not in unnamed]
+    rest = [at for at in range(len(names)) if at != identifier and at not in unnamed]
     words = [at for at in rest if not re.search(r"\d", names[at])]
     if not words and wanted in (None, "first", "last"):
         return identifier, *_bare_columns(rest, sample, wanted, path)
@@ -117,48 +124,27 @@ def _could_be_labels(sample: list[Row], column: int, neighbour: int) -> bool:
     return bool(beside.std() == 0 or np.corrcoef(own, beside)[0, 1] < 0.7)
 
 
-def _chunks(path: Path, sample: list[Row], width: int, text_columns: list[int]) -> Any:
-    """Frames of the rows that hold something, indexed by line number."""
-    import pandas as pd
-
-    separator = table.separator_of(path)
-    has_decimal_commas = any("," in cell and NUMBER.fullmatch(cell) for row in sample for cell in row.cells)
-    with table.opened(path) as file:
-        for _ in range(sample[0].line - 1):
-            file.readline()
-        try:
-            for chunk in pd.read_csv(
-                file,
-                sep=separator,
-                decimal="," if has_decimal_commas else ".",
-                names=range(max(width, *(len(row.cells) for row in sample)) + 1),
-                index_col=False,
-                dtype=dict.fromkeys(text_columns, str),
-                keep_default_na=False,
-                na_values=[""],
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                low_memory=False,
-                chunksize=max(1, CHUNK_VALUES // width),
-            ):
-                chunk.index += sample[0].line
-                if (long := chunk.iloc[:, width:].notna().any(axis=1)).any():
-                    raise CifarlabError(f"{path}, line {long.idxmax()} has too many cells. Mend it.")
-                yield chunk.dropna(how="all")
-        except pd.errors.ParserError as error:
-            raise CifarlabError(f"{path} has uneven rows ({str(error).strip()}). Mend that row.") from None
-
-
-def _numbers(cells: Any, path: Path) -> np.ndarray:
-    import pandas as pd
-
-    is_numeric = all(dtype.kind in "iuf" for dtype in cells.dtypes)
-    values = (cells if is_numeric else cells.apply(pd.to_numeric, errors="coerce")).to_numpy(np.float32)
-    for row, column in np.argwhere(~np.isfinite(values))[:1]:
-        cell = cells.iat[row, column]
-        shown = "an empty cell" if pd.isna(cell) else f"'{cell}'"
-        raise CifarlabError(
-            f"{path}, line {cells.index[row]}, column {cells.columns[column] + 1}: "
-            f"{shown} is not a pixel value. Mend or remove the row."
-        )
-    return values
+def _parse(
+    lines: dict[int, str], separator: str, width: int, pixels: list[int], last_text: int, path: Path
+) -> tuple[np.ndarray, list[list[str]]]:
+    """The pixels of these lines, and their cells up to `last_text`. Tidy lines are parsed all at once."""
+    if all(line.count(separator) == width - 1 and '"' not in line for line in lines.values()):
+        with suppress(ValueError):
+            values = np.loadtxt(lines.values(), np.float32, None, separator, usecols=pixels, ndmin=2)
+            if np.isfinite(values).all():
+                return values, [line.split(separator, last_text + 1) for line in lines.values()]
+    values, rows = np.empty((len(lines), len(pixels)), np.float32), []
+    for own, (number, line) in zip(values, lines.items(), strict=True):
+        cells = [
+            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        ]
+        if any(cells[width:]):
+            raise CifarlabError(f"{path}, line {number} has too many cells. Mend or remove the row.")
+        rows.append(cells := cells + [""] * (width - len(cells)))
+        for at in (at for at in pixels if not NUMBER.fullmatch(cells[at])):
+            shown = repr(cells[at]) if cells[at] else "an empty cell"
+            raise CifarlabError(
+                f"{path}, line {number}, column {at + 1}: {shown} is not a pixel value. Mend or remove the row."
+            )
+        own[:] = [float(cells[at].replace(",", ".")) for at in pixels]
+    return values, rows

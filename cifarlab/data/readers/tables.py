@@ -79,7 +79,8 @@ def _note_unlisted(found: Found, files: FileIndex, chosen: bool) -> None:
     folders = {path.rpartition("/")[0] for path in used}
     unlisted = [path for path in files.paths if path not in used]
     if not chosen:
-        say(f"Labels come from {found.first.place}.")
+        tables = {Path(part.place).name for part in found.parts.values() if part.labels is not None}
+        say(f"Labels come from {' and '.join(sorted(tables))}.")
         if "test" not in found.parts and (test := [path for path in unlisted if split_of(path) == "test"]):
             place = str(files.root / test[0].rpartition("/")[0])
             found.parts["test"] = Part(place, Encoded([prefix + path for path in test]), ids=test)

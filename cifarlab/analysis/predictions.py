@@ -1,0 +1,83 @@
+"""A run's answers for new images, as a table."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cifarlab.data.labels import NUMBER
+from cifarlab.data.load import Root, load_like
+from cifarlab.data.storage import check_output
+from cifarlab.errors import CifarlabError
+from cifarlab.training.store import replacing
+
+if TYPE_CHECKING:
+    from cifarlab.training.predictor import Predictor
+
+FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
+
+
+def predict(
+    predictor: "Predictor",
+    what: Any,
+    *,
+    probabilities: bool = False,
+    tta: bool | None = None,
+    precision: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    root: Root = None,
+) -> pd.DataFrame:
+    """One row per image: id, label and confidence, then p_CLASS for each class if `probabilities`.
+
+    A regression run gives id and value, or value_0, value_1 and on. With `out`, the table is saved as CSV.
+    """
+    path = None if out is None else check_output(out)
+    if path and path.exists() and isinstance(what, (str, os.PathLike)) and path == Path(what).resolve():
+        raise CifarlabError(f"out is {out}, which is the data to predict. Give another file name.")
+    classes = predictor.classes
+    split = load_like(
+        what, classes=classes, shape=predictor.shape, reading=predictor.reading, labelled=False, root=root
+    )
+    scores = predictor.probabilities(split, tta=tta, precision=precision)
+    if (unscored := np.flatnonzero(~np.isfinite(scores).all(axis=1))).size:
+        raise CifarlabError(
+            f"Run '{predictor.name}' gives NaN for image {split.ids[unscored[0]]}. "
+            "Check that the images are on the scale of those it trained on."
+        )
+    columns: dict[str, Any] = {"id": [_printable(identifier) for identifier in split.ids.tolist()]}
+    if not classes:
+        names = ["value"] if scores.shape[1] == 1 else [f"value_{n}" for n in range(scores.shape[1])]
+        columns |= dict(zip(names, scores.T, strict=True))
+    else:
+        columns["label"] = [classes[index] for index in scores.argmax(axis=1).tolist()]
+        columns["confidence"] = scores.max(axis=1)
+        if probabilities:
+            columns |= {f"p_{name}": column for name, column in zip(classes, scores.T, strict=True)}
+    table = pd.DataFrame(columns)
+    if path is not None:
+        _write_csv(table, path)
+    return table
+
+
+def _printable(identifier: Any) -> Any:
+    """A file's name need not be valid Unicode."""
+    return (
+        identifier.encode(errors="backslashreplace").decode() if isinstance(identifier, str) else identifier
+    )
+
+
+def _as_text(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    is_formula = isinstance(value, str) and FORMULA_START.match(value) and not NUMBER.fullmatch(value)
+    return f"'{value}" if is_formula else value
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    texts = {name: table[name].map(_as_text) for name in ("id", "label") if name in table}
+    # Excel needs a byte-order mark to show accents; other readers, Kaggle's too, are better off without.
+    is_ascii = all(str(cell).isascii() for cells in (table.columns, *texts.values()) for cell in cells)
+    with replacing(path) as draft:
+        table.assign(**texts).to_csv(draft, index=False, encoding="utf-8" if is_ascii else "utf-8-sig")
