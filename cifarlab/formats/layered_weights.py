@@ -10,6 +10,7 @@ from torch import nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models.dense import as_matrix, from_matrix, matrix_shapes
+from cifarlab.training.store import replacing
 
 
 def npy_path(path: str | Path) -> Path:
@@ -26,12 +27,9 @@ def flat_weights(network: nn.Module) -> np.ndarray:
 
 def save_weights(network: nn.Module, path: str | Path) -> Path:
     path = npy_path(path)
-    draft = path.with_name(f".{path.name}")
-    try:
-        np.save(draft, flat_weights(network))
-        return draft.replace(path)
-    except OSError as error:
-        raise CifarlabError(f"Cannot write {path}: {error.strerror}. Save it somewhere else.") from None
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.save(file, flat_weights(network))
+    return path
 
 
 @torch.no_grad()

@@ -25,8 +25,11 @@ COLUMN, TALLEST, HEIGHT = 58, 90, 150
 
 
 def design_html(planned: Sequence[Planned], remark: str = "") -> Html:
-    table = markup.table(render.HEADER, render.table_rows(planned), left=render.WORD_COLUMNS)
-    return markup.page(diagram(planned), table, markup.note(remark) if remark else "")
+    return markup.page(diagram(planned), table(planned), markup.note(remark) if remark else "")
+
+
+def table(planned: Sequence[Planned]) -> Html:
+    return markup.table(render.HEADER, render.table_rows(planned), left=render.WORD_COLUMNS)
 
 
 def diagram(planned: Sequence[Planned]) -> Html:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from cifarlab.errors import CifarlabError
 from cifarlab.models import design_view, render
 from cifarlab.models.checking import checked
-from cifarlab.models.layers import Size, parse_layer
+from cifarlab.models.layers import SPATIAL_KINDS, Size, parse_layer
 from cifarlab.models.ops import Shape
 from cifarlab.models.plan import Planned, plan
 
@@ -236,7 +236,7 @@ class ModelDesigner:
         return self._change(channels=given.channels, imsize=given.imsize)
 
     def _add(self, kind: str, arguments: dict[str, Any]) -> Self:
-        if len(self.input_shape) == 1 and kind in ("conv_block", "residual_block", "pool", "global_pool"):
+        if len(self.input_shape) == 1 and kind in SPATIAL_KINDS:
             raise CifarlabError(f"add_{kind} needs an image size. Call set_imsize((width, height)) first.")
         layer = {"kind": kind} | {name: value for name, value in arguments.items() if name != "self"}
         return self._change(layers=[*self.layers, checked_layer(layer, len(self.layers))])

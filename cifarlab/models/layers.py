@@ -209,6 +209,7 @@ KINDS: dict[str, type[Layer]] = {
     "softmax": Softmax,
     "block": Block,
 }
+SPATIAL_KINDS = ("conv_block", "residual_block", "pool", "global_pool")
 
 
 def parse_layer(layer: Mapping[str, Any], place: str) -> Layer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,8 +10,8 @@ from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models import modules
-from cifarlab.models.ops import Op, Shape, describe
-from cifarlab.models.plan import Planned, by_block, plan
+from cifarlab.models.ops import Op, Shape
+from cifarlab.models.plan import Planned, by_block, check_fit, plan
 
 
 def module_for(op: Op) -> nn.Module:
@@ -54,21 +53,6 @@ def build_network(
 ) -> Network:
     """The network of a design made for inputs of `shape`, checked against the data's sizes."""
     designed = tuple(shape or input_shape)
-    if designed not in (tuple(input_shape), (math.prod(input_shape),)):
-        channels, height, width = input_shape
-        start = f"{channels}, ({width}, {height})" if len(designed) > 1 else math.prod(input_shape)
-        resizable = len(designed) > 1 and designed[0] == channels and designed[1] == designed[2]
-        resize = f", or resize the images with image_size={designed[1]}" if resizable else ""
-        raise CifarlabError(
-            f"The design takes {describe(designed)} values, but the data is "
-            f"{describe(input_shape)}. Start it with ModelDesigner({start}){resize}."
-        )
     planned = list(plan(layers, designed, bn_first))
-    output = planned[-1].after if planned else designed
-    if num_classes and output != (num_classes,):
-        view = "add_view() and " if len(output) > 1 else ""
-        raise CifarlabError(
-            f"The design ends with {describe(output)} values, but the data needs {num_classes}. "
-            f"End it with {view}add_fc({num_classes})."
-        )
+    check_fit(designed, planned[-1].after if planned else designed, tuple(input_shape), num_classes)
     return assemble(planned)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import keyword
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models.layers import Block, ConvBlock, parse_layer
-from cifarlab.models.ops import Op, Shape
+from cifarlab.models.ops import Op, Shape, describe
 
 MAX_PARAMETERS = 1_000_000_000
 OWN_MODULES = ("Residual", "SparseField", "SparseRange")
@@ -86,6 +87,25 @@ def by_block(planned: Sequence[Planned]) -> dict[str, list[Op]]:
     for layer in planned:
         blocks.setdefault(layer.block, []).extend(layer.ops)
     return blocks
+
+
+def check_fit(takes: Shape, gives: Shape, data_shape: Shape, num_classes: int | None) -> None:
+    """Refuse a design whose input or output does not suit the data."""
+    if takes not in (data_shape, (math.prod(data_shape),)):
+        channels, height, width = data_shape
+        start = f"{channels}, ({width}, {height})" if len(takes) > 1 else math.prod(data_shape)
+        resizable = len(takes) > 1 and takes[0] == channels and takes[1] == takes[2]
+        resize = f", or resize the images with image_size={takes[1]}" if resizable else ""
+        raise CifarlabError(
+            f"The design takes {describe(takes)} values, but the data is {describe(data_shape)}. "
+            f"Start it with ModelDesigner({start}){resize}."
+        )
+    if num_classes and gives != (num_classes,):
+        view = "add_view() and " if len(gives) > 1 else ""
+        raise CifarlabError(
+            f"The design ends with {describe(gives)} values, but the data needs {num_classes}. "
+            f"End it with {view}add_fc({num_classes})."
+        )
 
 
 def _block_name(name: str, taken: list[str]) -> str:

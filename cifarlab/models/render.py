@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from cifarlab.errors import CifarlabError
+from cifarlab.models.layers import KINDS
 from cifarlab.models.ops import Op, describe
 from cifarlab.models.plan import OWN_MODULES, Planned, by_block
 
@@ -42,6 +44,21 @@ def source(planned: Sequence[Planned], language: str, *, table: bool, remark: st
     notes = (table_lines(planned) if table and planned else []) + ([remark] if remark else [])
     if notes:
         lines += ["", *(f"{comment} {note}" for note in notes)]
+    return Source("\n".join(lines) + "\n")
+
+
+def calls(design: Mapping[str, Any]) -> Source:
+    """The ModelDesigner calls that make this design."""
+    channels, *size = design["shape"]
+    start = [channels, *([tuple(size[::-1])] if size else []), *["bn_first=True"] * design["bn_first"]]
+    lines = [f"designer = cl.ModelDesigner({', '.join(map(str, start))})"]
+    for layer in design["layers"]:
+        arguments = [
+            f"{name}={layer[name]!r}"
+            for name, field in KINDS[layer["kind"]].model_fields.items()
+            if name in ("nout", "name", "p") or layer[name] != field.default
+        ]
+        lines.append(f"designer.add_{layer['kind']}({', '.join(arguments)})")
     return Source("\n".join(lines) + "\n")
 
 

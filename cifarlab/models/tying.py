@@ -30,7 +30,8 @@ def parse_ties(groups: Sequence[Sequence[str]], shapes: Sequence[tuple[int, int]
         if len(set(sizes)) > 1 or "0" in sizes[0].split("x"):
             found = ", ".join(f"{text!r} is {size}" for text, size in zip(group, sizes, strict=True))
             raise CifarlabError(
-                f"{place}: {found}. Choose slices of one shape, not empty; a matrix is (inputs + 1) x outputs."
+                f"{place}: {found}. Choose slices of one shape that are not empty. "
+                "A matrix has a row for the bias and for each input, and a column for each output."
             )
         ties.append(parts)
     return ties

@@ -1,0 +1,105 @@
+"""Trains what a problem file describes, as an ordinary run."""
+
+from __future__ import annotations
+
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save as serialized
+from xxhash import xxh3_64
+
+from cifarlab.api.run import Run
+from cifarlab.data.load import load_data
+from cifarlab.errors import CifarlabError, in_notebook, say
+from cifarlab.experiment import resolve
+from cifarlab.formats import layered
+from cifarlab.formats.layered_weights import load_weights, npy_path, save_weights
+from cifarlab.models.dense import dense_network, tie_in_place
+from cifarlab.training import setup
+from cifarlab.training.store import Root, project_root, replacing
+
+
+def train_problem(
+    path: str | Path,
+    *,
+    data: Any = None,
+    load: str | Path | None = None,
+    save: str | Path | None = None,
+    visual: bool = False,
+    name: str | None = None,
+    root: Root = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """`data` and `settings` override the file. `load` and `save` name weights files in the original's format.
+
+    The weights saved are the run's best, which are also the ones that it tests and predicts with.
+    """
+    problem = layered.read_problem(path)
+    settings = problem.settings() | settings
+    if settings.get("budget") or settings.get("steps"):
+        settings["epochs"] = None
+    experiment, _ = resolve(**settings)
+    if experiment.model != layered.MODEL:
+        raise CifarlabError(
+            f"{path} defines its own layers, so model cannot be {experiment.model!r}. Leave it out."
+        )
+    if save is not None and not os.access(npy_path(save).parent, os.W_OK):
+        raise CifarlabError(
+            f"Cannot write {npy_path(save)}: its folder is missing or read-only. Choose another."
+        )
+    data = _own_data(problem, Path(path).expanduser(), root) if data is None else load_data(data, root=root)
+    data = data.at_size(experiment.image_size)
+    layered.check_sizes(
+        problem, path, data.name, setup.input_shape(data, experiment), setup.output_count(data)
+    )
+    if load is not None:
+        settings["init_from"] = _as_state_dict(problem, load, root)
+
+    run = Run(data, name=name, root=root, device=device, overwrite=overwrite, **settings)
+    try:
+        if visual and not in_notebook():
+            _fit_with_plots(run)
+        else:
+            run.fit(progress=progress or visual)
+    finally:
+        if save is not None and run.trainer.best is not None:
+            say(f"Saved the weights to {save_weights(run.model, save)}.")
+    return run
+
+
+def _own_data(problem: layered.Problem, path: Path, root: Root) -> Any:
+    beside = path.parent / problem.dataset
+    try:
+        return load_data(beside if beside.exists() else problem.dataset, root=root)
+    except CifarlabError as error:
+        raise CifarlabError(f"{path}: dataset is {problem.dataset!r}. {error}") from None
+
+
+def _as_state_dict(problem: layered.Problem, weights: str | Path, root: Root) -> Path:
+    """A copy that `init_from` reads. It is named by its content, so the same weights give the same run."""
+    network = dense_network(**problem.model_args()).double()
+    load_weights(network, weights)
+    tie_in_place(list(network.parameters()), problem.weight_tying)
+    content = serialized(network.state_dict())
+    path = project_root(root) / "checkpoint" / ".loaded" / f"{xxh3_64(content).hexdigest()}.safetensors"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    return path
+
+
+def _fit_with_plots(run: Run) -> None:
+    from cifarlab.api.problem_plots import ProblemPlots
+
+    plots = ProblemPlots(run.name, run.store.folder / "live.png", bool(run.trainer.data.classes))
+    try:
+        with closing(run.steps()) as steps:
+            for _ in steps:
+                plots.update(run.trainer.rows)
+    finally:
+        plots.close(run.trainer.rows)

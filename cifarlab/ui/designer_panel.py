@@ -1,0 +1,172 @@
+"""Edit a design layer by layer, see its shapes and code, and train it."""
+
+from typing import Any
+
+import ipywidgets as widgets
+from IPython.display import display
+
+from cifarlab import markup
+from cifarlab.data.dataset import Data
+from cifarlab.data.load import load_data
+from cifarlab.errors import CifarlabError
+from cifarlab.models import design_view, render
+from cifarlab.models.designer import ModelDesigner, checked_layer
+from cifarlab.models.layers import KINDS, SPATIAL_KINDS
+from cifarlab.models.ops import Shape, describe
+from cifarlab.models.plan import LayerError, Planned, check_fit
+from cifarlab.training.setup import output_count
+from cifarlab.ui.layer_row import LayerRow
+from cifarlab.ui.parts import button, field_grid, labelled
+
+WIDTH = "900px"
+VIEWS = ("table", "pytorch", "lua", "designer calls")
+
+
+class DesignerPanel:
+    """`designer` is edited in place; without one, a small network that suits the data is the start.
+
+    `settings` go to the training, as in `cl.train`.
+    """
+
+    def __init__(self, data: Any = None, designer: ModelDesigner | None = None, **settings: Any) -> None:
+        if isinstance(data, ModelDesigner):
+            data, designer = designer, data
+        self.designer: Any = designer or settings.pop("model", None)
+        self.settings = settings
+        self.data = None if data is None else load_data(data, root=settings.get("root"))
+        self.training: Any = None  # the TrainPanel, or for a design with lists the SearchPanel
+        self._needs = _needs(self.data, settings.get("image_size")) if self.data else None
+        self.designer = self.designer or _starter(*self._needs or ((3, 32, 32), 10))
+        self.rows = [LayerRow(layer, self._act) for layer in self.designer.layers]
+
+        sizes = (self.designer.input_shape[0], *(self.designer.imsize or ("", "")))
+        self.sizes = {
+            name: widgets.Text(str(size))
+            for name, size in zip(("channels", "width", "height"), sizes, strict=True)
+        }
+        self.bn_first = widgets.Checkbox(self.designer.bn_first, indent=False)
+        self.kind = widgets.Dropdown(options=list(KINDS), layout={"width": "150px"})
+        self.kind.add_class("cifarlab-kind")
+        self.view = widgets.ToggleButtons(options=VIEWS, style={"button_width": "auto"})
+        self.train_button = button("Train", self.train, button_style="primary")
+        self.diagram, self.shown, self.mistake = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self._list, self._below = widgets.VBox(), widgets.VBox()
+        inputs = [labelled(name, field) for name, field in (self.sizes | {"bn_first": self.bn_first}).items()]
+        actions = widgets.HBox(
+            [self.kind, button("Add layer", lambda: self.add(self.kind.value)), self.train_button]
+        )
+        actions.layout.margin = "8px 0"
+        parts = [field_grid(inputs, 100), self.diagram, self._list, actions, self.mistake, self._below]
+        self.widget = widgets.VBox([*parts, self.view, self.shown], layout={"max_width": WIDTH})
+        for field in (*self.sizes.values(), self.bn_first, self.view):
+            field.observe(lambda _: self._refresh(), "value")
+        self._refresh()
+
+    def _ipython_display_(self) -> None:
+        display(self.widget)
+
+    def add(self, kind: str) -> None:
+        """Add a layer where it is likely wanted: before the view if it needs an image, else before the output."""
+        kinds = [row.layer["kind"] for row in self.rows]
+        place = len(kinds)
+        if kind in SPATIAL_KINDS:
+            place = next((i for i, other in enumerate(kinds) if other in ("view", "global_pool")), place)
+            while place and kinds[place - 1] == "block" and place < len(kinds) and place > 1:
+                place -= 1
+        elif kind not in ("fc", "softmax") and "fc" in kinds:
+            place = len(kinds) - 1 - kinds[::-1].index("fc")
+        self.rows.insert(place, LayerRow(checked_layer({"kind": kind}, place), self._act))
+        self._refresh()
+
+    def train(self) -> None:
+        """Start training the design as it stands, or searching it if an argument has several values."""
+        from cifarlab import ui
+
+        if self.training is not None and self.training.worker.busy:
+            self._complain("The last design is still training. Stop it first.")
+            return
+        panel = ui.SearchPanel if self.designer.choices() else ui.TrainPanel
+        try:
+            self.training = panel(self.data, model=self.designer.pick({}), **self.settings)
+            self._below.children = [self.training.widget]
+            self.training.start()
+        except CifarlabError as error:
+            self._complain(str(error))
+
+    def _act(self, row: LayerRow, action: str) -> None:
+        place = self.rows.index(row)
+        if action != "edit":
+            self.rows.remove(row)
+        if action in ("up", "down"):
+            self.rows.insert(max(0, place + (1 if action == "down" else -1)), row)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self._list.children = [row.widget for row in self.rows]
+        planned: list[Planned] = []
+        wrong_layer, complaint = None, ""
+        try:
+            self._read_fields()
+            planned = self.designer.plan()
+            if self._needs:
+                check_fit(self.designer.input_shape, self.designer.output_shape, *self._needs)
+        except LayerError as error:
+            wrong_layer = error
+            design = self.designer.to_dict()
+            planned = ModelDesigner.from_dict(design | {"layers": design["layers"][: error.index]}).plan()
+        except CifarlabError as error:
+            complaint = str(error)
+        for index, row in enumerate(self.rows):
+            mistake = wrong_layer.reason if wrong_layer and index == wrong_layer.index else ""
+            shape = describe(planned[index].after) if index < len(planned) else "?"
+            row.show(index, shape, mistake[:1].upper() + mistake[1:] if "[" not in mistake else mistake)
+        self._complain(complaint)
+        self.diagram.value = markup.page(design_view.diagram(planned)) if planned else ""
+        self.shown.value = self._shown(planned) if planned and not wrong_layer else ""
+        self.train_button.disabled = bool(wrong_layer or complaint or not self.data)
+        self.train_button.description = "Search" if self.designer.choices() else "Train"
+        self.train_button.tooltip = "" if self.data else "To train, pass data: cl.ui.DesignerPanel(data)"
+
+    def _read_fields(self) -> None:
+        channels, *imsize = (field.value.strip() for field in self.sizes.values())
+        start = ModelDesigner(channels, imsize if any(imsize) else None, self.bn_first.value)
+        vars(self.designer).update(vars(start), layers=[dict(row.layer) for row in self.rows])
+        for index, row in enumerate(self.rows):
+            try:
+                self.designer.layers[index] = checked_layer(row.layer, index)
+            except CifarlabError as error:
+                ModelDesigner.from_dict(start.to_dict() | {"layers": self.designer.layers[:index]})
+                raise LayerError(str(error), index) from None
+
+    def _complain(self, text: str) -> None:
+        self.mistake.value = markup.page(markup.note(text, alarm=True)) if text else ""
+
+    def _shown(self, planned: list[Planned]) -> str:
+        if self.view.value == "table":
+            return markup.page(design_view.table(planned))
+        try:
+            is_calls = self.view.value == "designer calls"
+            code = (
+                render.calls(self.designer.to_dict())
+                if is_calls
+                else self.designer.render(True, self.view.value)
+            )
+        except CifarlabError as error:
+            return markup.page(markup.note(error, alarm=True))
+        return markup.page(markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0"))
+
+
+def _needs(data: Data, image_size: int | None) -> tuple[Shape, int]:
+    """The input shape and the number of outputs that the data asks of a network."""
+    data = data.at_size(image_size)
+    shape = (data.shape[0], image_size, image_size) if image_size else data.shape
+    return shape, output_count(data)
+
+
+def _starter(shape: Shape, outputs: int) -> ModelDesigner:
+    channels, height, width = shape
+    if height == 1:
+        return ModelDesigner(channels * width).add_fc_block(64).add_fc(outputs)
+    designer = ModelDesigner(channels, (width, height)).add_conv_block(32)
+    designer.add_pool(floor=bool(height % 2 or width % 2))
+    return designer.add_conv_block(32).add_view().add_fc(outputs)
