@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 CLASSES_SHOWN = 20
 PICTURES_PER_CLASS = 8
+PREVIEW_ROWS = 5
 
 
 def data_html(data: Data) -> Html:
@@ -80,3 +81,39 @@ def _picture(pixels: np.ndarray, side: int) -> Html:
     fit = "contain" if image.height > 1 else "fill"
     style = f"{sharp}object-fit:{fit};width:{side}px;height:{side}px;margin:1px 2px 1px 0"
     return Html(f'<img alt="example" src="{source}" style="{style}">')
+
+
+def show_augmentation(data: Data, recipe: str | None = "cnn", **settings: Any) -> Html:
+    """Each row is one image, then what training makes of it in successive epochs."""
+    import torch
+
+    from cifarlab.data.augment import Augmentation, as_pair_function
+    from cifarlab.experiment import resolve
+
+    experiment, code = resolve(recipe, **settings)
+    augmentation = Augmentation.of(experiment, data)
+    rows = np.unique(np.linspace(0, len(data.train) - 1, PREVIEW_ROWS).astype(int))
+    sample = data.train.subset(rows)
+    columns = []
+    for epoch in range(PICTURES_PER_CLASS):
+        drawn = augmentation.draw(len(rows), experiment.seed, epoch)
+        stored = torch.from_numpy(sample.take(slice(None), seed=epoch))
+        images = augmentation.apply(
+            stored, {kind: torch.from_numpy(choice) for kind, choice in drawn.items()}
+        )
+        if "augment" in code:
+            images, _ = as_pair_function(code["augment"])(images, torch.tensor(sample.labels))
+        if augmentation.mixes:
+            images, _ = augmentation.mix(images, experiment.seed, epoch)
+        pixels = images.permute(0, 2, 3, 1).numpy()
+        if sample.dtype == np.uint8:
+            pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+        columns.append(pictures(pixels, 56))
+    lines = [
+        (original, markup.tag("div", *changed, style="display:flex"))
+        for original, *changed in zip(pictures(sample.images, 56), *columns, strict=True)
+    ]
+    used = [f"{key}={value}" for key, value in vars(augmentation).items() if value and key != "crop_fill"]
+    used += ["your own"] * (sample.live or "augment" in code)
+    title = markup.heading("Augmentation", ", ".join(used) or "none")
+    return markup.page(title, markup.table(("original", "as trained on"), lines, left=2))

@@ -29,22 +29,17 @@ class SettingsForm:
         resolve(recipe, config, **settings)
         from_file = read_config(config)
         recipe_in_file = from_file.pop("recipe", None)
-        self.settings = from_file | settings
+        settings = from_file | settings
         if hasattr(settings.get("model"), "as_settings"):
-            self.settings |= settings["model"].as_settings()
+            settings |= settings["model"].as_settings()
         self.on_edit: Callable[[], None] = lambda: None
         recipes = [("to suit the model", ""), *((known, known) for known in recipe_names())]
-        self.recipe_picker = widgets.Dropdown(options=recipes, value=recipe or recipe_in_file or "")
-        self.name_field = widgets.Text(name or "", placeholder="automatic")
+        self.recipe_picker = widgets.Dropdown(options=recipes)
+        self.name_field = widgets.Text(placeholder="automatic")
         self.problem = widgets.HTML()
-
-        experiment, code = resolve(self.recipe, **self.settings)
-        self._own = {(key, getattr(experiment, key)): thing for key, thing in code.items()}
-        models = [experiment.model, *(resolve(known)[0].model for known in recipe_names()), *OTHER_MODELS]
-        self.fields = {key: _field(key) for key in FIELDS if key != "model"}
-        self.fields["model"] = widgets.Combobox(options=list(dict.fromkeys(models)))
-        self._filling = False
-        self._fill()
+        self.fields = {key: _field(key) for key in FIELDS}
+        self._own: dict[tuple[str, str], Any] = {}
+        self.load(recipe or recipe_in_file, name, settings)
         self.widget = self._lay_out()
         self.recipe_picker.observe(self._recipe_picked, "value")
         self.name_field.observe(lambda _: self.on_edit(), "value")
@@ -63,14 +58,14 @@ class SettingsForm:
         for field in (self.recipe_picker, self.name_field, *self.fields.values()):
             field.disabled = not enabled
 
-    def show(self, experiment: Experiment, name: str) -> None:
-        """Take on the settings of an existing run, as the nearest recipe and the departures from it."""
-        wanted = experiment.model_dump(mode="json")
-        options = {known: _departures(known, wanted) for known in recipe_names()}
-        recipe = min(options, key=lambda known: len(options[known]))
-        self._filling = True
-        self.recipe_picker.value, self.name_field.placeholder = recipe, name
-        self.settings = {key: self._or_own(key, value) for key, value in options[recipe].items()}
+    def load(self, recipe: str | None, name: str | None, settings: dict[str, Any]) -> None:
+        experiment, code = resolve(recipe, **settings)
+        self._own |= {(key, getattr(experiment, key)): thing for key, thing in code.items()}
+        models = [path for key, path in self._own if key == "model"]
+        models += [*(resolve(known)[0].model for known in recipe_names()), *OTHER_MODELS]
+        self.settings, self._filling = dict(settings), True
+        self.fields["model"].options = list(dict.fromkeys(models))
+        self.recipe_picker.value, self.name_field.value = recipe or "", name or ""
         self._fill()
 
     def _lay_out(self) -> widgets.Widget:
@@ -135,6 +130,8 @@ class SettingsForm:
 
 def _field(key: str) -> widgets.Widget:
     kind = FIELDS[key].annotation
+    if key == "model":
+        return widgets.Combobox()
     if get_origin(kind) is Literal:
         return widgets.Dropdown(options=get_args(kind))
     if kind in (bool, bool | None):
@@ -156,12 +153,16 @@ def _from_json(text: str) -> Any:
         return text  # The schema then says what it should be.
 
 
-def _departures(recipe: str, wanted: dict[str, Any]) -> dict[str, Any]:
+def departures(recipe: str | None, wanted: dict[str, Any]) -> dict[str, Any]:
     """The settings that turn a recipe into `wanted`. One setting can clear another, hence the loop."""
-    settings: dict[str, Any] = {}
+    settings = {} if recipe else {"model": wanted["model"]}
     while True:
         got = resolve(recipe, **settings)[0].model_dump(mode="json")
-        missing = {key: value for key, value in wanted.items() if got[key] != value and key not in settings}
+        missing = {
+            key: value
+            for key, value in wanted.items()
+            if got.get(key, value) != value and key not in settings
+        }
         if not missing:
             return settings
         settings |= missing

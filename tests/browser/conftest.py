@@ -74,7 +74,9 @@ class Lab:
         if folder := os.environ.get("CIFARLAB_SCREENSHOTS"):
             for theme in ("Dark", "Light"):
                 self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
-                self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {theme}']")
+                self.page.wait_for_selector(
+                    f"body[data-jp-theme-name='JupyterLab {theme}']", state="attached"
+                )
                 self.page.wait_for_selector("#jupyterlab-splash", state="detached")
                 locator.screenshot(path=Path(folder) / f"{name}-{theme.lower()}.png")
 

@@ -3,7 +3,7 @@ from torch import nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment, recipe_names, resolve
-from cifarlab.ui.form import SettingsForm
+from cifarlab.ui.form import SettingsForm, departures
 
 EXTREME = {"lr": 2e-5, "weight_decay": 0, "epochs": 500, "seed": 2**63 - 1, "momentum": 0.123456789012}
 
@@ -23,7 +23,7 @@ def test_settings_pass_through_unchanged(recipe):
     given, typed, attached = SettingsForm(recipe, **EXTREME), SettingsForm(recipe), SettingsForm()
     for key in EXTREME:
         typed.fields[key].value = given.fields[key].value
-    attached.show(expected, "earlier")
+    attached.load(recipe, None, departures(recipe, expected.model_dump(mode="json")))
     assert experiment_of(given) == experiment_of(typed) == experiment_of(attached) == expected
 
 

@@ -1,0 +1,65 @@
+"""A run as HTML: its state, curves and settings."""
+
+from collections.abc import Mapping, Sequence
+
+from cifarlab import markup
+from cifarlab.analysis import curves, run_table
+from cifarlab.analysis.chart import Chart, Line, colour
+from cifarlab.analysis.comparison import setting_text
+from cifarlab.analysis.svg import charts_html
+from cifarlab.experiment import COMMON_SETTINGS
+from cifarlab.markup import Html
+from cifarlab.training.records import Progress, Record
+from cifarlab.training.store import RunStore
+
+
+def run_html(store: RunStore) -> Html:
+    if not store.exists():
+        return markup.page(markup.heading(store.name, "deleted"))
+    record, progress = store.record(), store.progress()
+    settings = run_table.settings_of(record, progress)
+    facts = [f"{settings['model']}, {record.parameters:,} parameters, on {record.data['name']}"]
+    facts += [f"{key} {settings[key]}" for key in COMMON_SETTINGS if settings[key] is not None]
+    if tested := run_table.stored_test(store, progress):
+        facts += [f"test accuracy {tested['accuracy']:.2%}"] if "accuracy" in tested else []
+    table = markup.table(("setting", "value"), [(k, setting_text(v)) for k, v in settings.items()], left=2)
+    return markup.page(
+        markup.heading(store.name, result_text(run_table.state_of(store, progress), progress)),
+        markup.tag("div", " · ".join(facts)),
+        charts_html(progress_charts(record, progress)) if progress.rows else "",
+        markup.folded("All settings", table),
+    )
+
+
+def result_text(state: str, progress: Progress, step: int | None = None) -> str:
+    """For example: 'paused · epoch 2.5 of 10 · best validation accuracy 97.20% (epoch 2)'."""
+    parts, per_epoch, best = [state], progress.steps_per_epoch, progress.best
+    if per_epoch and progress.total_steps:
+        done, total = (count / per_epoch for count in (step or progress.step, progress.total_steps))
+        parts.append(f"epoch {round(done, 2):g} of {round(total, 2):g}")
+    if best and best["val_loss"] is not None:
+        accuracy = best["val_accuracy"]
+        score = f"loss {best['val_loss']:.4g}" if accuracy is None else f"accuracy {accuracy:.2%}"
+        parts.append(f"best validation {score} (epoch {best['epoch']:g})")
+    return " · ".join(parts)
+
+
+def progress_charts(
+    record: Record,
+    progress: Progress,
+    batch_losses: Sequence[tuple[int, float]] = (),
+    earlier: Mapping[str, curves.Rows] | None = None,
+) -> list[Chart]:
+    """The run's curves over its whole length. Losses of single batches fill the wait for the next row."""
+    lines, per_epoch = curves.run_lines(list(progress.rows)), progress.steps_per_epoch or 1
+    if not record.data["classes"]:
+        del lines["accuracy"]
+    for measure, drawn in lines.items():
+        drawn[:0] = [
+            curves.overlay_line(name, rows, measure, colour(2 + index), faint=True)
+            for index, (name, rows) in enumerate((earlier or {}).items())
+        ]
+    if len(batch_losses) > 1:
+        steps, losses = zip(*batch_losses, strict=True)
+        lines["loss"].insert(0, Line("", [step / per_epoch for step in steps], losses, faint=True))
+    return curves.charts(lines, progress.total_steps / per_epoch or None)

@@ -1,0 +1,151 @@
+"""Listing and comparing runs, and groups of runs that differ in their seeds alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cifarlab.analysis import run_table
+from cifarlab.analysis.comparison import Comparison, Entry
+from cifarlab.analysis.history_file import read_history
+from cifarlab.api.entries import SPLITS, stored_entries
+from cifarlab.errors import CifarlabError, did_you_mean, say
+from cifarlab.training.store import Root, RunStore, find_run, list_runs, project_root
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cifarlab.api.run import Run
+
+MOST_COMPARED_UNASKED = 8
+
+
+def runs(root: Root = None) -> pd.DataFrame:
+    """Every run in the project, oldest first: its state, its scores and then its settings."""
+    import pandas as pd
+
+    rows = []
+    for store in list_runs(root):
+        try:
+            rows.append(run_table.table_row(store))
+        except CifarlabError as error:
+            say(str(error))
+            rows.append({"name": store.name, "status": "unreadable"})
+    table = pd.DataFrame(
+        rows, columns=list(dict.fromkeys([*run_table.COLUMNS, *(k for r in rows for k in r)]))
+    )
+    table = table.astype(dict.fromkeys(("val_accuracy", "test_accuracy", "val_loss"), float))
+    return table.sort_values("created", kind="stable", ignore_index=True)
+
+
+def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root = None) -> Comparison:
+    """Overlaid curves, accuracies with 95% intervals, and the settings that differ.
+
+    Args:
+        runs: Runs, groups of seeds, their names, history CSV files, or rows of `cl.runs()`.
+            By default the latest runs of the project.
+        split: 'validation', or 'test', which scores any run that has not been tested.
+    """
+    if split not in SPLITS:
+        raise CifarlabError(f"split is {split!r}.{did_you_mean(split, SPLITS)} Use validation or test.")
+    notes: list[str] = []
+    if runs is None:
+        items: list[Any] = list(reversed(_by_group(root)))
+        if len(items) > MOST_COMPARED_UNASKED:
+            notes.append(
+                f"These are the latest {MOST_COMPARED_UNASKED} of {len(items):,}. Name others to see them."
+            )
+        items = items[:MOST_COMPARED_UNASKED][::-1]
+    elif hasattr(runs, "columns"):
+        items = list(runs["name"] if "name" in runs.columns else runs.index)
+    else:
+        items = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str | RunGroup) else [runs]
+    entries = [entry for item in (*items, *more) for entry in _entries(item, split, root, notes)]
+    if not entries:
+        raise CifarlabError(
+            f"There are no runs to compare in {project_root(root)}. Train some, or give the root."
+        )
+    return Comparison(entries, split, notes)
+
+
+def _by_group(root: Root) -> dict[str, list[RunStore]]:
+    """The runs of each group, and each other run under its own name, oldest first."""
+    found = []
+    for store in list_runs(root):
+        try:
+            record = store.record()
+        except CifarlabError as error:
+            say(str(error))
+        else:
+            found.append((record.created, record.group or store.name, store))
+    groups: dict[str, list[RunStore]] = {}
+    for _, name, store in sorted(found, key=lambda item: item[0]):
+        groups.setdefault(name, []).append(store)
+    return groups
+
+
+def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]:
+    if isinstance(item, RunGroup):
+        return stored_entries(item.name, item, split, notes)
+    if hasattr(item, "store"):
+        return stored_entries(item.name, [item], split, notes)
+    if not isinstance(item, str | os.PathLike):
+        raise CifarlabError(f"Cannot compare {item!r}. Give runs, groups, their names, or history CSV files.")
+    name, path = os.fspath(item), Path(item).expanduser()
+    is_plain = path.name == name and not name.startswith(".") and "\\" not in name
+    if is_plain and RunStore(root, name).exists():
+        return stored_entries(name, [RunStore(root, name)], split, notes)
+    if is_plain and (members := _by_group(root).get(name)):
+        return stored_entries(name, members, split, notes)
+    for file in (path, *(project_root(root) / "history_csv" / f"{name}{end}" for end in ("", ".csv"))):
+        if file.is_file():
+            return [Entry(file.name, [read_history(file)])]
+    if not is_plain or path.suffix.lower() == ".csv":
+        raise CifarlabError(f"There is no history file {path}. Give the path of a CSV file, or a run's name.")
+    return stored_entries(name, [find_run(name, root)], split, notes)
+
+
+class RunGroup(Sequence["Run"]):
+    """One experiment repeated with several seeds."""
+
+    def __init__(self, members: Iterable[Run]) -> None:
+        self.runs = list(members)
+        self.name = self.runs[0].trainer.record.group or self.runs[0].name
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.runs[index]
+
+    @property
+    def val_accuracy(self) -> float | None:
+        """The mean over the seeds."""
+        scores = [run.val_accuracy for run in self if run.val_accuracy is not None]
+        return sum(scores) / len(scores) if scores else None
+
+    def test(self) -> Comparison:
+        """The mean test accuracy, with its interval over the seeds."""
+        return compare(self, split="test")
+
+    def delete(self) -> None:
+        for run in self:
+            run.delete()
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain JSON values."""
+        first = compare(self).summary()["runs"][0]
+        result = {
+            "name": self.name,
+            "val_accuracy": self.val_accuracy,
+            "interval": [first["low"], first["high"]],
+        }
+        return result | {"runs": [run.summary() for run in self]}
+
+    def __repr__(self) -> str:
+        return str(compare(self))
+
+    def _repr_html_(self) -> str:
+        return compare(self)._repr_html_()

@@ -1,0 +1,57 @@
+"""The learning-rate range test (Smith, 2017)."""
+
+import math
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from cifarlab.analysis.lr_curve import SMOOTHING_WINDOW, LrCurve
+from cifarlab.data.load import load_data
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import resolve
+from cifarlab.training.learner import Learner
+from cifarlab.training.progress_bar import bar
+from cifarlab.training.store import Root
+
+EXPLODED = 2  # times the first loss
+
+
+def find_lr(
+    data: Any = None,
+    recipe: str | None = None,
+    *,
+    low: float = 1e-6,
+    high: float = 10.0,
+    points: int = 100,
+    root: Root = None,
+    device: str | None = None,
+    **settings: Any,
+) -> LrCurve:
+    """Train a throwaway model for up to `points` steps as the rate rises from `low` to `high`.
+
+    It takes the settings of `cl.train`. A model that you pass is copied, and nothing is stored.
+    """
+    if not 0 < low < high < math.inf or not 2 * SMOOTHING_WINDOW <= points <= 100_000:
+        raise CifarlabError(
+            f"find_lr got low={low}, high={high}, points={points}. It needs 0 < low < high, and "
+            f"{2 * SMOOTHING_WINDOW} to 100,000 points."
+        )
+    experiment, code = resolve(recipe, **settings)
+    learner = Learner(load_data(data, root=root), experiment, code, device, root)
+    rates, losses = np.geomspace(low, high, points).tolist(), []
+    with bar("Trying rates", points, delay=3, leave=False) as progress:
+        for step, rate in enumerate(rates):
+            loss = learner.update(step, rate).item()
+            if not math.isfinite(loss):
+                break
+            losses.append(loss)
+            progress.update()
+            start = max(losses[:SMOOTHING_WINDOW])
+            if median(losses[-3:]) > start + (EXPLODED - 1) * abs(start):
+                break
+    if not losses:
+        raise CifarlabError(
+            f"The loss of {experiment.model} is NaN from the start. Check the model and loss."
+        )
+    return LrCurve(rates[: len(losses)], losses)

@@ -1,0 +1,19 @@
+"""A look at a model before it is trained."""
+
+from typing import Any
+
+from cifarlab.analysis.model_view import model_html
+from cifarlab.data.load import load_data
+from cifarlab.experiment import resolve
+from cifarlab.markup import Html
+from cifarlab.training.learner import Learner
+from cifarlab.training.store import Root
+
+
+def show_model(data: Any, recipe: str | None = None, *, root: Root = None, **settings: Any) -> Html:
+    """The layers, shapes and parameters of the model that `cl.train` would build. It needs no weights."""
+    experiment, code = resolve(
+        recipe, **settings | {"pretrained": False, "val_fraction": 0, "patience": None}
+    )
+    learner = Learner(load_data(data, root=root), experiment, code, "cpu", root)
+    return model_html(learner.model, learner.preprocessing["shape"])
