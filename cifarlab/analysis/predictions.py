@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cifarlab.data.labels import NUMBER
-from cifarlab.data.load import Root, load_like
+from cifarlab.data.load import load_like
 from cifarlab.data.storage import check_output
 from cifarlab.errors import CifarlabError
 from cifarlab.training.store import replacing
@@ -28,18 +28,19 @@ def predict(
     tta: bool | None = None,
     precision: str | None = None,
     out: str | os.PathLike[str] | None = None,
-    root: Root = None,
+    **how_to_read: Any,
 ) -> pd.DataFrame:
     """One row per image: id, label and confidence, then p_CLASS for each class if `probabilities`.
 
     A regression run gives id and value, or value_0, value_1 and on. With `out`, the table is saved as CSV.
+    `layout` and `label_column` are as for `load_data`.
     """
     path = None if out is None else check_output(out)
     if path and path.exists() and isinstance(what, (str, os.PathLike)) and path == Path(what).resolve():
         raise CifarlabError(f"out is {out}, which is the data to predict. Give another file name.")
     classes = predictor.classes
     split = load_like(
-        what, classes=classes, shape=predictor.shape, reading=predictor.reading, labelled=False, root=root
+        what, classes=classes, shape=predictor.shape, reading=predictor.reading, labelled=False, **how_to_read
     )
     scores = predictor.probabilities(split, tta=tta, precision=precision)
     if (unscored := np.flatnonzero(~np.isfinite(scores).all(axis=1))).size:

@@ -17,9 +17,10 @@ SPLIT_WORDS = {
 
 @dataclass
 class Encoded:
-    """Images not yet decoded, each a path or a file's bytes."""
+    """Images not yet decoded, each a path or a file's bytes. Messages leave `root` off the paths."""
 
     items: list[Any]
+    root: str = ""
 
     def __len__(self) -> int:
         return len(self.items)

@@ -16,6 +16,8 @@ MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!"
 
 
 def as_label_array(labels: Any, count: int, place: str) -> np.ndarray:
+    if not count:
+        raise CifarlabError(f"{place} holds no images. Give at least one.")
     try:
         array = np.asarray(labels.detach().cpu() if hasattr(labels, "detach") else labels)
     except ValueError:

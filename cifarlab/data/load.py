@@ -6,12 +6,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cifarlab.data import matching, named
 from cifarlab.data.assemble import Options, assemble
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.found import Found
 from cifarlab.data.layouts import check_layout
-from cifarlab.data.readers.memory import read_keyed, read_objects
+from cifarlab.data.readers.memory import is_picture, read_keyed, read_objects
 from cifarlab.data.readers.paths import read_labelled_path, read_path
 from cifarlab.data.reading import Reading
 from cifarlab.data.storage import project_root
@@ -32,7 +34,7 @@ def load_data(
     root: Root = None,
     classes: Sequence[Any] | None = None,
     layout: str | None = None,
-    image_shape: tuple[int, ...] | None = None,
+    image_shape: int | tuple[int, ...] | None = None,
     scale: float | None = None,
     label_column: str | None = None,
     test_fraction: float | None = None,
@@ -70,7 +72,7 @@ def load_data(
     options = Options(
         classes=None if classes is None else [c.item() if hasattr(c, "item") else c for c in classes],
         layout=layout,
-        image_shape=image_shape,
+        image_shape=(image_shape, image_shape) if isinstance(image_shape, int) else image_shape,
         scale=scale,
         label_column=label_column,
         test_fraction=test_fraction or (known.test_fraction if known else Options.test_fraction),
@@ -115,6 +117,8 @@ def load_like(
     reading: Mapping[str, Any] | None,
     labelled: bool,
     root: Root = None,
+    layout: str | None = None,
+    label_column: str | None = None,
 ) -> Split:
     """Images to test or predict on, in a run's shape, scale and class list."""
     target = (shape[0], shape[1], shape[2])
@@ -125,7 +129,10 @@ def load_like(
         what = load_data(what, root=root)
     if isinstance(what, Data):
         return matching.match_data(what, classes, target, how, labelled)
-    found = _find(what, root, how.label_column, labelled)
+    check_layout(layout)
+    found = _find(what, root, label_column or how.label_column, labelled)
+    for part in found.parts.values():
+        part.layout = layout or part.layout
     return matching.match_found(found, classes, target, how, labelled)
 
 
@@ -178,7 +185,7 @@ def _find(what: Any, root: Root, label_column: str | None, labelled: bool = True
             return read_path(_existing(what), label_column, labelled)
         if isinstance(what, Mapping):
             return read_keyed(what, "The arrays")
-        if isinstance(what, tuple) and len(what) == 2 and (labelled or not _is_path(what[1])):
+        if isinstance(what, tuple) and len(what) == 2 and (labelled or _has_labels(what)):
             images, labels = what
             if _is_path(images):
                 labels = _existing(labels) if _is_path(labels) else labels
@@ -189,6 +196,15 @@ def _find(what: Any, root: Root, label_column: str | None, labelled: bool = True
     except OSError as error:
         place = error.filename or _name_of(what)
         raise CifarlabError(f"{place}: {error.strerror or error}. Mend that and try again.") from None
+
+
+def _has_labels(pair: tuple[Any, Any]) -> bool:
+    """Whether this is (images, labels) rather than two images."""
+    return (
+        not _is_path(pair[1])
+        and np.ndim(pair[1]) < min(3, getattr(pair[0], "ndim", 3))
+        and not is_picture(pair[1])
+    )
 
 
 def _name_of(what: Any) -> str:

@@ -26,7 +26,7 @@ DEFAULT_SIDE = 64
 TINY_PIXELS = 96 * 96
 FEWEST_CACHED = 16
 SAMPLED_FILES = 16
-QUICK_PIXELS = 200_000_000
+QUICK_PIXELS = 50_000_000
 MAX_FILE_BYTES = 2**30
 FIRST_READ = 2**15
 BYTES_PER_TASK = 2**20
@@ -116,7 +116,7 @@ def _as_split(pack: Pack, part: Part, skipped: dict[str, str]) -> tuple[Split, n
 
 def _name(part: Part, row: int) -> str:
     item = part.images.items[row]
-    return item if isinstance(item, str) else f"image {row} of {part.place}"
+    return item.removeprefix(part.images.root) if isinstance(item, str) else f"image {row} of {part.place}"
 
 
 def _pack(part: Part, shape: Shape, cached: bool) -> Pack:

@@ -49,9 +49,8 @@ def choose_scale(images: np.ndarray, place: str) -> float | None:
 def follow_scale(images: np.ndarray, place: str, trained: float | None, trained_dtype: str) -> float | None:
     """The scale of further images: training's, unless their values rule that out."""
     if trained is None:
-        if images.dtype == np.uint8:
+        if images.dtype == np.uint8 or (_look_plain(images, place) and "float" in trained_dtype):
             raise needs_own_preprocessing(place)
-        value_range(images, place)
         return None
     if images.dtype == np.uint8:
         return trained if trained_dtype == "uint8" else 255
@@ -68,6 +67,17 @@ def follow_scale(images: np.ndarray, place: str, trained: float | None, trained_
         f"{place} has values from {low:g} to {high:g}, but the training images ran from 0 to {trained:g}. "
         "Put these on the same scale."
     )
+
+
+def _look_plain(images: np.ndarray, place: str) -> bool:
+    """Whether these are bytes, as they are or over 255, that nobody has standardised."""
+    low, high = value_range(images, place)
+    if low < 0 or low == high:
+        return False
+    if high > 1:
+        return _in_steps_of(images, 1)
+    # A bright image on the scale -1 to 1 is in steps of 1/255 too, but only odd ones.
+    return _are_bytes_over_255(images, high) and not _in_steps_of((images[:64] + 1) / 2, 1 / 255)
 
 
 def needs_own_preprocessing(place: str) -> CifarlabError:

@@ -8,7 +8,7 @@ import numpy as np
 from cifarlab.data import pixels
 from cifarlab.data.dataset import Split, describe_shape
 from cifarlab.data.found import Encoded, Part
-from cifarlab.data.layouts import channels_last
+from cifarlab.data.layouts import LAYOUTS, channels_last
 from cifarlab.errors import CifarlabError
 
 Shape = tuple[int, int, int]
@@ -89,7 +89,7 @@ def _like_training(array: np.ndarray, part: Part, shape: Shape, reading: Reading
     layout = part.layout
     is_flat_again = array.ndim == 2 and reading.layout in ("planes", "interleaved")
     fits_both_ways = array.shape[1:] == (height, width, channels) == (channels, height, width)
-    if reading.layout == "features" or is_flat_again or fits_both_ways:
+    if reading.layout == "features" or (layout not in LAYOUTS and (is_flat_again or fits_both_ways)):
         layout = reading.layout
     fits = array.ndim == 2 and array.shape[1] in (values, height * width, 3 * height * width)
     images, layout = channels_last(array, part.place, layout, (height, width) if fits else None)

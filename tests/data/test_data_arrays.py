@@ -65,8 +65,11 @@ def test_values_off_the_training_scale_are_refused():
     standardised = (IMAGES - 120.0) / 60
     with pytest.raises(CifarlabError, match="ran from 0 to 255"):
         read_for(load(IMAGES), standardised)
-    with pytest.raises(CifarlabError, match="standardised"):
-        read_for(load(standardised), IMAGES)
+    for plain in (IMAGES, IMAGES / 255, IMAGES.astype(np.float32)):
+        with pytest.raises(CifarlabError, match="standardised"):
+            read_for(load(standardised), plain)
+    bright = (IMAGES[:1] // 2 + 128) / 127.5 - 1
+    np.testing.assert_allclose(read_for(load(IMAGES / 127.5 - 1), bright).images, bright, atol=1e-6)
 
 
 def test_standardised_floats_are_used_as_they_are():
@@ -105,6 +108,17 @@ def test_rows_that_are_no_picture_are_features(width):
 )
 def test_a_single_image_is_a_batch_of_one(image):
     np.testing.assert_array_equal(read_for(load(IMAGES), image).images, IMAGES[4:5])
+
+
+def test_two_images_are_not_taken_for_images_and_labels():
+    np.testing.assert_array_equal(read_for(load(IMAGES), (IMAGES[0], IMAGES[1])).images, IMAGES[:2])
+    assert len(read_for(load(IMAGES), (IMAGES, LABELS))) == 30
+
+
+def test_other_arrays_beside_the_data_do_not_confuse_it():
+    extras = {"label_names": ["r", "g", "b"], "y_pred": LABELS * 0, "x_mean": IMAGES.mean(0)}
+    data = load_data({**extras, "x": IMAGES, "y": LABELS})
+    assert data.fingerprint == load_data(IMAGES, LABELS, classes=["r", "g", "b"]).fingerprint
 
 
 def test_changing_an_array_afterwards_does_not_change_the_data():

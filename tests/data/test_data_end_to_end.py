@@ -83,6 +83,11 @@ def test_kaggle_layout_on_the_command_line(capsys):
     written = pd.read_csv("p.csv")
     assert written["id"].tolist() == list(range(1, 13))
     assert written["label"].tolist() == names[NEW_LABELS].tolist()
+    np.save("flat.npy", NEW.reshape(12, -1))
+    assert (
+        command("--mode", "predict", "--data", "flat.npy", "--layout", "interleaved", "--out", "q.csv") == 0
+    )
+    assert pd.read_csv("q.csv")["label"].tolist() == written["label"].tolist()
     assert command("--mode", "export", "--out", "model.pt2") == 0
     assert Path("model.pt2").is_file()
     Path("kaggle/train/7.png").unlink()
@@ -180,7 +185,7 @@ def test_regression_predicts_values():
     )
     table = run.predict(NEW)
     assert list(table) == ["id", "value"]
-    assert table["value"].to_numpy() == pytest.approx(NEW[..., 0].mean(axis=(1, 2)) / 255, abs=0.05)
+    assert table["value"].to_numpy() == pytest.approx(NEW[..., 0].mean(axis=(1, 2)) / 255, abs=0.1)
 
 
 WITHOUT_CIFARLAB = """

@@ -124,4 +124,4 @@ def _read_part(
         labels = np.repeat([path[0] for path in paths.values()], [len(listing.images[f]) for f in paths])
     ids = [folder + name for folder in paths for name in listing.images[folder]]
     prefix = f"{root}{os.sep}"
-    return Part(str(place), Encoded([prefix + name for name in ids]), labels, ids)
+    return Part(str(place), Encoded([prefix + name for name in ids], prefix), labels, ids)

@@ -55,10 +55,11 @@ def read_label_table(path: Path, files: FileIndex, label_column: str | None) -> 
                 f"{path} gives {file} the label {labels[first]!r} in line {rows[first].line} and "
                 f"{labels[at]!r} in line {rows[at].line}. Keep one label for each image."
             )
+    prefix = f"{files.root}{os.sep}"
     return {
         name: Part(
             str(path),
-            Encoded([f"{files.root}{os.sep}{file}" for file in group]),
+            Encoded([prefix + file for file in group], prefix),
             None if typed is None else typed[list(group.values())],
             [columns[id_column][at] for at in group.values()],
         )

@@ -13,6 +13,7 @@ from cifarlab.errors import CifarlabError
 
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "features", "pixels", "inputs", "arr0"}
 LABEL_WORDS = {"y", "label", "labels", "target", "targets", "lbl", "lbls", "arr1"}
+CLASS_NAME_KEYS = ("classes", "class_names", "label_names", "target_names")
 SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 
 
@@ -34,7 +35,7 @@ def read_objects(images: Any) -> Found:
     if hasattr(images, "__len__") and hasattr(images, "__getitem__") and not isinstance(images, bytes):
         return Found({"all": Part(f"The {type(images).__name__}", images)})
     raise CifarlabError(
-        f"A {type(images).__name__} cannot be read as images. "
+        f"Images cannot be read from a value of type {type(images).__name__}. "
         "Give a name, a path, an array, or a torch Dataset that has a length."
     )
 
@@ -63,6 +64,8 @@ def _read_list(items: Any) -> Part:
     arrays = [as_array(item) for item in items]
     if len({array.shape for array in arrays}) <= 1:
         return Part("The list", np.array(arrays))
+    if any(array.ndim < 2 for array in arrays):
+        raise CifarlabError("The list holds flat rows of different lengths. Give rows of one length.")
     return Part("The list of images", Encoded([encode_picture(array) for array in arrays]))
 
 
@@ -78,28 +81,34 @@ def encode_picture(image: Any) -> bytes:
         batch, _ = channels_last(as_array(image)[None], "An image in the list", None, None)
         if (scale := choose_scale(batch, "An image in the list")) is None:
             raise CifarlabError("The list holds standardised images of several sizes. Resize them to one.")
-        image = Image.fromarray(rescale(batch, scale)[0].squeeze())
+        pixels = rescale(batch, scale)[0]
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     buffer = io.BytesIO()
     plain_colours(upright(image)).save(buffer, "PNG", compress_level=0)
     return buffer.getvalue()
 
 
-def role_of(key: str) -> tuple[str, str] | None:
-    """'x_train', 'trainX' and 'train_images' are all ('train', 'images')."""
+def role_of(key: str, strict: bool = False) -> tuple[str, str] | None:
+    """'x_train', 'trainX' and 'train_images' are all ('train', 'images'); so is 'my_x_train', unless strict."""
     plain = re.sub("[^a-z0-9]", "", key.lower())
     word = SPLIT_PATTERN.search(plain)
     rest = plain.replace(word[0], "", 1) if word else plain
-    words = {rest, *re.findall("[a-z]+", key.lower())}
+    words = {rest} - {"data"} if strict else {rest, *re.findall("[a-z]+", key.lower())}
     role = "labels" if words & LABEL_WORDS else "images" if words & IMAGE_WORDS else None
-    return None if role is None else (SPLIT_WORDS[word[0]] if word else "all", role)
+    if role is None or words & {"names", "pred", "predictions"}:
+        return None
+    return SPLIT_WORDS[word[0]] if word else "all", role
 
 
 def read_keyed(arrays: Mapping[str, Any], place: str) -> Found:
     """Arrays under names such as Keras's x_train and y_test. A lone array is images."""
     keys: dict[tuple[str, str], str] = {}
+    exact = {role_of(str(key), strict=True) for key in arrays}
     for key in arrays:
         role = ("all", "images") if len(arrays) == 1 else role_of(str(key))
-        if role is not None and keys.setdefault(role, key) != key:
+        if role is None or (role in exact and len(arrays) > 1 and not role_of(str(key), strict=True)):
+            continue
+        if keys.setdefault(role, key) != key:
             raise CifarlabError(f"{place}: both {keys[role]!r} and {key!r} could be the {role[1]}. Keep one.")
     parts = {}
     for (split, kind), key in keys.items():
@@ -113,4 +122,5 @@ def read_keyed(arrays: Mapping[str, Any], place: str) -> Found:
             f"{place} holds {listed(arrays) or 'nothing'}, and none is known as images. "
             "Name the arrays x_train, y_train, x_test and y_test, or x and y."
         )
-    return Found(parts)
+    names = next((np.ravel(arrays[key]) for key in CLASS_NAME_KEYS if key in arrays), np.empty(0))
+    return Found(parts, list(map(str, names)) if names.dtype.kind == "U" else None)

@@ -34,6 +34,9 @@ class ArrayFiles(Mapping[str, np.ndarray]):
     def __getitem__(self, key: str) -> np.ndarray:
         return self.read(self.paths[key])
 
+    def __contains__(self, key: object) -> bool:
+        return key in self.paths
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.paths)
 

@@ -104,7 +104,8 @@ def _read_folder(folder: Path, label_column: str | None, labelled: bool) -> Foun
         others = [entry.name for entry in entries if not folders.is_image(entry.name) and entry.is_file()]
     files = [folder / name for name in sorted(others) if not is_clutter(name)]
     # A stray array beside photos is not the data.
-    known = [path for path in files if path.suffix != ".npy" or role_of(path.stem)]
+    has_arrays = any(path.suffix == ".npy" and "images" in (role_of(path.stem) or ()) for path in files)
+    known = [path for path in files if has_arrays or path.suffix != ".npy"]
     if found := _read_files(known, folder, label_column):
         return found
     listing = folders.list_images(folder)

@@ -83,5 +83,5 @@ def _note_unlisted(found: Found, files: FileIndex, chosen: bool) -> None:
         say(f"Labels come from {' and '.join(sorted(tables))}.")
         if "test" not in found.parts and (test := [path for path in unlisted if split_of(path) == "test"]):
             place = str(files.root / test[0].rpartition("/")[0])
-            found.parts["test"] = Part(place, Encoded([prefix + path for path in test]), ids=test)
+            found.parts["test"] = Part(place, Encoded([prefix + path for path in test], prefix), ids=test)
     found.skipped |= {path: "not in the labels" for path in unlisted if path.rpartition("/")[0] in folders}
