@@ -16,7 +16,7 @@ SEARCH = ("space", "algorithm", "hurdles", "trials", "workers", "cluster", "max_
 ALLOWED = {
     "train": (*_TRAINING, "files", "seeds", "visual", "load", "save"),
     "test": (*_USING, *_READING, "precision"),
-    "predict": (*_USING, "data", "precision", "probabilities"),
+    "predict": (*_USING, "data", "layout", "precision", "probabilities"),
     "export": (*_USING, "format"),
     "search": (*_TRAINING, *SEARCH),
     "compare": ("files", "name", "split", "out"),

@@ -172,10 +172,10 @@ class Run:
         return scoring.score(self.predictor, examples, "validation", tta, precision)
 
     def predict(self, images: Any, **options: Any) -> "pd.DataFrame":
-        """id, label and confidence for each image. Options: probabilities, tta, precision, out."""
+        """id, label and confidence for each image. Options: probabilities, tta, precision, layout, out."""
         from cifarlab.analysis.predictions import predict
 
-        return predict(self.predictor, images, **options)
+        return predict(self.predictor, images, root=self.store.root, **options)
 
     def export(self, path: str | Path, format: str | None = None, **options: Any) -> Path:
         """Write an ONNX (.onnx) or torch.export (.pt2) file that runs without cifarlab."""
