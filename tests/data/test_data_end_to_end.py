@@ -96,6 +96,20 @@ def test_kaggle_layout_on_the_command_line(capsys):
     assert "no image file for '7'" in capsys.readouterr().err
 
 
+def test_a_settings_file_as_people_save_it_or_past_the_limits():
+    data = cl.load_data(IMAGES, LABELS)
+    Path("clean.yaml").write_text("recipe: simple-cnn\nbatch_size: 32\nlr: 0.00002\n")
+    Path("saved.yaml").write_bytes(
+        "\ufeff# Essai d'été\r\n\r\nRecipe: simple-cnn\r\nBatch Size: 32\r\nLR: 2e-5\r\n".encode()
+    )
+    assert cl.Run(data, config="saved.yaml").name == cl.Run(data, config="clean.yaml").name
+    doubling = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
+    for text, message in [("a0: &a0 [1]\n" + doubling, "alias"), ("# padding\n" * 500_000, "limit|larger")]:
+        Path("vast.yaml").write_text(text)
+        with pytest.raises(CifarlabError, match=message):
+            cl.Run(data, config="vast.yaml")
+
+
 def test_tta_averages_mirrored_copies():
     run = train(cl.load_data(IMAGES, LABELS, flip=True), model="simple-cnn", lr=0.01, epochs=1)
     plain, mirrored = (run.predict(x, tta=False)["confidence"] for x in (NEW, NEW[:, :, ::-1]))

@@ -200,7 +200,13 @@ def test_expansion_past_the_limit_is_refused_before_anything_is_written(cache, m
     np.savez_compressed("zeros.npz", x=np.zeros((4096, 32, 32), np.uint8))
     Path("zeros").mkdir()
     Path("zeros/0.png").write_bytes(bytes(2**22))
-    for path in ("x-images-idx3-ubyte.gz", "zeros.npz", shutil.make_archive("zeros", "gztar", "zeros")):
+    Path("zeros.csv.gz").write_bytes(gzip.compress(b"0," * 2**21))
+    for path in (
+        "x-images-idx3-ubyte.gz",
+        "zeros.npz",
+        "zeros.csv.gz",
+        shutil.make_archive("zeros", "gztar", "zeros"),
+    ):
         with pytest.raises(CifarlabError, match="past the limit of 200 times"):
             load_data(path)
     assert not [path for path in cache.rglob("*") if path.is_file()]

@@ -37,6 +37,7 @@ def _read_shards(paths: list[Path], label_column: str | None) -> tuple[Part, lis
     # The encoded images wait on disk, as there may be more than fit in memory.
     with tempfile.TemporaryFile(dir=cache_folder("scratch")) as spool:
         for path in paths:
+            start = ends[-1]
             try:
                 with pq.ParquetFile(path) as file:
                     groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -50,6 +51,7 @@ def _read_shards(paths: list[Path], label_column: str | None) -> tuple[Part, lis
                             column.field("bytes") if column.type.num_fields else column
                         ).to_pylist():
                             ends.append(ends[-1] + spool.write(content or b""))
+                        check_expansion(path, ends[-1] - start)
                         labels += batch[label].to_pylist() if label else []
                         ids += batch[identifier].to_pylist() if identifier else []
             except (pa.ArrowException, OSError) as error:

@@ -13,7 +13,6 @@ from cifarlab.data.found import Part, natural_order
 from cifarlab.data.labels import NUMBER, typed_labels
 from cifarlab.data.layouts import UNORDERED
 from cifarlab.data.readers import table
-from cifarlab.data.readers.archive import check_expansion
 from cifarlab.data.readers.table import Row
 from cifarlab.data.storage import CHUNK_VALUES, allocate
 from cifarlab.errors import CifarlabError, say
@@ -40,12 +39,8 @@ def read_pixel_table(path: Path, label_column: str | None) -> Part:
     # Columns sorted as text, with pixel10 before pixel2, would scramble the image.
     if header and len({re.sub(r"\d+", "", header[at], count=1) for at in pixels}) == 1:
         pixels.sort(key=lambda at: natural_order(header[at]))
-    count = size = 0
     with table.opened(path) as file:
-        for line in file:
-            count, size = count + 1, size + len(line)
-            if size > 2**28 and count % 1024 == 0:
-                check_expansion(path, size)
+        count = sum(1 for _ in file)
     images = allocate((count, len(pixels)), np.float32)
     lines: list[int] = []
     texts: dict[int, list[str]] = {at: [] for at in (identifier, label) if at is not None}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from cifarlab.data.found import listed
+from cifarlab.data.readers.archive import check_expansion
 from cifarlab.errors import CifarlabError, did_you_mean
 
 SEPARATORS = "\t;|,"
@@ -43,6 +44,14 @@ def opened(path: Path) -> Iterator[IO[str]]:
         raise CifarlabError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
     except (csv.Error, EOFError, zlib.error) as error:
         raise CifarlabError(f"{path} is not a whole CSV file ({error}). Save it again.") from None
+
+
+def check_packed_size(path: Path) -> None:
+    if path.suffix == ".gz":
+        size = 0
+        with opened(path) as file:
+            while text := file.read(2**22):
+                check_expansion(path, size := size + len(text))
 
 
 def separator_of(path: Path) -> str:

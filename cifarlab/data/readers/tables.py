@@ -19,6 +19,7 @@ def read_tables(
     found = Found({})
     files = None
     for path in paths:
+        table.check_packed_size(path)
         if not chosen and _holds_answers(path):
             continue
         if not chosen and label_column is None and _leaves_it_to_folders(path, listing):
