@@ -195,7 +195,7 @@ class Run:
 
     def show_model(self) -> Any:
         """The layers, with their shapes and parameters."""
-        from cifarlab.analysis.views import model_html
+        from cifarlab.analysis.model_view import model_html
 
         return model_html(self.model, self.trainer.record.preprocessing["shape"])
 
