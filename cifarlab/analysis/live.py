@@ -55,7 +55,8 @@ class LiveView:
         parts = [markup.heading(self.name, views.result_text(state, progress, step))]
         if live:
             pace = self._pace_text(times, progress) if running else ""
-            parts.append(_progress_bar(step, progress.total_steps, pace))
+            batch = f" · batches of {self.record.settings['batch_size']}"
+            parts.append(_progress_bar(step, progress.total_steps, batch + pace))
         losses = [point for point in self._losses if point[0] <= step]
         charts = views.progress_charts(self.record, progress, losses, earlier)
         return markup.page(*parts, charts_html(charts, live=live))
@@ -70,10 +71,10 @@ class LiveView:
         return f" · {images:,.{0 if images >= 10 else 1}f} images/s · {left} left"
 
 
-def _progress_bar(step: int, total: int, pace: str) -> Html:
+def _progress_bar(step: int, total: int, detail: str) -> Html:
     done = markup.tag("div", style=f"width:{step / max(total, step, 1):.1%};height:100%;background:#2f7ed8")
     track = "height:5px;max-width:740px;background:rgba(128,128,128,.25);border-radius:3px;overflow:hidden"
-    words = markup.tag("div", f"step {step:,} of {total:,}{pace}", style="font-size:12px;opacity:.75")
+    words = markup.tag("div", f"step {step:,} of {total:,}{detail}", style="font-size:12px;opacity:.75")
     return markup.tag("div", markup.tag("div", done, style=track), words)
 
 

@@ -1,5 +1,6 @@
 """A run as HTML: its state, curves and settings."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from cifarlab import markup
@@ -50,7 +51,7 @@ def progress_charts(
     batch_losses: Sequence[tuple[int, float]] = (),
     earlier: Mapping[str, curves.Rows] | None = None,
 ) -> list[Chart]:
-    """The run's curves over its whole length. Losses of single batches fill the wait for the next row."""
+    """The run's curves. Losses of single batches fill the wait for the next row."""
     lines, per_epoch = curves.run_lines(list(progress.rows)), progress.steps_per_epoch or 1
     if not record.data["classes"]:
         del lines["accuracy"]
@@ -62,4 +63,7 @@ def progress_charts(
     if len(batch_losses) > 1:
         steps, losses = zip(*batch_losses, strict=True)
         lines["loss"].insert(0, Line("", [step / per_epoch for step in steps], losses, faint=True))
-    return curves.charts(lines, progress.total_steps / per_epoch or None)
+    # Early in a long run the whole length would squash the curves, so the axis doubles as they grow.
+    reached = max(progress.step, batch_losses[-1][0] if batch_losses else 0, 1) / per_epoch
+    room = 2.0 ** math.ceil(math.log2(3 * reached))
+    return curves.charts(lines, min(progress.total_steps / per_epoch, room) or None)

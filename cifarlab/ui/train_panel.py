@@ -18,6 +18,7 @@ from cifarlab.ui.form import SettingsForm
 from cifarlab.ui.overlay import OverlayPicker
 from cifarlab.ui.parts import PANEL_WIDTH, button, field_grid, labelled, set_visible
 from cifarlab.ui.session import Request, Session, data_name
+from cifarlab.ui.worker import Worker
 
 MESSAGES_SHOWN = 3
 FOREGROUND = "Here training keeps the kernel busy. To pause, interrupt it (Runtime > Interrupt execution)."
@@ -46,9 +47,14 @@ class TrainPanel:
         self.session: Session | None = None
         self._saved_output: DisplayHandle | None = None
         self._saved = self._complaint = ""
+        self._waiting: Request | None = None
         self._build()
         if going := Session.find(self._root, name, data):
             self._data = going.request.data if data is None else data
+            # Arguments that were edited since that run began get the form back when it ends.
+            mine, its = self._request(), going.request
+            if mine.recipe not in (None, its.recipe) or its.settings | mine.settings != its.settings:
+                self._waiting = mine
             self.form.load(going.request.recipe, going.request.name, going.request.settings)
             self._attach(going)
             if going.worker.state == "idle" and going.worker.background:
@@ -98,16 +104,23 @@ class TrainPanel:
         return self.session.run if self.session else None
 
     @property
+    def worker(self) -> Worker | None:
+        return self.session.worker if self.session else None
+
+    @property
     def state(self) -> str:
         return self.session.state if self.session else "idle"
 
     def start(self) -> None:
         """Train what the form says. The same experiment again goes on from where it stopped."""
-        if self.session is None or not self.session.is_open:
-            session = Session(self._request(), self._root)
-            self.overlay.reload()
-            self._attach(session)
-            session.worker.start()
+        if self.session and self.session.is_open:
+            self._complaint = "This run is still open. Stop it to start another."
+            self._repaint()
+            return
+        session = Session(self._request(), self._root)
+        self.overlay.reload()
+        self._attach(session)
+        session.worker.start()
 
     def pause(self) -> None:
         if self.session:
@@ -131,6 +144,7 @@ class TrainPanel:
     def stop(self) -> None:
         """End the run here and free the form. What it has learnt is kept."""
         if self.session:
+            self._complaint = ""
             self.session.worker.stop()
 
     def wait(self, timeout: float | None = None) -> Run | None:
@@ -179,6 +193,9 @@ class TrainPanel:
             control.disabled = not enabled[label]
         self.buttons["Stop"].description = "Stop watching" if watching and is_open else "Stop"
         self.form.enable(not is_open)
+        if self._waiting and not is_open and state != "idle":
+            request, self._waiting = self._waiting, None
+            self.form.load(request.recipe, request.name, request.settings)
         set_visible(self._changes, can_change)
         if session:
             self._paint_run(session)
