@@ -40,6 +40,11 @@ def averaged(forward: Callable[[Tensor], Tensor], images: Tensor, flip: bool) ->
     return torch.stack([forward(view) * weight for view, weight in tta_views(images, flip)]).sum(0)
 
 
+def laid_out(images: Tensor, dtype: torch.dtype, layout: torch.memory_format) -> Tensor:
+    # One channel passes for contiguous in both layouts, so `to` has to settle the strides first.
+    return images.to(dtype, memory_format=layout).contiguous(memory_format=layout)
+
+
 class Network:
     """Takes `model` over: it is moved to the device and to the quickest memory layout that it accepts."""
 
@@ -86,7 +91,7 @@ class Network:
 
     def _run(self, function: Callable[[Tensor], Any], inputs: Tensor) -> Tensor:
         with self.hardware.autocast():
-            outputs = function(inputs.to(self.hardware.weight_type).contiguous(memory_format=self.layout))
+            outputs = function(laid_out(inputs, self.hardware.weight_type, self.layout))
         if not isinstance(outputs, Tensor):
             kind = type(outputs).__name__
             raise CifarlabError(

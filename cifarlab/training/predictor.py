@@ -15,7 +15,7 @@ from cifarlab.models.build import build_model
 from cifarlab.models.weights import load_weights
 from cifarlab.training import checkpoint
 from cifarlab.training.hardware import Hardware
-from cifarlab.training.network import Network, averaged
+from cifarlab.training.network import Network, averaged, laid_out
 from cifarlab.training.reopening import recorded_object
 from cifarlab.training.store import RunStore
 
@@ -34,7 +34,7 @@ class Pipeline(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         def score(view: Tensor) -> Tensor:
-            return self.model(self.preprocess.finish(view).contiguous())
+            return self.model(laid_out(self.preprocess.finish(view), torch.float32, torch.contiguous_format))
 
         outputs = averaged(score, to_float(images), self.flip) if self.tta else score(to_float(images))
         return _to_probabilities(self.model, outputs, self.regression)

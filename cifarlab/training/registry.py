@@ -20,7 +20,7 @@ from cifarlab.training import setup
 from cifarlab.training.hardware import choose_device
 from cifarlab.training.learner import Learner
 from cifarlab.training.records import Record
-from cifarlab.training.reopening import code_digests
+from cifarlab.training.reopening import classes_digest, code_digests
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.store import Root, RunStore, list_runs
 from cifarlab.training.trainer import Trainer
@@ -136,7 +136,7 @@ def _differences(
         lines.append(f"data: '{data.name}' has other images or labels, or another order")
     elif record.data["flip"] != data.flip:
         lines.append(f"the data's flip: {record.data['flip']} -> {data.flip}")
-    for key in sorted(skipped - {"changes", "model_classes"}):
+    for key in sorted(skipped - {"changes"}):
         if digests[key] is None:
             lines.append(f"{key}: it refers to something that cannot be compared, so it may have changed")
         elif digests[key] != record.code[key]:
@@ -184,7 +184,7 @@ def _reuse(
 
 
 def _describe(learner: Learner, digests: dict[str, str | None], recipe: str | None) -> Record:
-    data, source = learner.data, learner.code.get("model")
+    data, is_instance = learner.data, isinstance(learner.code.get("model"), nn.Module)
     libraries = [name for name in ("torch", "torchvision", "timm", "numpy") if name in sys.modules]
     return Record(
         id=uuid.uuid4().hex,
@@ -192,7 +192,7 @@ def _describe(learner: Learner, digests: dict[str, str | None], recipe: str | No
         recipe=recipe,
         group=None,
         settings=learner.experiment.model_dump(mode="json"),
-        code=digests,
+        code=digests | ({"model_classes": classes_digest(learner.model)} if is_instance else {}),
         data={
             **{key: getattr(data, key) for key in ("name", "source", "fingerprint", "test_fingerprint")},
             **{key: getattr(data, key) for key in ("classes", "shape", "reading", "flip")},
@@ -204,5 +204,5 @@ def _describe(learner: Learner, digests: dict[str, str | None], recipe: str | No
         parameters=sum(parameter.numel() for parameter in learner.model.parameters()),
         versions={"cifarlab": cifarlab.__version__, "python": platform.python_version()}
         | {name: str(sys.modules[name].__version__) for name in libraries},
-        blueprint=blueprint.describe(learner.model) if isinstance(source, nn.Module) else None,
+        blueprint=blueprint.describe(learner.model) if is_instance else None,
     )

@@ -17,14 +17,12 @@ from cifarlab.training.store import RunStore
 
 def code_digests(code: Code, origin: Origin | None) -> dict[str, str | None]:
     digests = {key: fingerprint(value) for key, value in code.items()}
-    if isinstance(code.get("model"), nn.Module):
-        digests["model_classes"] = _classes_digest(code["model"])
     if origin is not None:
         digests["init_from"] = fingerprint(sorted(origin.weights.items(), key=lambda item: item[0]))
     return digests
 
 
-def _classes_digest(model: nn.Module) -> str | None:
+def classes_digest(model: nn.Module) -> str | None:
     return fingerprint(tuple(type(layer) for layer in model.modules()))
 
 
@@ -67,7 +65,7 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any) -> An
             raise ImportError("it was an instance that cannot be described")
         if was_instance and record.blueprint:
             found = blueprint.rebuild(record.blueprint, given)
-            unchanged = _classes_digest(found) == record.code["model_classes"]
+            unchanged = classes_digest(found) == record.code["model_classes"]
         else:
             found = build.import_object(key, path)
             unchanged = fingerprint(found) == record.code[key]
