@@ -10,6 +10,8 @@ from torch import Tensor
 from cifarlab.data.augment import Augmentation
 from cifarlab.data.dataset import Split
 
+MOST_STEPS_PER_CHUNK = 256  # Thousands of small tensors at once set off Python's garbage collector.
+
 
 def batch_edges(count: int, size: int) -> list[int]:
     """Where an epoch's batches start and end. A tiny last batch would upset batch norm, so none is left."""
@@ -40,7 +42,8 @@ class Batches:
         self.split, self.augmentation, self.seed, self.upload = split, augmentation, seed, upload
         self.edges = batch_edges(len(split), size)
         self.per_epoch = len(self.edges) - 1
-        self._steps_per_chunk = 1 if split.live else max(1, chunk_values // (size * math.prod(split.shape)))
+        fitting = min(MOST_STEPS_PER_CHUNK, chunk_values // (size * math.prod(split.shape)))
+        self._steps_per_chunk = 1 if split.live else max(1, fitting)
         self._images = upload(torch.from_numpy(split.take(slice(None)))) if resident else None
         self._labels = upload(torch.tensor(split.labels))
         self._epoch = -1

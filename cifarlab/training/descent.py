@@ -1,7 +1,6 @@
 """One step of gradient descent on one batch, and the running sums of its loss and accuracy."""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.data.augment import Augmentation
-from cifarlab.errors import CifarlabError
+from cifarlab.data.augment import Augmentation, as_pair_function
 from cifarlab.experiment import Code, Experiment
 from cifarlab.training import optimizers
 from cifarlab.training.graphs import Replayed
@@ -30,7 +28,7 @@ class Descent:
         self._loss = optimizers.make_loss(experiment, code, regression)
         if isinstance(self._loss, nn.Module):
             self._loss = copy.deepcopy(self._loss).to(self.hardware.device, self.hardware.weight_type)
-        self._augment = _as_pair_function(code["augment"]) if "augment" in code else None
+        self._augment = as_pair_function(code["augment"]) if "augment" in code else None
         per_step = batch_size * experiment.accumulate
         self.optimizer, self.peak_lr = optimizers.make_optimizer(
             network.model, experiment, code, self.hardware, per_step
@@ -193,27 +191,3 @@ class Descent:
             # The old graphs point at the optimiser's old tensors.
             with self.hardware.selected():
                 self._run = Replayed(self._descend)
-
-
-def _as_pair_function(augment: Any) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    """The user's augmentation takes images, or images and labels, and gives back one or both."""
-    if not callable(augment):
-        raise CifarlabError(
-            f"augment is {augment!r}. Give a function of a batch of images, or of images and labels."
-        )
-    augment = augment() if isinstance(augment, type) else augment
-    parameters = inspect.signature(
-        augment.forward if isinstance(augment, nn.Module) else augment
-    ).parameters.values()
-    required = [parameter for parameter in parameters if parameter.default is parameter.empty]
-    takes_labels = len(required) > 1 or any(
-        parameter.kind is parameter.VAR_POSITIONAL for parameter in required
-    )
-
-    def apply(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        result = augment(images, labels) if takes_labels else augment(images)
-        if result is None:
-            raise CifarlabError("augment returned nothing. Return the images, or the images and the labels.")
-        return (result, labels) if isinstance(result, Tensor) else (result[0], result[1])
-
-    return apply
