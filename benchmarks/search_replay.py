@@ -106,9 +106,8 @@ def compare_pruners(path, seeds, sizes):
     print(f"{path.name}: mean best final accuracy over {seeds} seeds, at the epochs that hurdles spent")
     for trials in sizes:
         results, spent = zip(*(with_hurdles(o, seed, trials) for seed, o in enumerate(orders)), strict=True)
-        print(
-            f"  {f'hurdles, {trials} trials':34}{mean_and_interval(results)}  {statistics.fmean(spent):.0f} epochs"
-        )
+        label = f"hurdles, {trials} trials"
+        print(f"  {label:34}{mean_and_interval(results)}  {statistics.fmean(spent):.0f} epochs")
         for name, pruner in PRUNERS.items():
             theirs = [with_pruner(o, s, pruner(len(o[0])), spent[s]) for s, o in enumerate(orders)]
             behind = mean_and_interval([ours - other for ours, other in zip(results, theirs, strict=True)])

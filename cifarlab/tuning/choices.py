@@ -92,7 +92,7 @@ def read_choice(name: str, value: Any, *, fractional: bool = False) -> Choice | 
     if not 1 <= len(value) <= MAX_CHOICES:
         raise CifarlabError(f"{name} lists {len(value):,} choices. Give 1 to {MAX_CHOICES:,}, or a range.")
     values: dict[Any, Any] = {}
-    for item in map(_tidy, value):
+    for item in map(tidy, value):
         label = _label(item)
         while label in values and values[label] != item:  # Such as two lambdas.
             label = f"{label}'"
@@ -104,7 +104,7 @@ def _read_range(name: str, given: Mapping[str, Any], fractional: bool) -> BaseDi
     keys = ("low", "high", "log", "step")
     for key in given.keys() - keys:
         raise CifarlabError(f"{name}: '{key}' is not part of a range.{did_you_mean(key, keys)}")
-    low, high, log, step = (_tidy(given.get(key)) for key in keys)
+    low, high, log, step = (tidy(given.get(key)) for key in keys)
     numbers = [low, high] if step is None else [low, high, step]
     try:
         if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers):
@@ -118,7 +118,7 @@ def _read_range(name: str, given: Mapping[str, Any], fractional: bool) -> BaseDi
         raise CifarlabError(f"{name} is the range {dict(given)}: {str(error).rstrip('.')}.") from None
 
 
-def _tidy(value: Any) -> Any:
+def tidy(value: Any) -> Any:
     """Numpy's scalars, and the 1e-3 that YAML takes for text, as Python's numbers."""
     if isinstance(value, str | np.generic):
         return _ARGUMENTS.validate_python({"value": value})["value"]

@@ -38,6 +38,15 @@ def every_point(genes: Genes) -> Iterator[Point]:
         yield dict(zip(genes, values, strict=True))
 
 
+def holds(gene: BaseDistribution, value: Any) -> bool:
+    if isinstance(gene, CategoricalDistribution):
+        return value in gene.choices
+    assert isinstance(gene, Numeric)
+    if not isinstance(value, int | float) or not gene.low <= value <= gene.high:
+        return False
+    return gene.step is None or math.isclose(value, _value_at(gene, position(gene, value)), abs_tol=1e-12)
+
+
 def draw(gene: BaseDistribution, random: Random) -> Any:
     if isinstance(gene, CategoricalDistribution):
         return random.choice(gene.choices)

@@ -29,7 +29,7 @@ class Journal(BaseJournalBackend):
                 self._logs.append(json.loads(line))
             except ValueError:
                 raise CifarlabError(
-                    f"{path}, line {number} is damaged. Delete from that line on to keep the trials before it."
+                    f"{path}, line {number} is damaged. Delete from there on to keep the earlier trials."
                 ) from None
         self._saved = len(self._logs)
 
@@ -51,7 +51,7 @@ class Journal(BaseJournalBackend):
             os.fsync(file.fileno())
         self._saved, self._cut_at = len(self._logs), None
 
-    def study(self, name: str, **options: Any) -> optuna.Study:
+    def study(self, name: str) -> optuna.Study:
         """The journal's one study, created if the journal is empty."""
         storage = JournalStorage(self)
         if not storage.get_all_studies():
@@ -61,4 +61,4 @@ class Journal(BaseJournalBackend):
                 storage.create_new_study([optuna.study.StudyDirection.MAXIMIZE], name)
             finally:
                 optuna.logging.set_verbosity(level)
-        return optuna.load_study(study_name=None, storage=storage, **options)
+        return optuna.load_study(study_name=storage.get_all_studies()[0].study_name, storage=storage)

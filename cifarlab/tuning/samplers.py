@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from cifarlab.tuning.genes import Genes, Point, count_points, draw, draw_point, every_point, seeded
 
 Identify = Callable[[Point], Hashable]
-MAX_DRAWS = 5000  # Random draws that may all be unusable before a space counts as used up.
+MAX_DRAWS = 3000  # Random draws that may all be unusable before a space counts as used up.
 
 
 class NovelSampler(BaseSampler):

@@ -1,0 +1,106 @@
+"""Starting a search, and opening one that exists."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cifarlab.api.study import Study
+from cifarlab.data.load import load_data
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import read_config
+from cifarlab.formats.vega import is_pipeline
+from cifarlab.models.checking import checked
+from cifarlab.training.hardware import choose_device
+from cifarlab.training.store import Root
+from cifarlab.tuning.driver import Driver
+from cifarlab.tuning.folder import StudyFolder
+from cifarlab.tuning.registry import find_or_create
+from cifarlab.tuning.request import Options, Request
+from cifarlab.tuning.space import default_space
+
+NOT_GIVEN_WHEN_NONE = {*Options.model_fields, "recipe", "model", "loss", "optimizer"}
+
+
+def search(
+    data: Any = None, *, config: str | Path | None = None, progress: bool = True, **options: Any
+) -> Any:
+    """Search to the end and return the Study. The same search again resumes; more `trials` extend it.
+
+    Any setting of `cl.train` may be given, and one that is a list or a `cl.Range` is searched.
+
+    Args:
+        data: Anything that `load_data` takes.
+        config: A Vega pipeline file, or a YAML file of these options and settings.
+        space: 'simple-cnn', 'cells', or a mapping of settings.
+        algorithm: 'evolution' (the default), 'random', 'tpe', or an Optuna sampler; see `algorithm_args`.
+        hurdles: True to stop weak trials early; or the epochs at which to judge them.
+        trials: How many designs to try in all; 20 by default.
+        budget: How long the whole search may take, such as '10min'. `trial_budget` limits each run.
+        max_parameters: Larger designs are not trained.
+        start: A design to try first, which also seeds evolution.
+        workers: Processes to train in; by default this one, or one for each of several GPUs.
+        cluster: The address of a Dask scheduler.
+        name, root, device, overwrite: As for `cl.train`.
+    """
+    if config is not None and is_pipeline(read_config(config)):
+        from cifarlab.api.pipeline import run_pipeline
+
+        return run_pipeline(config, data, progress, _given(options), prepare_search)
+    study = prepare_search(data, config=config, **options)
+    return study.run(progress=progress)
+
+
+def prepare_search(
+    data: Any = None,
+    *,
+    config: str | Path | None = None,
+    name: str | None = None,
+    root: Root = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    cluster: Any = None,
+    **given: Any,
+) -> Study:
+    """The Study of these arguments, found or made, with nothing trained."""
+    choose_device(device)
+    options, settings = split_options(config, given)
+    if cluster is not None and options.workers is not None:
+        raise CifarlabError(
+            "workers and cluster are both given, but a cluster has its own workers. Keep one."
+        )
+    request = Request(load_data(data, root=root), options, settings, root)
+    folder = find_or_create(request, name, overwrite)
+    return Study(folder, Driver(folder, request, cluster, device))
+
+
+def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
+    """The search's own options, and the settings of its runs. Keywords override the file."""
+    settings: dict[str, Any] = {}
+    chosen: dict[str, Any] = {}
+    for layer in (_given(read_config(config)), _given(given)):
+        space = layer.get("space")
+        if isinstance(space, os.PathLike) or (isinstance(space, str) and space.endswith((".yml", ".yaml"))):
+            space = read_config(os.fspath(space))
+        if isinstance(space, Mapping):
+            settings |= space
+            del layer["space"]
+        chosen |= {key: layer.pop(key) for key in Options.model_fields if key in layer}
+        settings |= layer
+    if "trial_budget" in settings:
+        settings["budget"] = settings.pop("trial_budget")
+    chosen.setdefault("space", default_space(settings))
+    return checked(Options, chosen, ""), settings
+
+
+def open_study(name: str, root: Root = None, *, data: Any = None, device: str | None = None) -> Study:
+    """A stored search. Give `data` to go on with one whose data was in memory or has moved."""
+    folder = StudyFolder(root, name)
+    folder.record()
+    return Study(folder, data=data, device=device)
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value for key, value in options.items() if value is not None or key not in NOT_GIVEN_WHEN_NONE
+    }

@@ -1,0 +1,178 @@
+"""The search that users hold."""
+
+from collections.abc import Generator
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cifarlab import markup
+from cifarlab.api.run import Run
+from cifarlab.data.load import load_data, reopen
+from cifarlab.errors import CifarlabError, listening
+from cifarlab.models.checking import checked
+from cifarlab.training.trainer import Trainer
+from cifarlab.tuning import display
+from cifarlab.tuning.driver import Driver
+from cifarlab.tuning.folder import StudyFolder
+from cifarlab.tuning.request import Options, Request
+from cifarlab.tuning.results import Design, Results
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas as pd
+
+
+class Study:
+    """A search, finished or not. It can be read while it runs, here or in another process."""
+
+    def __init__(self, folder: StudyFolder, driver: Driver | None = None, **reopening: Any) -> None:
+        self.folder, self.name = folder, folder.name
+        self.output: Path | None = None  # A Vega file's task folder,
+        self.retrained: list[Run] = []  # and the runs of its full-training steps.
+        self._driver, self._reopening = driver, reopening
+
+    @property
+    def optuna(self) -> "optuna.Study":
+        """The Optuna study, for its plots and tools. Nothing done to it is stored."""
+        return self.folder.journal().study(self.name)
+
+    @property
+    def journal(self) -> Path:
+        """The file that `optuna-dashboard` opens."""
+        return self.folder.journal_file
+
+    @property
+    def results(self) -> Results:
+        return Results((self._driver and self._driver.study) or self.optuna)
+
+    @property
+    def trials(self) -> "pd.DataFrame":
+        """A row for each design tried, with a column for each searched setting."""
+        return self.results.table()
+
+    @property
+    def importance(self) -> "pd.Series":
+        """Each searched setting's share in explaining validation accuracy."""
+        import pandas as pd
+
+        return pd.Series(self.results.importance(), name="importance", dtype=float)
+
+    @property
+    def best(self) -> Run:
+        """The run with the highest validation accuracy among those trained in full."""
+        winner = self.results.winner
+        if winner is None:
+            raise CifarlabError(f"Search '{self.name}' has no trial trained in full yet. Let it run on.")
+        store = self.folder.published(winner.number) or self.folder.run(winner.number)
+        if self._driver is None and self._reopening.get("data") is None:
+            return Run.of(Trainer(store, device=self._reopening.get("device")))
+        request = self.driver.request
+        experiment, code = request.experiment(winner.point)
+        return Run.of(Trainer(store, request.data_for(experiment), code, self.driver.device))
+
+    def settings(self, number: int | None = None) -> dict[str, Any]:
+        """Keywords with which `cl.train` repeats a trial, by default the leading one."""
+        return self.driver.request.space.settings(self._design(number).point)
+
+    def full_run(self, number: int | None = None, **options: Any) -> Run:
+        """The run that `train_best` trains, not yet started."""
+        request, design = self.driver.request, self._design(number)
+        longer: dict[str, Any] = {"limit": None}
+        experiment, _ = request.experiment(design.point)
+        lengths = {key: getattr(experiment, key) for key in ("epochs", "steps", "budget")}
+        if lengths.keys().isdisjoint(options):
+            longer |= {key: 2 * length for key, length in lengths.items() if length}
+        settings = {key: value for key, value in self.settings(design.number).items() if key not in lengths}
+        place = {"root": self.folder.root, "device": self.driver.device}
+        return Run(request.data, **place | settings | longer | options)
+
+    def train_best(self, number: int | None = None, *, progress: bool = True, **options: Any) -> Run:
+        """Train the leading design from scratch, twice as long and with no `limit`, or as `options` say."""
+        return self.full_run(number, **options).fit(progress)
+
+    def steps(self, trials: int | None = None, budget: Any = None) -> Generator[None, None, None]:
+        """Search a moment at a time; closing the generator pauses. The limits are totals."""
+        limits = checked(Options, {"trials": trials, "budget": budget}, "")
+        return self.driver.steps(limits.trials, limits.budget)
+
+    def run(self, trials: int | None = None, budget: Any = None, progress: bool = True) -> "Study":
+        """Search until the study holds `trials` trials or has taken `budget`; by default, as last asked."""
+        quiet = nullcontext() if progress else listening(lambda text: None)
+        with quiet, closing(self.steps(trials, budget)) as steps:
+            for _ in steps:
+                pass
+        return self
+
+    def extend(self, trials: int, progress: bool = True) -> "Study":
+        """Try this many more designs."""
+        checked(Options, {"trials": trials}, "")
+        return self.run(len(self.results.designs) + trials, progress=progress)
+
+    def delete(self) -> None:
+        """Remove the study and its trials. Winners that were copied into the project stay."""
+        self.folder.delete()
+
+    @property
+    def driver(self) -> Driver:
+        if self._driver is None:
+            self._driver = self._reopened(**self._reopening)
+        return self._driver
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain JSON values."""
+        results = self.results
+        winner = results.winner
+        store = winner and (self.folder.published(winner.number) or self.folder.run(winner.number))
+        summary = {
+            "name": self.name,
+            "best_val_accuracy": winner and winner.val_accuracy,
+            "best_name": store and store.name,
+            "best_params": winner and winner.point,
+            "trials": len(results.designs),
+            "failed": sum(design.error is not None for design in results.designs),
+            "epochs": sum(design.epochs_trained for design in results.designs),
+            "seconds": results.seconds,
+            "journal": str(self.journal),
+        }
+        if self.output is not None:
+            summary |= {"output": str(self.output), "retrained": [run.summary() for run in self.retrained]}
+        return summary
+
+    def __str__(self) -> str:
+        summary = self.summary()
+        failed = f" ({summary['failed']} failed)" if summary["failed"] else ""
+        lines = [
+            f"Search '{self.name}': {summary['trials']} trials{failed}, {summary['epochs']} epochs in all."
+        ]
+        if summary["best_name"]:
+            accuracy = markup.percent(summary["best_val_accuracy"])
+            lines.append(f"Best: run '{summary['best_name']}', validation accuracy {accuracy}.")
+            lines += [f"  {name}: {display.short(value)}" for name, value in summary["best_params"].items()]
+        lines += [f"Retrained {run}" for run in self.retrained]
+        return "\n".join(lines + ([f"Vega output: {self.output}"] if self.output else []))
+
+    def __repr__(self) -> str:
+        return f"<Study {self.name!r}>"
+
+    def _repr_html_(self) -> str:
+        results = self.results
+        title = markup.heading(self.name, " ".join(str(self).splitlines()[:2]).partition(": ")[2])
+        return markup.page(title, display.overview(results, results.importance()))
+
+    def _design(self, number: int | None) -> Design:
+        for design in self.results.ranking:
+            if design.number == number or (number is None and design.val_accuracy is not None):
+                return design
+        wanted = "result yet" if number is None else f"trial {number!r}"
+        raise CifarlabError(f"Search '{self.name}' has no {wanted}. See study.trials.")
+
+    def _reopened(self, data: Any = None, device: str | None = None) -> Driver:
+        record, root = self.folder.record(), self.folder.root
+        if record.needs_objects or (data is None and record.data_source is None):
+            raise CifarlabError(
+                f"Search '{self.name}' was given code or data that was in memory. "
+                "Call cl.search again as you first did: that returns it, or resumes it."
+            )
+        loaded = reopen(record.data_source or {}) if data is None else load_data(data, root=root)
+        options = Options(**record.plan.model_dump(include=set(Options.model_fields)))
+        return Driver(self.folder, Request(loaded, options, record.plan.settings, root), None, device)
