@@ -19,6 +19,7 @@ from cifarlab.formats.layered_weights import load_weights, npy_path, save_weight
 from cifarlab.models.dense import dense_network, tie_in_place
 from cifarlab.training import setup
 from cifarlab.training.store import Root, project_root, replacing
+from cifarlab.training.terminal import TerminalProgress
 
 
 def train_problem(
@@ -52,7 +53,7 @@ def train_problem(
         raise CifarlabError(
             f"Cannot write {npy_path(save)}: its folder is missing or read-only. Choose another."
         )
-    data = _own_data(problem, Path(path).expanduser(), root) if data is None else load_data(data, root=root)
+    data = _own_data(problem, Path(path).expanduser(), root) if data is None else _load(data, root)
     data = data.at_size(experiment.image_size)
     layered.check_sizes(
         problem, path, data.name, setup.input_shape(data, experiment), setup.output_count(data)
@@ -63,21 +64,27 @@ def train_problem(
     run = Run(data, name=name, root=root, device=device, overwrite=overwrite, **settings)
     try:
         if visual and not in_notebook():
-            _fit_with_plots(run)
+            _fit_with_plots(run, progress)
         else:
             run.fit(progress=progress or visual)
     finally:
         if save is not None and run.trainer.best is not None:
-            say(f"Saved the weights to {save_weights(run.model, save)}.")
+            say(f"Saved the weights to {save_weights(run.predictor.model, save)}.")
     return run
 
 
 def _own_data(problem: layered.Problem, path: Path, root: Root) -> Any:
     beside = path.parent / problem.dataset
     try:
-        return load_data(beside if beside.exists() else problem.dataset, root=root)
+        return _load(beside if beside.exists() else problem.dataset, root)
     except CifarlabError as error:
         raise CifarlabError(f"{path}: dataset is {problem.dataset!r}. {error}") from None
+
+
+def _load(data: Any, root: Root) -> Any:
+    # A problem's inputs lie in 0-1 and are not normalised, and the bundled digits are stored as 0-16.
+    is_digits = isinstance(data, str) and data.lower() == "digits" and not Path(data).exists()
+    return load_data(data, root=root, scale=16 if is_digits else None)
 
 
 def _as_state_dict(problem: layered.Problem, weights: str | Path, root: Root) -> Path:
@@ -93,13 +100,18 @@ def _as_state_dict(problem: layered.Problem, weights: str | Path, root: Root) ->
     return path
 
 
-def _fit_with_plots(run: Run) -> None:
+def _fit_with_plots(run: Run, progress: bool) -> None:
     from cifarlab.api.problem_plots import ProblemPlots
 
-    plots = ProblemPlots(run.name, run.store.folder / "live.png", bool(run.trainer.data.classes))
+    plots = ProblemPlots(run.name, run.store.folder / "live.png", bool(run.data.classes))
+    bar = TerminalProgress(run.trainer) if progress and run.status == "unfinished" else None
     try:
         with closing(run.steps()) as steps:
-            for _ in steps:
+            for step in steps:
                 plots.update(run.trainer.rows)
+                if bar:
+                    bar.update(step)
     finally:
+        if bar:
+            bar.close()
         plots.close(run.trainer.rows)

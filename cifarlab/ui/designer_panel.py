@@ -82,7 +82,7 @@ class DesignerPanel:
         """Start training the design as it stands, or searching it if an argument has several values."""
         from cifarlab import ui
 
-        if self.training is not None and self.training.worker.busy:
+        if self.training and self.training.worker and self.training.worker.busy:
             self._complain("The last design is still training. Stop it first.")
             return
         panel = ui.SearchPanel if self.designer.choices() else ui.TrainPanel
