@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.torch import save as serialized
 from xxhash import xxh3_64
 
@@ -20,6 +21,8 @@ from cifarlab.models.dense import dense_network, tie_in_place
 from cifarlab.training import setup
 from cifarlab.training.store import Root, project_root, replacing
 from cifarlab.training.terminal import TerminalProgress
+
+DIM_PIXEL = 16  # The bundled digits go no higher, and barely train when only divided by 255.
 
 
 def train_problem(
@@ -41,7 +44,7 @@ def train_problem(
     The weights saved are the run's best, which are also the ones that it tests and predicts with.
     """
     problem = layered.read_problem(path)
-    settings = problem.settings() | settings
+    normalize, settings = settings.get("normalize"), problem.settings() | settings
     if settings.get("budget") or settings.get("steps"):
         settings["epochs"] = None
     experiment, _ = resolve(**settings)
@@ -53,11 +56,13 @@ def train_problem(
         raise CifarlabError(
             f"Cannot write {npy_path(save)}: its folder is missing or read-only. Choose another."
         )
-    data = _own_data(problem, Path(path).expanduser(), root) if data is None else _load(data, root)
+    data = _own_data(problem, Path(path).expanduser(), root) if data is None else load_data(data, root=root)
     data = data.at_size(experiment.image_size)
     layered.check_sizes(
         problem, path, data.name, setup.input_shape(data, experiment), setup.output_count(data)
     )
+    if normalize is None and data.train.dtype == np.uint8 and data.train.take(slice(1000)).max() <= DIM_PIXEL:
+        settings["normalize"] = "data"
     if load is not None:
         settings["init_from"] = _as_state_dict(problem, load, root)
 
@@ -76,15 +81,9 @@ def train_problem(
 def _own_data(problem: layered.Problem, path: Path, root: Root) -> Any:
     beside = path.parent / problem.dataset
     try:
-        return _load(beside if beside.exists() else problem.dataset, root)
+        return load_data(beside if beside.exists() else problem.dataset, root=root)
     except CifarlabError as error:
         raise CifarlabError(f"{path}: dataset is {problem.dataset!r}. {error}") from None
-
-
-def _load(data: Any, root: Root) -> Any:
-    # A problem's inputs lie in 0-1 and are not normalised, and the bundled digits are stored as 0-16.
-    is_digits = isinstance(data, str) and data.lower() == "digits" and not Path(data).exists()
-    return load_data(data, root=root, scale=16 if is_digits else None)
 
 
 def _as_state_dict(problem: layered.Problem, weights: str | Path, root: Root) -> Path:

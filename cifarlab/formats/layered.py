@@ -84,8 +84,8 @@ def is_problem(document: Mapping[str, Any]) -> bool:
 
 
 def read_problem(path: str | Path) -> Problem:
-    # A key with nothing after it, as when its items are commented out, takes its default.
-    document = {key: value for key, value in read_config(path).items() if value is not None}
+    document = read_config(path)
+    document["weight_tying"] = document.get("weight_tying") or []  # its items may be commented out
     problem = checked(Problem, document, f"{path}: ")
     if len(problem.layers) < 2:
         raise CifarlabError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 T = TypeVar("T")
-Choice = T | list[T]  # a list offers its values to cl.search
+Choice: TypeAlias = T | list[T]  # a list offers its values to cl.search
 DRAWS_FOR_AN_EXAMPLE = 200
 
 

@@ -18,7 +18,7 @@ from cifarlab.training.setup import output_count
 from cifarlab.ui.layer_row import LayerRow
 from cifarlab.ui.parts import button, field_grid, labelled
 
-WIDTH = "900px"
+WIDTH = "940px"
 VIEWS = ("table", "pytorch", "lua", "designer calls")
 
 
@@ -50,14 +50,15 @@ class DesignerPanel:
         self.view = widgets.ToggleButtons(options=VIEWS, style={"button_width": "auto"})
         self.train_button = button("Train", self.train, button_style="primary")
         self.diagram, self.shown, self.mistake = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self.shown.layout = widgets.Layout(max_height="340px", overflow="auto", margin="0 0 12px")
         self._list, self._below = widgets.VBox(), widgets.VBox()
         inputs = [labelled(name, field) for name, field in (self.sizes | {"bn_first": self.bn_first}).items()]
         actions = widgets.HBox(
             [self.kind, button("Add layer", lambda: self.add(self.kind.value)), self.train_button]
         )
         actions.layout.margin = "8px 0"
-        parts = [field_grid(inputs, 100), self.diagram, self._list, actions, self.mistake, self._below]
-        self.widget = widgets.VBox([*parts, self.view, self.shown], layout={"max_width": WIDTH})
+        parts = [field_grid(inputs, 100), self.diagram, self._list, actions, self.mistake]
+        self.widget = widgets.VBox([*parts, self.view, self.shown, self._below], layout={"max_width": WIDTH})
         for field in (*self.sizes.values(), self.bn_first, self.view):
             field.observe(lambda _: self._refresh(), "value")
         self._refresh()
@@ -86,6 +87,9 @@ class DesignerPanel:
             self._complain("The last design is still training. Stop it first.")
             return
         panel = ui.SearchPanel if self.designer.choices() else ui.TrainPanel
+        if isinstance(self.training, ui.TrainPanel):  # what was typed there holds for the next design too
+            typed = self.training.form.settings.items()
+            self.settings |= {key: value for key, value in typed if key not in ("model", "model_args")}
         try:
             self.training = panel(self.data, model=self.designer.pick({}), **self.settings)
             self._below.children = [self.training.widget]

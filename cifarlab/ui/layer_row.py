@@ -16,7 +16,7 @@ OPTIONS = {"activation": list(ACTIVATIONS), "mode": ["max", "avg"], "floor": [Fa
 WIDTHS = {
     "nout": 60,
     "bnpar": 56,
-    "leakyrelu": 56,
+    "leakyrelu": 60,
     "activation": 104,
     "mode": 66,
     "floor": 70,
@@ -46,12 +46,12 @@ class LayerRow:
             action: self._button(action, icon)
             for action, icon in (("up", "arrow-up"), ("down", "arrow-down"), ("remove", "times"))
         }
-        self.title = widgets.HTML(layout={"flex": "0 0 108px"})
+        self.title = widgets.HTML(layout={"flex": "0 0 132px"})
         self.shape = widgets.HTML(layout={"flex": "0 0 78px"})
         self.mistake = widgets.HTML()
         boxes = [labelled(name, field, HINTS.get(name, "")) for name, field in self.fields.items()]
         for name, box in zip(self.fields, boxes, strict=True):
-            box.layout.width, box.layout.margin = f"{WIDTHS.get(name, 42)}px", "0 3px 3px 0"
+            box.layout.width, box.layout.margin = f"{WIDTHS.get(name, 46)}px", "0 3px 3px 0"
         arguments = widgets.HBox(boxes, layout={"flex": "1 1 0", "flex_flow": "row wrap"})
         line = [self.title, arguments, self.shape, *self.buttons.values()]
         self.widget = widgets.VBox([widgets.HBox(line, layout={"align_items": "flex-end"}), self.mistake])
@@ -74,7 +74,7 @@ class LayerRow:
             )
             default = KINDS[self.layer["kind"]].model_fields[name].default
             field = widgets.Text(
-                text, placeholder="none" if name == "bnpar" else "=" if default is None else ""
+                text, placeholder="none" if name == "bnpar" else "auto" if default is None else ""
             )
         field.observe(partial(self._edited, name), "value")
         return field
