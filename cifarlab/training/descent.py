@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+import weakref
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ class Descent:
 
         self._foreign = any(not getattr(experiment, key).startswith("cifarlab.") for key in code)
         self._draws: bool | None = True if self._foreign or experiment.patch_drop else None
-        self._run: Callable[..., Tensor] = self._descend
+        self._replayed: Replayed | None = None
         self._rates: Tensor | None = None
         self._direct = DirectStep.where_possible(network.model, self._loss, self.optimizer)
         if experiment.accumulate > 1 or experiment.grad_clip or self.hardware.half_type:
@@ -52,8 +53,12 @@ class Descent:
             self._rates = self._rate_tensor * self.peak_lr
             for group, rate in zip(self.optimizer.param_groups, self._rates.unbind(), strict=True):
                 group.update({"lr": rate} | ({"capturable": True} if "capturable" in group else {}))
-            with self.hardware.selected():
-                self._run = Replayed(self._descend)
+            self._start_replaying()
+
+    def _start_replaying(self) -> None:
+        # A cycle would keep a finished run's weights and graphs on the GPU until the collector ran.
+        with self.hardware.selected():
+            self._replayed = Replayed(partial(Descent._descend, weakref.proxy(self)))
 
     def _can_replay(self, code: Code) -> bool:
         """A graph freezes Python's side of a step, which is safe only for code that is known to us."""
@@ -99,9 +104,9 @@ class Descent:
             blend = [labels.roll(1, 0), torch.full((len(labels),), share, device=labels.device)]
         self._seen += len(labels)
         if not self.hardware.is_cuda:
-            return self._run(shortcuts, images, labels, *blend)
+            return self._descend(shortcuts, images, labels, *blend)
         with self.hardware.selected():
-            return self._run(shortcuts, images, labels, *blend)
+            return (self._replayed or self._descend)(shortcuts, images, labels, *blend)
 
     def _descend(self, shortcuts: Shortcuts, *batch: Tensor) -> Tensor:
         """All the work on the device. It waits for nothing, so that a CUDA graph can hold it."""
@@ -187,7 +192,6 @@ class Descent:
             self._loss.load_state_dict(state["loss"])
         if self._scaler and "scaler" in state:
             self._scaler.load_state_dict(state["scaler"])
-        if isinstance(self._run, Replayed):
+        if self._replayed is not None:
             # The old graphs point at the optimiser's old tensors.
-            with self.hardware.selected():
-                self._run = Replayed(self._descend)
+            self._start_replaying()
