@@ -83,7 +83,7 @@ class Study:
         if lengths.keys().isdisjoint(options):
             longer |= {key: 2 * length for key, length in lengths.items() if length}
         settings = {key: value for key, value in self.settings(design.number).items() if key not in lengths}
-        place = {"root": self.folder.root, "device": self.driver.device}
+        place: dict[str, Any] = {"root": self.folder.root, "device": self.driver.device}
         return Run(request.data, **place | settings | longer | options)
 
     def train_best(self, number: int | None = None, *, progress: bool = True, **options: Any) -> Run:
@@ -123,7 +123,7 @@ class Study:
         results = self.results
         winner = results.winner
         store = winner and (self.folder.published(winner.number) or self.folder.run(winner.number))
-        summary = {
+        summary: dict[str, Any] = {
             "name": self.name,
             "best_val_accuracy": winner and winner.val_accuracy,
             "best_name": store and store.name,

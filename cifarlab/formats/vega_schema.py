@@ -51,8 +51,8 @@ class PipeStep(Keys):
 
 class Loader(Keys):
     data_path: str | None = None
-    batch_size: int | None = Field(None, ge=1)
-    train_portion: float | None = Field(None, gt=0, le=1)
+    batch_size: int | None = Field(default=None, ge=1)
+    train_portion: float | None = Field(default=None, gt=0, le=1)
     # These change nothing: Vega reshuffles whatever they say, and there are no loader processes here.
     shuffle: bool | None = None
     num_workers: int | None = None
@@ -85,9 +85,9 @@ class Metric(Keys):
 
 class Trainer(Keys):
     type: Annotated[str, one_of(["Trainer"])] = "Trainer"
-    epochs: int | None = Field(None, ge=1)
-    seed: int | None = Field(None, ge=0)
-    grad_clip: float | None = Field(None, gt=0)
+    epochs: int | None = Field(default=None, ge=1)
+    seed: int | None = Field(default=None, ge=0)
+    grad_clip: float | None = Field(default=None, gt=0)
     optim: TorchClass | None = None
     lr_scheduler: TorchClass | None = None
     loss: TorchClass | None = None
@@ -100,7 +100,7 @@ class SearchSpace(Keys):
 
 class Algorithm(Keys):
     type: str = "RandomSearch"
-    max_samples: int | None = Field(None, ge=1)
+    max_samples: int | None = Field(default=None, ge=1)
     params: Section[dict[str, Any]] = {}
 
 

@@ -8,7 +8,7 @@ from cifarlab.tuning.results import Design, Results
 
 ROWS = 8
 MOST_CURVES = 80
-MOST_GENES = 4
+MOST_GENES = 3
 BLUE, ORANGE, GREEN, RED = COLOURS[:4]
 
 

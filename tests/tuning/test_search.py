@@ -1,5 +1,7 @@
+import gc
 import json
 import shutil
+import weakref
 from contextlib import closing
 from pathlib import Path
 
@@ -282,3 +284,19 @@ def test_a_mistake_is_refused_before_anything_is_written(search, arguments, mess
     with pytest.raises(CifarlabError, match=message):
         search(**arguments)
     assert not list(Path().iterdir())
+
+
+def test_a_trials_model_is_freed_as_soon_as_it_ends(search):
+    models = weakref.WeakSet()
+
+    def watched(width):
+        models.add(model := perceptron(width))
+        return model
+
+    search(**MLP, trials=1)  # The first optimiser imports modules, which keep their callers' frames.
+    gc.disable()
+    try:
+        search(**MLP | {"model": watched}, trials=3, epochs=2, hurdles=True)
+        assert not models
+    finally:
+        gc.enable()
