@@ -141,6 +141,7 @@ class Experiment(BaseModel):
     precision: Literal["auto", "float32", "bfloat16", "float16", "float64"] = Field(
         "auto", description="Arithmetic; auto follows the hardware."
     )
+    compile: bool = Field(False, description="Fuse the training pass with torch.compile; slow to start.")
     changes: tuple[Change, ...] = Field((), description="Changes made along the way, to be replayed.")
 
     @model_validator(mode="after")
@@ -161,7 +162,8 @@ def _read_recipe(name: str) -> dict[str, Any]:
     if name not in recipe_names():
         names = recipe_names()
         raise CifarlabError(f"recipe is {name!r}.{did_you_mean(name, names)} Recipes: {', '.join(names)}.")
-    return read_yaml(RECIPE_FOLDER / f"{name}.yaml")
+    settings = read_yaml(RECIPE_FOLDER / f"{name}.yaml")
+    return (_read_recipe(settings.pop("recipe")) if "recipe" in settings else {}) | settings
 
 
 def setting_key(key: str) -> str:
@@ -231,6 +233,8 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
             below.pop(f"{key}_args", None)
     if above.get("budget") is not None or above.get("steps") is not None:
         below["epochs"] = None
+    if "model" in above and above["model"] != below.get("model"):
+        below.pop("start_scale", None)
     if "batch_size" in above:
         below.pop("min_batches", None)
     if "loss" in above:

@@ -63,7 +63,7 @@ def create_backbone(
                 "custom_load": False,
             }
     try:
-        model = timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments)
+        model: Any = timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments)
     except OSError as error:
         raise CifarlabError(f"The weights of {name!r} could not be loaded: {error}") from error
     head = model.get_classifier()

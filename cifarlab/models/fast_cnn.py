@@ -1,7 +1,6 @@
 """A small convolutional network that learns in a few epochs, after Keller Jordan's airbench (2024)."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +10,7 @@ from cifarlab.errors import CifarlabError
 
 WHITENING_FLOOR = 5e-4
 SMALLEST_MAP = 3
+ACTIVATIONS = {"gelu": nn.GELU, "silu": nn.SiLU, "hardswish": nn.Hardswish, "relu": nn.ReLU}
 
 
 def _convolution(inputs: int, outputs: int) -> nn.Conv2d:
@@ -23,7 +23,7 @@ def _convolution(inputs: int, outputs: int) -> nn.Conv2d:
 def _norm_and_activation(width: int, activation: str) -> list[nn.Module]:
     norm = nn.BatchNorm2d(width, momentum=0.4)
     norm.weight.requires_grad = False
-    return [norm, {"gelu": nn.GELU, "silu": nn.SiLU, "relu": nn.ReLU}[activation]()]
+    return [norm, ACTIVATIONS[activation]()]
 
 
 class Stage(nn.Module):
@@ -59,18 +59,22 @@ class FastCnn(nn.Module):
         depth: int | Sequence[int] = 2,
         patch: int = 2,
         stride: int = 1,
-        activation: Literal["gelu", "silu", "relu"] = "gelu",
+        activation: str = "gelu",
         num_classes: int = 10,
         input_shape: Sequence[int] = (3, 32, 32),
     ) -> None:
         super().__init__()
         channels, side = input_shape[0], min(input_shape[1:])
+        if activation not in ACTIVATIONS:
+            raise CifarlabError(
+                f"model_args: activation is {activation!r}. Use one of {', '.join(ACTIVATIONS)}."
+            )
         if side < patch:
             raise CifarlabError(f"fast-cnn needs images at least {patch} pixels a side, not {side}.")
         stride = stride if side >= 24 else 1
         inputs = 2 * channels * patch * patch
         self.whiten = nn.Conv2d(channels, inputs, patch, stride, bias=False).requires_grad_(False)
-        self.activation = _norm_and_activation(inputs, activation)[1]
+        self.activation = ACTIVATIONS[activation]()
         side = (side - patch) // stride + 1
         # Small images skip the first poolings.
         pools = sum(side >> (index + 1) >= SMALLEST_MAP for index in range(len(widths)))

@@ -1,11 +1,12 @@
-# A small network from scratch: about 90% on CIFAR-10 for the least work.
+# A small network from scratch: 90% on CIFAR-10 for the least work.
 model: fast-cnn
 model_args: {widths: [32, 96, 128]}
-epochs: 6
+epochs: 7
+start_scale: 0.5
 min_batches: 50
-batch_size: 250
+batch_size: 500
 optimizer: muon
-lr: 0.08
+lr: 0.13
 momentum: 0.6
 weight_decay: 0.0
 schedule: linear

@@ -24,6 +24,7 @@ from cifarlab.training.network import Network
 from cifarlab.training.store import Root
 
 WHITENING_PIXELS = 2**21
+SMALLEST_SHRUNK = 16
 FULL_SIZE_FROM = 0.7  # The share of a run after which images are whole: full size, with every patch.
 
 
@@ -124,7 +125,9 @@ class Learner:
             return (height, width), 0.0
         if start < 1:
             scale = start + (1 - start) * done / FULL_SIZE_FROM
-            height, width = (min(side, max(4, int(side * scale) // 4 * 4)) for side in (height, width))
+            height, width = (
+                min(side, max(SMALLEST_SHRUNK, int(side * scale) // 4 * 4)) for side in (height, width)
+            )
         return (height, width), self.experiment.patch_drop
 
     @property
@@ -149,8 +152,8 @@ class Learner:
             self._val_features = self.network.features(self.val) if self.val else None
         elif self.slow_start_images and isinstance(self.model.get_classifier(), nn.Linear):
             sample = self._sample(experiment.head_first)
-            features, labels = self.network.features(sample), torch.tensor(sample.labels)
-            setup.fit_head(self.model.get_classifier(), features, labels, experiment.label_smoothing)
+            head, labels = self.model.get_classifier(), torch.tensor(sample.labels)
+            setup.fit_head(head, self.network.features(sample), labels, experiment.label_smoothing)
         if isinstance(self.model, FastCnn) and not self.model.whitens:
             sample = self._sample(math.ceil(WHITENING_PIXELS / math.prod(self.network.preprocess.size)))
             stored = hardware.upload(torch.from_numpy(sample.take(slice(None))))

@@ -102,7 +102,7 @@ def _groups(model: nn.Module, experiment: Experiment) -> list[dict[str, Any]]:
         backbones.layer_numbers(model) if experiment.layer_decay < 1 and backbones.is_backbone(model) else {}
     )
     deepest = max(depths.values(), default=0)
-    exempt = getattr(model, "no_weight_decay", set)()
+    exempt: set[str] = getattr(model, "no_weight_decay", set)()
     members: dict[tuple[int, bool], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
