@@ -41,8 +41,10 @@ def time_training(source: str, limit: int, epochs: int, rounds: int) -> None:
             if mode == "TrainPanel":
                 panel.start()
                 panel.wait()
-            else:
-                cl.train(data, epochs=epochs, progress=mode == "live curves", **settings)
+            elif mode == "live curves":
+                cl.train(data, epochs=epochs, **settings)
+            else:  # The other two also leave a picture file, which is no part of being live.
+                cl.train(data, epochs=epochs, progress=False, **settings).save_curves()
             seconds[mode].append(time.perf_counter() - began)
     Path("seconds.json").write_text(json.dumps(seconds))
 

@@ -65,7 +65,7 @@ def heat_map(shares: np.ndarray, classes: Sequence[Any], title: str) -> Figure:
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     axes.set(xlabel="predicted class", ylabel="true class (each row adds up to 100%)")
     if names:
-        tilt = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        tilt: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         tilt = tilt if max(map(len, names)) > 3 else {}
         axes.set_xticks(range(count), names, parse_math=False, fontsize=font, **tilt)
         axes.set_yticks(range(count), names, parse_math=False, fontsize=font)

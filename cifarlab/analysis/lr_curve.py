@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SMOOTHING_WINDOW = 7
-LEAST_FALL = 0.03
+LEAST_CHANGE = 0.03
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,16 +35,21 @@ class LrCurve:
 
     @property
     def suggestion(self) -> float | None:
-        """The rate at which the loss is halfway down to its lowest; None if it never clearly fell."""
-        losses = self.smoothed
-        if len(losses) < SMOOTHING_WINDOW:
+        """The rate at which the loss has made three quarters of its fall.
+
+        A pretrained model starts low and may never fall. It gets a third of the rate at which its loss
+        starts to rise. A loss that does neither gives None.
+        """
+        losses, first = self.smoothed, self.losses[: 2 * SMOOTHING_WINDOW]
+        start = float(np.mean(first))
+        noise = max(1.5 * float(np.std(first)), LEAST_CHANGE * abs(start))
+        if (fall := start - losses.min()) > noise:
+            rate = self.rates[np.flatnonzero(losses <= start - 0.75 * fall)[0]]
+        elif losses[-1] > start + 2 * noise:
+            rate = self.rates[np.flatnonzero(losses <= start + noise).max(initial=0)] / 3
+        else:
             return None
-        lowest = int(losses.argmin())
-        start = np.mean(self.losses[:SMOOTHING_WINDOW])
-        if start - losses[lowest] <= LEAST_FALL * abs(start):
-            return None
-        above = np.flatnonzero(losses[:lowest] >= (start + losses[lowest]) / 2)
-        return float(f"{self.rates[above.max(initial=0)]:.2g}")
+        return float(f"{rate:.2g}")
 
     @property
     def table(self) -> pd.DataFrame:
@@ -70,7 +75,9 @@ class LrCurve:
 
     def __repr__(self) -> str:
         if self.suggestion is None:
-            return "The loss never clearly fell, so there is no suggestion. Try more points or another range."
+            return (
+                "The loss never clearly moved, so there is no suggestion. Try more points or another range."
+            )
         return f"Suggested lr: {self.suggestion:g}"
 
     def _repr_html_(self) -> str:

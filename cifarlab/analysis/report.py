@@ -185,10 +185,10 @@ class Report:
         if not len(self.classes):
             return self.headline
         scores = self._class_scores()
-        lines, shown = [self.headline], np.arange(len(self.classes))
+        lines, shown = [self.headline], list(range(len(self.classes)))
         if len(shown) > PRINTED_CLASSES:
             lines.append(f"The {PRINTED_CLASSES} weakest of {len(shown)} classes:")
-            shown = np.argsort(scores["accuracy"], kind="stable")[:PRINTED_CLASSES]
+            shown = np.argsort(scores["accuracy"], kind="stable")[:PRINTED_CLASSES].tolist()
         width = max(len("class"), *(len(str(self.classes[i])) for i in shown))
         lines.append("class".ljust(width) + "".join(f"{key:>11}" for key in scores))
         for i in shown:

@@ -92,7 +92,7 @@ def mistakes_html(report: Report, count: int) -> Html:
 def pair_html(report: Report, true: int, predicted: int, count: int) -> Html:
     rows = report.worst_first((report.labels == true) & (report.predicted == predicted))
     title = f"True {report.classes[true]}, predicted {report.classes[predicted]}"
-    return _examples_html(report, title, rows, count)
+    return _examples_html(report, title, rows, count, named=False)
 
 
 def calibration_html(report: Report) -> Html:
@@ -111,14 +111,14 @@ def calibration_html(report: Report) -> Html:
     return markup.tag("div", markup.heading("Calibration", gap), markup.side_by_side(chart, numbers))
 
 
-def _examples_html(report: Report, title: str, rows: np.ndarray, count: int) -> Html:
+def _examples_html(report: Report, title: str, rows: np.ndarray, count: int, named: bool = True) -> Html:
     shown = rows[:count]
     captions = [
         (
             f"true {report.classes[report.labels[i]]}",
             f"said {report.classes[report.predicted[i]]}",
             f"{report.confidence[i]:.0%} sure",
-        )
+        )[0 if named else 2 :]
         for i in shown
     ]
     detail = f"{len(shown)} of {len(rows):,}" if len(rows) else "none"

@@ -34,7 +34,7 @@ def charts_html(charts: Sequence[Chart], *, live: bool = False) -> Html:
         )
         for line in legend(charts)
     ]
-    below = markup.tag("div", *keys, style=f"margin:0 0 4px {LEFT}px")
+    below = markup.tag("div", *keys, style=f"margin:0 0 10px {LEFT}px")
     return markup.tag("div", markup.side_by_side(*pictures, gap=0), below)
 
 
@@ -89,7 +89,7 @@ def _stroke(line: Line, across: Scale, down: Scale) -> Iterator[str]:
         # More points than pixels: the extremes of each column draw the same picture.
         columns = (list(column) for _, column in groupby(spots, lambda spot: round(spot[0])))
         spots = [pick(c, key=lambda spot: spot[1]) for c in columns for pick in (max, min)]
-    yield f'<g fill="{line.colour}" opacity="{0.45 if line.faint else 1}">'
+    yield f'<g fill="{line.colour}" opacity="{0.6 if line.faint else 1}">'
     yield (
         f'<polyline points="{" ".join(f"{x},{y}" for x, y in spots)}" fill="none" '
         f'stroke="{line.colour}" stroke-width="{1.3 if line.faint else 2}" '
@@ -112,8 +112,8 @@ def _span(values: Sequence[float], margin: float = 0) -> tuple[float, float]:
 
 
 def _ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
-    """Up to seven round numbers between two ends."""
-    rough = (high - low) / 6
+    """Up to eight round numbers between two ends."""
+    rough = (high - low) / 7.5
     unit = 10.0 ** math.floor(math.log10(rough))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
     step = max(step, 1) if whole else step

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from cifarlab import markup
 from cifarlab.analysis import curves, run_table
-from cifarlab.analysis.chart import Chart, Line, colour
+from cifarlab.analysis.chart import GREY, Chart, Line, colour
 from cifarlab.analysis.comparison import setting_text
 from cifarlab.analysis.svg import charts_html
 from cifarlab.experiment import COMMON_SETTINGS
@@ -62,7 +62,8 @@ def progress_charts(
         ]
     if len(batch_losses) > 1:
         steps, losses = zip(*batch_losses, strict=True)
-        lines["loss"].insert(0, Line("", [step / per_epoch for step in steps], losses, faint=True))
+        epochs = [step / per_epoch for step in steps]
+        lines["loss"].insert(0, Line("single batches", epochs, losses, GREY, faint=True))
     # Early in a long run the whole length would squash the curves, so the axis doubles as they grow.
     reached = max(progress.step, batch_losses[-1][0] if batch_losses else 0, 1) / per_epoch
     room = 2.0 ** math.ceil(math.log2(3 * reached))

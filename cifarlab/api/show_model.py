@@ -12,8 +12,7 @@ from cifarlab.training.store import Root
 
 def show_model(data: Any, recipe: str | None = None, *, root: Root = None, **settings: Any) -> Html:
     """The layers, shapes and parameters of the model that `cl.train` would build. It needs no weights."""
-    experiment, code = resolve(
-        recipe, **settings | {"pretrained": False, "val_fraction": 0, "patience": None}
-    )
+    settings |= {"pretrained": False, "val_fraction": 0, "patience": None}
+    experiment, code = resolve(recipe, **settings)
     learner = Learner(load_data(data, root=root), experiment, code, "cpu", root)
     return model_html(learner.model, learner.preprocessing["shape"])

@@ -22,7 +22,7 @@ class OverlayPicker:
 
     def reload(self) -> None:
         """Offer the latest runs on the same data."""
-        histories = {}
+        histories: dict[str, Rows] = {}
         for store in sorted(list_runs(self._root), key=lambda store: -store.folder.stat().st_mtime):
             with suppress(CifarlabError):  # A damaged run has no curve to draw.
                 if self._data_name in (None, store.record().data["name"]) and (rows := store.progress().rows):

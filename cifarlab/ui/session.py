@@ -103,6 +103,7 @@ class Session:
                         self.progress, due = run.trainer.progress, time.monotonic() + SECONDS_BETWEEN_DRAWINGS
                         view.note(step.step, step.loss)
                     yield
+            run.save_curves()
         finally:
             self.progress = run.trainer.progress
 

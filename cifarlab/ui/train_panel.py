@@ -216,7 +216,10 @@ class TrainPanel:
         earlier = self.overlay.histories(but=view.name)
         self.curves.value = view.html(session.state, session.progress, earlier)
         if self._saved_output and (self._saved or not worker.busy):
-            title = f"{view.name}: {result_text(session.state, session.progress)}"
+            result_line = (
+                f"Saved with the notebook · {view.name}: {result_text(session.state, session.progress)}"
+            )
+            title = markup.tag("span", result_line, style="opacity:.7;font-size:12px")
             result = (
                 ""
                 if worker.busy

@@ -134,6 +134,12 @@ def test_the_rate_finder_suggests_a_rate_that_trains_and_touches_nothing(digits,
     assert cl.train(digits, model=model, lr=sweep.suggestion, epochs=4, progress=False).val_accuracy > 0.9
 
 
+def test_a_loss_that_only_rises_gets_a_rate_from_before_the_rise():
+    rates = np.geomspace(1e-6, 1e-2, 60)
+    losses = 0.9 + np.random.default_rng(0).normal(0, 0.05, 60) + np.log10(rates / 1e-4).clip(0)
+    assert 2e-5 < LrCurve(rates.tolist(), losses.tolist()).suggestion < 1e-4
+
+
 def test_a_flat_loss_gets_no_suggestion(digits):
     assert LrCurve(np.geomspace(1e-6, 1, 30).tolist(), [2.3] * 30).suggestion is None
     with pytest.raises(cl.CifarlabError, match="low < high"):
