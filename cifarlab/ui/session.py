@@ -9,6 +9,7 @@ from typing import Any
 
 from cifarlab.analysis.live import SECONDS_BETWEEN_DRAWINGS, LiveView
 from cifarlab.api.run import Run
+from cifarlab.data import named
 from cifarlab.training.records import Progress
 from cifarlab.training.store import RunStore, list_runs
 from cifarlab.ui.form import departures
@@ -30,7 +31,9 @@ class Request:
 
 def data_name(data: Any) -> str | None:
     """What a run's record calls this data, as far as can be told without loading it."""
-    return Path(data).name if isinstance(data, str | Path) else getattr(data, "name", None)
+    if isinstance(data, str) and named.canonical(data) in named.SETS:
+        return named.canonical(data)
+    return Path(data).resolve().name if isinstance(data, str | Path) else getattr(data, "name", None)
 
 
 class Session:
