@@ -1,7 +1,7 @@
 """Examples a second on problem files, beside the original `layered` (pip install --no-deps layered).
 
-Ours is timed through `Run.steps()`: batches, updates, history and saving. The original is timed on its
-gradient and update alone. Neither validates in the first figure; "with validation" is ours as the file asks.
+The original is timed on its gradient and update alone. Ours is timed through `Run.steps()`, with batches,
+averaging, saving and one validation an epoch; "with validation" is ours validating as often as the file asks.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import numpy as np
 from original_layered import Original
 
 import cifarlab as cl
+from cifarlab.api.problem import prepare_problem
 from cifarlab.errors import listening
 from cifarlab.formats.layered import read_problem
 
@@ -45,15 +46,16 @@ def original_steps(path, data, batch_size):
 
 def measure(path, data, seconds, rounds):
     problem = read_problem(path)
-    size, settings = problem.batch_size, problem.settings() | {"epochs": 1000}
+    size = problem.batch_size
     with tempfile.TemporaryDirectory() as root:
-        bare = cl.Run(data, root=root, device="cpu", **settings | {"val_fraction": 0, "evaluate_every": None})
+        options = {"data": data, "root": root, "device": "cpu", "epochs": 1000}
+        bare = prepare_problem(path, evaluate_every=None, **options)
         with closing(bare.steps()) as steps:
             sides = (original_steps(path, data, size), steps)
             for side in sides:
                 next(side)
             rates = [[rate(side, size, seconds) for side in sides] for _ in range(rounds)]
-        with closing(cl.Run(data, root=root, device="cpu", **settings).steps()) as steps:
+        with closing(prepare_problem(path, **options).steps()) as steps:
             next(steps)
             validated = rate(steps, size, seconds, -(-problem.evaluate_every // size))
     return size, *map(statistics.median, zip(*rates, strict=True)), validated

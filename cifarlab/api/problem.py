@@ -23,50 +23,27 @@ from cifarlab.training.store import Root, project_root, replacing
 from cifarlab.training.terminal import TerminalProgress
 
 DIM_PIXEL = 16  # The bundled digits go no higher, and barely train when only divided by 255.
+# At a constant rate the weights never settle, so long runs validate and keep their recent average.
+AVERAGED_FROM_STEPS, AVERAGE_DECAY = 1000, 0.99
 
 
 def train_problem(
     path: str | Path,
     *,
-    data: Any = None,
-    load: str | Path | None = None,
     save: str | Path | None = None,
     visual: bool = False,
-    name: str | None = None,
-    root: Root = None,
-    device: str | None = None,
-    overwrite: bool = False,
     progress: bool = True,
-    **settings: Any,
+    **options: Any,
 ) -> Run:
-    """`data` and `settings` override the file. `load` and `save` name weights files in the original's format.
+    """Train to the end. `save` names a weights file in the original's format; the rest is `prepare_problem`'s.
 
     The weights saved are the run's best, which are also the ones that it tests and predicts with.
     """
-    problem = layered.read_problem(path)
-    normalize, settings = settings.get("normalize"), problem.settings() | settings
-    if settings.get("budget") or settings.get("steps"):
-        settings["epochs"] = None
-    experiment, _ = resolve(**settings)
-    if experiment.model != layered.MODEL:
-        raise CifarlabError(
-            f"{path} defines its own layers, so model cannot be {experiment.model!r}. Leave it out."
-        )
     if save is not None and not os.access(npy_path(save).parent, os.W_OK):
         raise CifarlabError(
             f"Cannot write {npy_path(save)}: its folder is missing or read-only. Choose another."
         )
-    data = _own_data(problem, Path(path).expanduser(), root) if data is None else load_data(data, root=root)
-    data = data.at_size(experiment.image_size)
-    layered.check_sizes(
-        problem, path, data.name, setup.input_shape(data, experiment), setup.output_count(data)
-    )
-    if normalize is None and data.train.dtype == np.uint8 and data.train.take(slice(1000)).max() <= DIM_PIXEL:
-        settings["normalize"] = "data"
-    if load is not None:
-        settings["init_from"] = _as_state_dict(problem, load, root)
-
-    run = Run(data, name=name, root=root, device=device, overwrite=overwrite, **settings)
+    run = prepare_problem(path, **options)
     try:
         if visual and not in_notebook():
             _fit_with_plots(run, progress)
@@ -76,6 +53,38 @@ def train_problem(
         if save is not None and run.trainer.best is not None:
             say(f"Saved the weights to {save_weights(run.predictor.model, save)}.")
     return run
+
+
+def prepare_problem(
+    path: str | Path, *, data: Any = None, load: str | Path | None = None, root: Root = None, **options: Any
+) -> Run:
+    """The run, not yet trained. `data` and the keywords of `cl.train` override the file."""
+    problem = layered.read_problem(path)
+    placing = {key: options.pop(key) for key in ("name", "device", "overwrite") if key in options}
+    settings = problem.settings()
+    if options.get("budget") or options.get("steps"):
+        settings["epochs"] = None
+    experiment, _ = resolve(**settings | options)
+    if experiment.model != layered.MODEL:
+        raise CifarlabError(
+            f"{path} defines its own layers, so model cannot be {experiment.model!r}. Leave it out."
+        )
+    data = _own_data(problem, Path(path).expanduser(), root) if data is None else load_data(data, root=root)
+    data = data.at_size(experiment.image_size)
+    layered.check_sizes(
+        problem, path, data.name, setup.input_shape(data, experiment), setup.output_count(data)
+    )
+    if data.train.dtype == np.uint8 and data.train.take(slice(1000)).max() <= DIM_PIXEL:
+        settings["normalize"] = "data"
+    examples = min(len(data.train), experiment.limit or len(data.train)) * (experiment.epochs or 0)
+    if (
+        experiment.val_fraction
+        and (experiment.steps or examples / experiment.batch_size) >= AVERAGED_FROM_STEPS
+    ):
+        settings["ema"] = AVERAGE_DECAY
+    if load is not None:
+        settings["init_from"] = _as_state_dict(problem, load, root)
+    return Run(data, root=root, **placing, **settings | options)
 
 
 def _own_data(problem: layered.Problem, path: Path, root: Root) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cifarlab.models.network import Network, build_network
 from cifarlab.models.ops import Shape
-from cifarlab.models.tying import Tie, parse_ties
+from cifarlab.models.tying import parse_ties
 
 
 def dense_network(
@@ -45,23 +45,31 @@ def from_matrix(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return matrix[1:].T, matrix[0]
 
 
-def tied(tensors: Sequence[Tensor], ties: Sequence[Tie]) -> list[Tensor]:
-    """Weights or updates with each group of slices replaced by its mean. The arguments stay as they are."""
-    involved = {index for group in ties for index, _ in group}
-    matrices = {index: as_matrix(*tensors[2 * index : 2 * index + 2]) for index in involved}
-    for group in ties:
-        parts = [matrices[index][where] for index, where in group]
-        mean = sum(parts[1:], parts[0]) / len(parts)
-        for part in parts:
-            part.copy_(mean)
-    result = list(tensors)
-    for index, matrix in matrices.items():
-        result[2 * index : 2 * index + 2] = from_matrix(matrix)
-    return result
+class Tying:
+    """Replaces each group of slices by its mean, in tensors shaped like `parameters`."""
+
+    def __init__(self, parameters: Sequence[Tensor], weight_tying: Sequence[Sequence[str]]) -> None:
+        ties = parse_ties(weight_tying, matrix_shapes(parameters))
+        involved = sorted({index for group in ties for index, _ in group})
+        # Scratch matrices and their views are made once: slicing takes longer than averaging a small layer.
+        matrices = {index: as_matrix(*parameters[2 * index : 2 * index + 2]).detach() for index in involved}
+        self._places = [2 * index + offset for index in involved for offset in (0, 1)]
+        self._copies = [part for matrix in matrices.values() for part in from_matrix(matrix)]
+        self._groups = [[matrices[index][where] for index, where in group] for group in ties]
+
+    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The arguments stay as they are, and the result holds until the next call."""
+        result = list(tensors)
+        for place, copy in zip(self._places, self._copies, strict=True):
+            result[place] = copy.copy_(tensors[place])
+        for parts in self._groups:
+            mean = sum(parts[1:], parts[0]).div_(len(parts))
+            for part in parts:
+                part.copy_(mean)
+        return result
 
 
 @torch.no_grad()
 def tie_in_place(parameters: Sequence[Tensor], weight_tying: Sequence[Sequence[str]]) -> None:
-    means = tied(parameters, parse_ties(weight_tying, matrix_shapes(parameters)))
-    for parameter, mean in zip(parameters, means, strict=True):
+    for parameter, mean in zip(parameters, Tying(parameters, weight_tying)(parameters), strict=True):
         parameter.copy_(mean)

@@ -45,8 +45,8 @@ class CrossEntropy(Cost):
 
     def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # In float32 an output rounds to 1 long before 1 - SMALLEST, which would make the slope explode.
-        rest = torch.rsub(outputs, 1).clamp_(min=_gap_below_one(outputs))
-        return (outputs - targets).div_(rest.mul_(outputs).clamp_(min=SMALLEST))
+        rest = torch.ones_like(outputs).sub_(outputs).clamp_min_(_gap_below_one(outputs))
+        return (outputs - targets).div_(rest.mul_(outputs).clamp_min_(SMALLEST))
 
 
 def as_values(targets: Tensor, outputs: Tensor) -> Tensor:

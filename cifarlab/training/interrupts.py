@@ -1,6 +1,6 @@
 """Ctrl-C waits for the end of a step or a save, so that what is saved is whole."""
 
-import signal
+import _signal as signal  # `signal` wraps this in enum look-ups, which cost a tenth of a very small step.
 import threading
 from types import FrameType
 from typing import Any

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cifarlab.models.dense import matrix_shapes, tied
+from cifarlab.models.dense import Tying
 from cifarlab.models.modules import SparseField, SparseRange
 from cifarlab.models.network import Network
-from cifarlab.models.tying import parse_ties
 from cifarlab.training.costs import Cost, as_values
 
 aten = torch.ops.aten
@@ -37,13 +37,13 @@ class ProblemSGD(torch.optim.Optimizer):
         weight_tying: Sequence[Sequence[str]] = (),
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        weights = self.param_groups[0]["params"]
-        self.ties = parse_ties(weight_tying, matrix_shapes(weights)) if weight_tying else []
+        self.tying = Tying(self.param_groups[0]["params"], weight_tying) if weight_tying else None
 
     def velocities(self) -> list[Tensor]:
         weights = self.param_groups[0]["params"]
         if not self.state:
-            self.state.update({weight: {"velocity": torch.zeros_like(weight)} for weight in weights})
+            with torch.inference_mode(False):
+                self.state.update({weight: {"velocity": torch.zeros_like(weight)} for weight in weights})
         return [self.state[weight]["velocity"] for weight in weights]
 
     @torch.no_grad()
@@ -55,7 +55,7 @@ class ProblemSGD(torch.optim.Optimizer):
 
     def move(self, velocities: list[Tensor]) -> None:
         group = self.param_groups[0]
-        moves = tied(velocities, self.ties) if self.ties else velocities
+        moves = self.tying(velocities) if self.tying else velocities
         torch._foreach_add_(group["params"], moves, alpha=-float(group["lr"]))
         if group["weight_decay"]:
             torch._foreach_mul_(group["params"], 1 - group["weight_decay"])
@@ -71,6 +71,7 @@ class DirectStep:
     def __init__(self, model: Network, cost: Cost, optimizer: ProblemSGD) -> None:
         self.cost, self.optimizer = cost, optimizer
         self.layers = _layers(model)
+        self.forwards = [_forward(layer) for layer in self.layers]
         self.first = next(index for index, layer in enumerate(self.layers) if type(layer) is nn.Linear)
 
     @classmethod
@@ -80,18 +81,21 @@ class DirectStep:
         known = all(type(layer) in (nn.Linear, *BACKWARD) for layer in _layers(model))
         return cls(model, cost, optimizer) if known and model.takes_flat_values else None
 
-    @torch.no_grad()
     def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Train on one batch, and give its cost and outputs from before the update."""
+        with torch.inference_mode():
+            return self._train(inputs, targets)
+
+    def _train(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         values = [inputs.flatten(1)]
-        for layer in self.layers:
-            values.append(layer.forward(values[-1]))
+        for forward in self.forwards:
+            values.append(forward(values[-1]))
         outputs, share = values[-1], 1 / inputs.shape[0]
         targets = as_values(targets, outputs)
         slope = self.cost.slope(outputs, targets)
 
         group = self.optimizer.param_groups[0]
-        if at_once := not group["momentum"] and not self.optimizer.ties:
+        if at_once := not group["momentum"] and not self.optimizer.tying:
             # With no velocity to keep, the gradient goes straight into the weights.
             sums, keep = group["params"], 1 - group["weight_decay"]
             gain = -float(group["lr"]) * keep * share
@@ -110,7 +114,15 @@ class DirectStep:
             sums[place + 1].addmv_(by_unit, ones, beta=keep, alpha=gain)
         if not at_once:
             self.optimizer.move(sums)
-        return self.cost.terms(outputs, targets).sum().mul_(share), outputs
+        total = self.cost.terms(outputs, targets).sum()
+        return total if share == 1 else total.mul_(share), outputs
+
+
+def _forward(layer: nn.Module) -> Callable[[Tensor], Tensor]:
+    """A layer's function, without the microseconds that a module spends looking things up."""
+    if type(layer) is nn.Linear:
+        return partial(nn.functional.linear, weight=layer.weight, bias=layer.bias)
+    return torch.relu if type(layer) is nn.ReLU else layer.forward
 
 
 def _layers(model: nn.Module) -> list[nn.Module]:

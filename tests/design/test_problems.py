@@ -8,7 +8,7 @@ import torch
 import yaml
 
 import cifarlab as cl
-from cifarlab.api.problem import train_problem
+from cifarlab.api.problem import prepare_problem, train_problem
 from cifarlab.cli import main
 from cifarlab.errors import CifarlabError, DivergedError
 from cifarlab.formats.layered import read_problem
@@ -109,6 +109,15 @@ def test_first_weights_are_normal_and_tied_and_stay_tied():
     assert torch.equal(second.weight, third.weight)
     _, _, weight, bias, other_weight, other_bias, _, _ = cl.train(config=path).model.parameters()
     assert torch.equal(weight, other_weight) and torch.equal(bias, other_bias)
+
+
+def test_long_runs_keep_an_average_that_leaves_the_updates_alone():
+    path = write(learning_rate=0.01)
+    averaged, plain = train_problem(path), train_problem(path, ema=0)
+    assert averaged.history.train_loss.equals(plain.history.train_loss)
+    assert not averaged.history.val_loss.equals(plain.history.val_loss)
+    for short_or_unvalidated in ({"batch_size": 2}, {"val_fraction": 0}):
+        assert prepare_problem(path, **short_or_unvalidated).settings["ema"] == 0
 
 
 def test_a_problem_resumes_bit_for_bit():
