@@ -1,5 +1,6 @@
 """The search loop: hands tasks to workers and enters their outcomes. Only this touches the study."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator
@@ -21,6 +22,7 @@ from cifarlab.tuning.results import Design, Results
 from cifarlab.tuning.task import Outcome, Task, Workshop
 from cifarlab.tuning.workers import Processes, ThisProcess, Workers, gpu_count
 
+GRACE = 1.05  # A finalist may overrun the time budget by this much, as its cost is only a guess.
 GIVE_UP_AFTER = 30  # Failures with no success among them.
 CLOSED_AT = "closed_at"  # The study's user attribute: the limits at which it stopped taking new designs.
 Listener = Callable[[Design, RunStore], None]
@@ -34,7 +36,7 @@ class Driver:
         self.on_design: Listener = lambda design, run: None
         self.study: optuna.Study | None = None  # The live one, while the search runs.
         self.training: dict[int, Trial] = {}
-        self.commits = 0
+        self.commits, self._slots = 0, 1
         self._asked = request.options.trials, request.options.budget
 
     def steps(self, trials: int | None = None, budget: float | None = None) -> Generator[None, None, None]:
@@ -65,7 +67,8 @@ class Driver:
             # Nothing is lost by starting afresh, and the cause may have been mended since.
             self.folder.journal_file.unlink()
             return self._open(record)
-        pruner = HurdlePruner(**record.pruner) if record.pruner else None
+        pacing = {"spent": self._budget_spent} if record.paced_by_time and record.budget else {}
+        pruner = HurdlePruner(**record.pruner | pacing) if record.pruner else None
         sampler = self.request.sampler(record.sampler)
         self._ledger = Ledger(study, self.request.space.genes, sampler, pruner, record.finalists)
         self._failures = 0 if self._ledger.trials(TrialState.COMPLETE, TrialState.PRUNED) else 1
@@ -81,7 +84,8 @@ class Driver:
             return
         with closing(self._workers()) as workers:
             while ready or self.training:
-                while len(self.training) < workers.slots and (ready or self._refill(ready)):
+                self._slots = workers.slots
+                while len(self.training) < self._slots and (ready or self._refill(ready)):
                     self._submit(ready.popleft(), workers, ready)
                 for number, outcome in workers.poll() if self.training else ():
                     self._enter(self.training.pop(number), outcome, ready)
@@ -109,15 +113,19 @@ class Driver:
                 )
             ledger.study.set_user_attr(CLOSED_AT, limits)
             self._commit()
-        return [] if self.training else ledger.start_finalists()
+        left = GRACE * (record.budget or math.inf) - (time.monotonic() - self._began)
+        return [] if self.training else ledger.start_finalists(left * self._slots)
 
     def _has_room(self) -> bool:
         ledger, trials, budget = self._ledger, self._record.trials, self._record.budget
         if (trials is not None and ledger.designs >= trials) or self._failures > GIVE_UP_AFTER:
             return False
-        if budget is None or not ledger.designs:
-            return True
-        return time.monotonic() - self._began + ledger.seconds_owed(len(self.training) + 1) < budget
+        return budget is None or not ledger.designs or self._budget_spent() < 1
+
+    def _budget_spent(self) -> float:
+        """The share of the time that is gone, or set aside for the next trial and the finalists."""
+        budget = self._record.budget or math.inf
+        return (time.monotonic() - self._began + self._ledger.seconds_owed(budget, self._slots)) / budget
 
     def _submit(self, trial: Trial, workers: Workers, ready: deque[Trial]) -> None:
         number = design_number(self._ledger.frozen(trial))

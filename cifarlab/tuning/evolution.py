@@ -11,11 +11,12 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from cifarlab.errors import CifarlabError
-from cifarlab.tuning.fitness import Finished, fitness
+from cifarlab.tuning.fitness import Finished, fitness, outlooks
 from cifarlab.tuning.genes import Genes, Point, draw, mutate, position, seeded
 from cifarlab.tuning.samplers import NovelSampler
 
 REDRAWS = 20  # For each child wanted.
+MOST_MUTATION = 0.125  # By default one further gene mutates on average, or fewer in a small space.
 REMEMBERED = 100  # The latest trials from which a child's promise is judged; this bounds the cost.
 
 
@@ -39,7 +40,7 @@ class EvolutionSampler(NovelSampler):
         trials: int = 100,
         population: int | None = None,
         tournament: int | None = None,
-        mutation: float = 0.025,
+        mutation: float | None = None,
         candidates: int = 16,
         **options: Any,
     ) -> None:
@@ -47,7 +48,7 @@ class EvolutionSampler(NovelSampler):
         self.size = population_for(trials) if population is None else population
         self.tournament = min((self.size + 1) // 2, 30) if tournament is None else tournament
         self.mutation, self.candidates = mutation, candidates
-        if not (1 <= self.tournament <= self.size and 0 <= mutation <= 1 and candidates >= 1):
+        if not (1 <= self.tournament <= self.size and 0 <= (mutation or 0) <= 1 and candidates >= 1):
             raise CifarlabError(
                 f"Evolution has population {self.size}, tournament {self.tournament}, mutation {mutation} "
                 f"and candidates {candidates}. Choose a tournament from 1 to the population, "
@@ -86,17 +87,18 @@ class EvolutionSampler(NovelSampler):
         brood = list(itertools.islice(filter(self.is_usable, children()), self.candidates))
         known = [other for other in self._recent if other.params.keys() >= genes.keys()]
         if len(brood) > 1 and len(known) > 1:
-            points, results = [other.params for other in known], [fitness(study, other) for other in known]
+            points, results = [other.params for other in known], outlooks(study, known)
             yield brood[int(np.argmax(_promise(brood, points, results, genes)))]
         yield from brood
 
     def _mutant(self, parent: Point, genes: Genes, random: Random) -> Point:
         certain = random.choice([name for name, gene in genes.items() if not gene.single()] or [None])
+        chance = min(1 / len(genes), MOST_MUTATION) if self.mutation is None else self.mutation
         child = {}
         for name, gene in genes.items():
             if name not in parent:  # It failed before this gene was drawn.
                 child[name] = draw(gene, random)
-            elif name == certain or random.random() < self.mutation:
+            elif name == certain or random.random() < chance:
                 child[name] = mutate(gene, parent[name], random)
             else:
                 child[name] = parent[name]

@@ -43,6 +43,7 @@ class StudyRecord(Versioned):
     plan: Plan
     sampler: dict[str, Any]
     pruner: dict[str, Any] | None
+    paced_by_time: bool = False
     finalists: int
     trials: int | None
     budget: float | None

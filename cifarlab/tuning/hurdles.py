@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from optuna import Study
@@ -11,20 +11,17 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cifarlab.errors import CifarlabError
 from cifarlab.tuning.evolution import EvolutionSampler
-from cifarlab.tuning.fitness import Finished, design_number, fitness, is_finalist, sign
+from cifarlab.tuning.fitness import Finished, design_number, fitness, is_finalist, outlooks, reading, sign
 
 HURDLES = "hurdles"  # The study's user attribute: a step, a value and a count of trials for each hurdle.
 FINALISTS = 3
+SHORTEST_PHASE = 4
 
 
 def stages_for(steps: int, trials: int) -> list[int]:
     """About half of the trials clear each hurdle, so stages double, and twice the trials fill one more."""
     hurdles = min(max(int(math.log2(max(trials, 1))) - 1, 3), 5)
     return sorted({steps, *(math.ceil(steps * 2 / (5 * 2**halvings)) for halvings in range(hurdles))})
-
-
-def phase_for(trials: int) -> int:
-    return min(max(trials // 20, 4), 50)
 
 
 def hurdles_of(study: Study) -> list[dict[str, float]]:
@@ -38,11 +35,21 @@ class HurdlePruner(BasePruner):
     `trial.report(value, steps_done)`. After every `phase` trials the next hurdle is set for good, at the
     mean of the population's members that reached it. Until then all trials stop there, so end the search
     by training its `finalists` in full. `trials`, the expected length of the search, sets the defaults.
+    If that is unknown, `spent()` can give the share of a budget that is gone: each phase then gets its part.
     """
 
-    def __init__(self, stages: int | Sequence[int], *, trials: int = 40, phase: int | None = None) -> None:
+    def __init__(
+        self,
+        stages: int | Sequence[int],
+        *,
+        trials: int = 40,
+        phase: int | None = None,
+        spent: Callable[[], float] = lambda: 1.0,
+    ) -> None:
         self.stages = stages_for(stages, trials) if isinstance(stages, int) else list(stages)
-        self.phase = phase_for(trials) if phase is None else phase
+        # Hurdles never move, so they are spread over the search: evolution soon outgrows an early one.
+        self.phase = max(trials // max(len(self.stages), 1), SHORTEST_PHASE) if phase is None else phase
+        self._spent = spent
         if not self.stages or self.phase < 1 or any(a >= b for a, b in itertools.pairwise([0, *self.stages])):
             raise CifarlabError(
                 f"Hurdles have stages {stages} and phase {self.phase}. "
@@ -59,28 +66,16 @@ class HurdlePruner(BasePruner):
         reached = [end for end in self.stages[:-1] if end <= trial.last_step]
         heights = [hurdle["value"] for hurdle in self._raise_hurdle(study)] if reached else []
         return len(reached) > len(heights) or not all(
-            sign(study) * _reading(trial, end) > sign(study) * height
+            sign(study) * reading(trial, end) > sign(study) * height
             for end, height in zip(reached, heights, strict=False)
         )
 
     def finalists(self, study: Study, count: int = FINALISTS) -> list[FrozenTrial]:
-        """Those of the best `count` designs that are not yet trained in full, the most promising first.
-
-        Designs stopped at different stages are compared by adding what others gained after those stages.
-        """
+        """Those of the best `count` designs that are not yet trained in full, the most promising first."""
         latest = {design_number(trial): trial for trial in study.get_trials(deepcopy=False)}
         scored = [trial for trial in latest.values() if fitness(study, trial) > -math.inf]
-        gains = {}
-        for start, end in itertools.pairwise(self.stages):
-            steps = [_reading(trial, end) - _reading(trial, start) for trial in scored]
-            gains[end] = sign(study) * fmean([step for step in steps if math.isfinite(step)] or [0])
-
-        def outlook(trial: FrozenTrial) -> float:
-            done = math.inf if trial.state == TrialState.COMPLETE else trial.last_step or 0
-            return fitness(study, trial) + sum(gain for end, gain in gains.items() if end > done)
-
-        best = sorted(scored, key=outlook, reverse=True)[:count]
-        return [trial for trial in best if trial.state == TrialState.PRUNED]
+        ranked = sorted(zip(outlooks(study, scored), scored, strict=True), key=lambda pair: -pair[0])
+        return [trial for _, trial in ranked[:count] if trial.state == TrialState.PRUNED]
 
     def _raise_hurdle(self, study: Study) -> list[dict[str, float]]:
         self._designs += self._finished.since_last(study)
@@ -88,17 +83,12 @@ class HurdlePruner(BasePruner):
         due = (hurdles[-1]["after"] if hurdles else 0) + self.phase
         if len(hurdles) == len(self.stages) - 1 or len(self._designs) < due:
             return hurdles
+        if self._spent() < (len(hurdles) + 1) / len(self.stages):
+            return hurdles
         sampler, end = study.sampler, self.stages[len(hurdles)]
         members = sampler.population(study) if isinstance(sampler, EvolutionSampler) else self._designs
-        readings = [_reading(member, end) for member in members if fitness(study, member) > -math.inf]
-        if readings := [reading for reading in readings if math.isfinite(reading)]:
+        readings = [reading(member, end) for member in members if fitness(study, member) > -math.inf]
+        if readings := [value for value in readings if math.isfinite(value)]:
             hurdles = [*hurdles, {"step": end, "value": fmean(readings), "after": len(self._designs)}]
             study.set_user_attr(HURDLES, hurdles)
         return hurdles
-
-
-def _reading(trial: FrozenTrial, end: int) -> float:
-    """The first value reported at or after a stage's end; NaN if the trial stopped before."""
-    values = trial.intermediate_values
-    step = end if end in values else min((step for step in values if step > end), default=None)
-    return math.nan if step is None else values[step]

@@ -1,5 +1,6 @@
 """The study's side of a search: which trial trains next and how far, and what its result means."""
 
+import itertools
 from collections.abc import Collection
 from statistics import fmean
 
@@ -49,16 +50,19 @@ class Ledger:
         self.designs += 1
         return self.study.ask(dict(self.genes))
 
-    def start_finalists(self) -> list[Trial]:
-        """Optuna cannot reopen a finished trial, so each finalist goes on as a new one, linked to the old."""
+    def start_finalists(self, seconds: float) -> list[Trial]:
+        """Those that fit in `seconds`. Optuna cannot reopen a trial, so each is a new, linked one."""
         trials = self.trials()
         if not self.pruner or not trials:
             return []
         started = {design_number(trial) for trial in trials if is_finalist(trial)}
         chosen = [trials[number] for number in self.study.user_attrs.get(CHOSEN, []) if number not in started]
-        decided = chosen or (is_finalist(trials[-1]) and self.trials(TrialState.COMPLETE))
-        if not decided and (chosen := self.pruner.finalists(self.study, self.finalists)):
-            self.study.set_user_attr(CHOSEN, [trial.number for trial in chosen])
+        has_winner = bool(self.trials(TrialState.COMPLETE))
+        if not chosen and not (is_finalist(trials[-1]) and has_winner):
+            wanted = self.pruner.finalists(self.study, self.finalists)
+            fitting = sum(total <= seconds for total in itertools.accumulate(self._costs_to_finish(wanted)))
+            if chosen := wanted[: max(fitting, 0 if has_winner else 1)]:
+                self.study.set_user_attr(CHOSEN, [trial.number for trial in chosen])
         for old in chosen:
             new = optuna.trial.create_trial(
                 state=TrialState.RUNNING,
@@ -113,17 +117,23 @@ class Ledger:
             kept.update(sorted(level, key=lambda number: -(latest[number].value or 0))[: self.finalists])
         return kept
 
-    def seconds_owed(self, workers: int) -> float:
-        """A guess, from the latest trials, at how long one more and then the finalists would take."""
-        timed = [trial for trial in self.trials()[-50:] if trial.value is not None and not is_finalist(trial)]
-        if not timed:
-            return 0
-        seconds = fmean(trial.user_attrs.get("seconds", 0) for trial in timed)
-        if self.pruner is None:
-            return seconds
-        epochs = [trial.last_step or 1 for trial in timed]
-        left = sorted(self.pruner.stages[-1] - done for done in epochs)[: self.finalists]
-        return seconds + max(*left, sum(left) / workers) * seconds / fmean(epochs)
+    def seconds_owed(self, budget: float, workers: int) -> float:
+        """A guess at the time for one more trial and the finalists, who get at most half of the budget."""
+        timed = self._timed()
+        costs = sorted(self._costs_to_finish(timed))
+        finals = max(sum(costs[: self.finalists]) / workers, *costs[-1:], 0)
+        return fmean([trial.user_attrs["seconds"] for trial in timed] or [0]) + min(finals, budget / 2)
+
+    def _timed(self) -> list[FrozenTrial]:
+        return [trial for trial in self.trials()[-50:] if trial.value is not None and not is_finalist(trial)]
+
+    def _costs_to_finish(self, trials: list[FrozenTrial]) -> list[float]:
+        """In seconds, at the pace of the longest recent trial, in which setting up weighs least."""
+        if self.pruner is None or not (timed := self._timed()):
+            return [0] * len(trials)
+        longest = max(reversed(timed), key=lambda trial: trial.last_step or 0)
+        pace = longest.user_attrs["seconds"] / (longest.last_step or 1)
+        return [pace * (self.pruner.stages[-1] - (trial.last_step or 0)) for trial in trials]
 
     def _goes_on(self, trial: Trial) -> bool:
         if trial.should_prune():

@@ -24,7 +24,7 @@ from cifarlab.training.store import Root
 from cifarlab.tuning.evolution import EvolutionSampler
 from cifarlab.tuning.folder import Plan, StudyRecord
 from cifarlab.tuning.genes import Point
-from cifarlab.tuning.hurdles import FINALISTS, HurdlePruner
+from cifarlab.tuning.hurdles import FINALISTS, SHORTEST_PHASE, HurdlePruner
 from cifarlab.tuning.samplers import NoRepeats, NovelSampler, RandomSearch
 from cifarlab.tuning.space import Space
 
@@ -35,7 +35,7 @@ DEFAULT_TRIALS, TRIALS_ASSUMED_FOR_A_BUDGET, MAX_TRIALS = 20, 60, 100_000
 class EvolutionOptions(BaseModel, extra="forbid"):
     population: int | None = Field(None, ge=1)
     tournament: int | None = Field(None, ge=1)
-    mutation: float = Field(0.025, ge=0, le=1)
+    mutation: float | None = Field(None, ge=0, le=1)
     candidates: int = Field(16, ge=1, le=1000)
 
 
@@ -111,6 +111,9 @@ class Request:
             scaled = EvolutionSampler(trials=expected, **given)
             sampler |= given | {"population": scaled.size, "tournament": scaled.tournament}
         hurdles = checked(HurdleOptions, options.hurdles or {}, "hurdles.")
+        # Under a time budget nobody knows how many trials will fit, so the clock spaces the hurdles.
+        paced = trials is None and hurdles.phase is None
+        hurdles.phase = SHORTEST_PHASE if paced else hurdles.phase
         pruner = None if options.hurdles is None else self._pruner(hurdles, expected)
         has_objects = any(map(_holds_object, (self.space.described(), options.algorithm, options.start)))
         return StudyRecord(
@@ -119,6 +122,7 @@ class Request:
             plan=self.plan,
             sampler=sampler,
             pruner={"stages": pruner.stages, "phase": pruner.phase} if pruner else None,
+            paced_by_time=paced,
             finalists=hurdles.finalists,
             trials=trials,
             budget=options.budget,
@@ -181,7 +185,11 @@ class Request:
             raise CifarlabError(
                 "Hurdles count epochs, but the trials' length is in steps or time. Give epochs."
             )
-        epochs = max(example.epochs or 0 for example, _ in self.examples)
+        epochs, *others = {example.epochs or 0 for example, _ in self.examples}
+        if others:
+            raise CifarlabError(
+                "epochs is searched, but hurdles would favour short schedules. Give one value."
+            )
         if hurdles.stages and max(hurdles.stages) > epochs:
             raise CifarlabError(
                 f"hurdles are at {hurdles.stages}, but epochs is {epochs}. Lower them, or raise it."

@@ -1,5 +1,6 @@
 """Optuna samplers that never propose the same design twice, nor one that is not allowed."""
 
+import copy
 import itertools
 import secrets
 from abc import abstractmethod
@@ -129,11 +130,14 @@ class NoRepeats(NovelSampler):
         replayed = 0 if self._has_proposed or self._sampler is None else trial.number
         self._has_proposed = True
         for _ in range(self.ATTEMPTS + replayed):
-            joint = sampler.sample_relative(study, trial, sampler.infer_relative_search_space(study, trial))
-            yield {
-                name: joint[name] if name in joint else sampler.sample_independent(study, trial, name, gene)
-                for name, gene in genes.items()
-            }
+            # Samplers read what they noted in `before_trial`, and the values drawn so far.
+            draft = copy.copy(study.get_trials(deepcopy=False)[trial.number])
+            draft.params, draft.distributions = {}, {}
+            joint = sampler.sample_relative(study, draft, sampler.infer_relative_search_space(study, draft))
+            for name, gene in genes.items():
+                value = joint[name] if name in joint else sampler.sample_independent(study, draft, name, gene)
+                draft.params[name], draft.distributions[name] = value, gene
+            yield draft.params
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         if self._sampler:

@@ -65,6 +65,16 @@ def test_stages_scale_to_the_budget(steps, trials, stages):
     assert HurdlePruner(steps, trials=trials).stages == stages
 
 
+def test_a_budget_spaces_the_hurdles():
+    spent = [0.0]
+    study = optuna.create_study(
+        direction="maximize", pruner=HurdlePruner([1, 2], phase=1, spent=lambda: spent[0])
+    )
+    assert [follow(study, (first, 9)) for first in (1, 2, 3)] == [1, 1, 1]
+    spent[0] = 0.5
+    assert [follow(study, (first, 9)) for first in (3, 2)] == [2, 1]
+
+
 def test_stages_must_rise():
     with pytest.raises(CifarlabError, match="rising"):
         HurdlePruner([4, 2])

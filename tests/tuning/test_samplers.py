@@ -154,3 +154,12 @@ def test_draws_are_uniform_and_mutants_differ_but_stay_in_range():
 def test_impossible_settings_are_refused():
     with pytest.raises(CifarlabError, match="population 3, tournament 5"):
         EvolutionSampler(population=3, tournament=5)
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("kind", ["GridSampler", "BruteForceSampler", "NSGAIISampler", "TPESampler"])
+def test_optunas_own_samplers_cover_a_small_space_once(kind):
+    genes = dict(list(BITS.items())[:3])
+    grid = [dict.fromkeys(genes, (0, 1))] if kind == "GridSampler" else []
+    sampler = NoRepeats(getattr(optuna.samplers, kind)(*grid, seed=0), genes=genes)
+    assert len(set(points(run(sampler, genes, ones, 8)))) == 8

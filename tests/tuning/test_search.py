@@ -4,6 +4,7 @@ import shutil
 import weakref
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
@@ -101,7 +102,7 @@ def test_settings_are_fixed_under_a_name(search):
 def test_scaled_defaults_keep_their_first_values(search):
     search(**MLP, epochs=20, trials=400, hurdles=True, name="a", start_it=False).run(trials=1)
     record = search(**MLP, epochs=20, trials=2, hurdles=True, name="a").folder.record()
-    assert (record.sampler["population"], record.pruner) == (40, {"stages": [1, 2, 4, 8, 20], "phase": 20})
+    assert (record.sampler["population"], record.pruner) == (40, {"stages": [1, 2, 4, 8, 20], "phase": 80})
 
 
 def test_ten_trials_in_a_space_of_four(search, said):
@@ -121,6 +122,24 @@ def test_the_time_budget_ends_a_search_and_a_larger_one_extends_it(search):
     count = len(search(**MLP, budget=1e-3, name="a").trials)
     assert count == len(search(**MLP, budget=1e-3, name="a").trials) == 1
     assert len(search(**MLP, budget="1h", trials=3, name="a").trials) == 3
+
+
+def test_a_time_budget_spaces_hurdles_and_keeps_time_for_the_finalists(search, monkeypatch):
+    """On a clock that ticks once a training step."""
+    clock = SimpleNamespace(now=0)
+    clock.monotonic = clock.perf_counter = lambda: clock.now
+    for module in ("driver", "task"):
+        monkeypatch.setattr(f"cifarlab.tuning.{module}.time", clock)
+    advance = Trainer._advance
+
+    def tick(trainer):
+        clock.now += 1
+        return advance(trainer)
+
+    monkeypatch.setattr(Trainer, "_advance", tick)
+    study = search(**MLP, epochs=8, batch_size=200, hurdles=[1], budget=45)
+    assert 40 <= clock.now <= 50 and study.optuna.user_attrs["hurdles"][0]["after"] >= 4
+    assert search(**MLP, epochs=8, batch_size=200, hurdles=[1], budget=10).trials.finalist.sum() == 1
 
 
 def test_failed_and_diverged_trials_are_recorded_and_rank_last(search):
@@ -267,6 +286,7 @@ def test_importance_and_the_pareto_front(search):
         ({"workers": 2, "cluster": "tcp://127.0.0.1:1"}, "Keep one"),
         ({"hurdles": [2, 9]}, "epochs is 1"),
         ({"hurdles": True, "steps": 5}, "Hurdles count epochs"),
+        ({"hurdles": True, "epochs": [2, 4]}, "favour short schedules"),
         ({"val_fraction": 0}, "val_fraction is 0"),
         ({"space": "cells", "model": perceptron}, "Keep one"),
         ({"model": perceptron}, "Nothing varies"),
