@@ -67,7 +67,9 @@ class Driver:
             # Nothing is lost by starting afresh, and the cause may have been mended since.
             self.folder.journal_file.unlink()
             return self._open(record)
-        pacing = {"spent": self._budget_spent} if record.paced_by_time and record.budget else {}
+        pacing: dict[str, Any] = (
+            {"spent": self._budget_spent} if record.paced_by_time and record.budget else {}
+        )
         pruner = HurdlePruner(**record.pruner | pacing) if record.pruner else None
         sampler = self.request.sampler(record.sampler)
         self._ledger = Ledger(study, self.request.space.genes, sampler, pruner, record.finalists)

@@ -139,7 +139,8 @@ def test_a_time_budget_spaces_hurdles_and_keeps_time_for_the_finalists(search, m
     monkeypatch.setattr(Trainer, "_advance", tick)
     study = search(**MLP, epochs=8, batch_size=200, hurdles=[1], budget=45)
     assert 40 <= clock.now <= 50 and study.optuna.user_attrs["hurdles"][0]["after"] >= 4
-    assert search(**MLP, epochs=8, batch_size=200, hurdles=[1], budget=10).trials.finalist.sum() == 1
+    short = search(**MLP, epochs=8, batch_size=200, hurdles=[1], budget=10, name="short")
+    assert short.trials.finalist.sum() == 1 and short.summary()["seconds"] <= 12
 
 
 def test_failed_and_diverged_trials_are_recorded_and_rank_last(search):
