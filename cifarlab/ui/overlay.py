@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from cifarlab.analysis.curves import Rows
 from cifarlab.errors import CifarlabError
 from cifarlab.training.store import list_runs
+from cifarlab.ui.session import recorded_data_name
 
 OFFERED = 20
 LATEST = 3
@@ -25,7 +26,8 @@ class OverlayPicker:
         histories: dict[str, Rows] = {}
         for store in sorted(list_runs(self._root), key=lambda store: -store.folder.stat().st_mtime):
             with suppress(CifarlabError):  # A damaged run has no curve to draw.
-                if self._data_name in (None, store.record().data["name"]) and (rows := store.progress().rows):
+                is_alike = self._data_name in (None, recorded_data_name(store.record()))
+                if is_alike and (rows := store.progress().rows):
                     histories[store.name] = rows
             if len(histories) == OFFERED:
                 break

@@ -10,7 +10,8 @@ from typing import Any
 from cifarlab.analysis.live import SECONDS_BETWEEN_DRAWINGS, LiveView
 from cifarlab.api.run import Run
 from cifarlab.data import named
-from cifarlab.training.records import Progress
+from cifarlab.data.dataset import Data
+from cifarlab.training.records import Progress, Record
 from cifarlab.training.store import RunStore, list_runs
 from cifarlab.ui.form import departures
 from cifarlab.ui.worker import Worker
@@ -30,10 +31,23 @@ class Request:
 
 
 def data_name(data: Any) -> str | None:
-    """What a run's record calls this data, as far as can be told without loading it."""
-    if isinstance(data, str) and named.canonical(data) in named.SETS:
+    """The set's name, the full path, or else the fingerprint; plain names such as 'train' are shared."""
+    if isinstance(data, str) and named.canonical(data) in named.SETS and not Path(data).exists():
         return named.canonical(data)
-    return Path(data).resolve().name if isinstance(data, str | Path) else getattr(data, "name", None)
+    if isinstance(data, str | Path):
+        return str(Path(data).expanduser().resolve())
+    return (_source_name(data.source) or data.fingerprint) if isinstance(data, Data) else None
+
+
+def recorded_data_name(record: Record) -> str:
+    """The `data_name` of a run's data."""
+    return _source_name(record.data["source"]) or record.data["fingerprint"]
+
+
+def _source_name(source: dict[str, Any] | None) -> str | None:
+    if source is None:
+        return None
+    return source["what"]["set"] if isinstance(source["what"], dict) else str(source["what"])
 
 
 class Session:
@@ -76,7 +90,7 @@ class Session:
                 return session
         busy = [(store.record(), store) for store in list_runs(root) if store.is_busy()]
         for record, store in sorted(busy, key=lambda pair: -pair[0].created):
-            if matches(store.name, record.data["name"]):
+            if matches(store.name, recorded_data_name(record)):
                 settings = departures(record.recipe, record.settings)
                 return cls(Request(record.data["name"], record.recipe, name, settings), root, store)
         return None

@@ -172,3 +172,14 @@ def test_code_quotes_names_and_admits_what_a_command_cannot_do(digits):
     in_memory = Request(cl.load_data(digits.train.images, digits.train.labels), None, None, {"model": Broken})
     assert python_code(in_memory).endswith("cl.train(data, model=Broken)")
     assert command_line(in_memory).startswith("# Only Python")
+
+
+def test_other_data_of_the_same_name_is_neither_attached_to_nor_overlaid(digits):
+    images, labels = digits.train.images, digits.train.labels
+    first, other = cl.load_data(images[:300], labels[:300]), cl.load_data(images[300:], labels[300:])
+    going = under_way(TrainPanel(first, **ENDLESS))
+    going.pause()
+    going.wait()
+    again, apart = TrainPanel(cl.load_data(images[:300], labels[:300])), TrainPanel(other)
+    assert (again.run, list(again.overlay.histories(but=""))) == (going.run, [going.run.name])
+    assert (apart.run, apart.overlay.histories(but="")) == (None, {})
