@@ -12,7 +12,7 @@ from cifarlab.data.labels import NUMBER
 from cifarlab.data.load import load_like
 from cifarlab.data.storage import check_output
 from cifarlab.errors import CifarlabError
-from cifarlab.training.store import replacing
+from cifarlab.training.store import Root, replacing
 
 if TYPE_CHECKING:
     from cifarlab.training.predictor import Predictor
@@ -28,7 +28,9 @@ def predict(
     tta: bool | None = None,
     precision: str | None = None,
     out: str | os.PathLike[str] | None = None,
-    **how_to_read: Any,
+    root: Root = None,
+    layout: str | None = None,
+    label_column: str | None = None,
 ) -> pd.DataFrame:
     """One row per image: id, label and confidence, then p_CLASS for each class if `probabilities`.
 
@@ -40,7 +42,14 @@ def predict(
         raise CifarlabError(f"out is {out}, which is the data to predict. Give another file name.")
     classes = predictor.classes
     split = load_like(
-        what, classes=classes, shape=predictor.shape, reading=predictor.reading, labelled=False, **how_to_read
+        what,
+        classes=classes,
+        shape=predictor.shape,
+        reading=predictor.reading,
+        labelled=False,
+        root=root,
+        layout=layout,
+        label_column=label_column,
     )
     scores = predictor.probabilities(split, tta=tta, precision=precision)
     if (unscored := np.flatnonzero(~np.isfinite(scores).all(axis=1))).size:

@@ -41,6 +41,11 @@ class Report:
                 f"The {self.split} data of '{self.name}' has no labelled examples, so it cannot "
                 "be scored. Use predict for images without labels."
             )
+        if not len(self.classes) and self.labels.shape != self.probabilities.shape:
+            raise CifarlabError(
+                f"'{self.name}' predicts values of shape {self.probabilities.shape}, but the {self.split} "
+                f"targets have shape {self.labels.shape}. Give targets like those it trained on."
+            )
         broken = int((~np.isfinite(self.probabilities)).any(axis=1).sum())
         if broken:
             raise CifarlabError(

@@ -75,8 +75,9 @@ class _Assembly:
         self.built: dict[Shape | None, Data] = {}
         self.notes: set[str] = set()
         self.labels = {split: own_labels(part, options.regression) for split, part in found.parts.items()}
-        names = options.classes if options.classes is not None else found.names
-        self.numbered = names is not None and self.labels["train"].dtype.kind in "biu"
+        order = found.names if options.classes is None else options.classes
+        names = _names_of_numbers(self.labels["train"], found.names, options.classes)
+        self.numbered = names is not None and names == order and self.labels["train"].dtype.kind in "biu"
         if names is not None and not options.regression:
             self.labels = {
                 split: labelling.named(labels, names, found.parts[split].place)
@@ -84,8 +85,8 @@ class _Assembly:
             }
         if options.regression:
             self.classes = []
-        elif names is not None:
-            self.classes = np.array(names).tolist()
+        elif order is not None:
+            self.classes = np.array(order).tolist()
         else:
             self.classes = labelling.class_list(*(v for k, v in self.labels.items() if k != "test"))
         if not options.regression:
@@ -160,6 +161,15 @@ class _Assembly:
             "are held out for testing."
         )
         return whole.subset(~held), whole.subset(held)
+
+
+def _names_of_numbers(
+    labels: np.ndarray, own: Sequence[Any] | None, given: Sequence[Any] | None
+) -> Sequence[Any] | None:
+    """What the labels 0, 1, 2 and on stand for. The data's own labels in another order rename nothing."""
+    if given is None or set(given) == set(own or np.unique(labels).tolist()):
+        return own
+    return given
 
 
 def own_labels(part: Part, regression: bool) -> np.ndarray:

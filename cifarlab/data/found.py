@@ -51,11 +51,15 @@ class Found:
         """Add a part that may number its classes otherwise than the first did."""
         if not self.parts:
             self.names = names
-        elif names and self.names and names != self.names and part.labels is not None:
+        elif names and names != self.names and _are(part.labels, "iu") and self._knows_names:
             part.labels = [
                 names[label] if 0 <= label < len(names) else label for label in np.ravel(part.labels)
             ]
         self.parts[split] = part
+
+    @property
+    def _knows_names(self) -> bool:
+        return bool(self.names) or _are(self.first.labels, "U")
 
     def as_whole(self) -> "Found":
         """A lone part is all the data there is, whatever its name says."""
@@ -64,6 +68,10 @@ class Found:
     @property
     def first(self) -> Part:
         return next(iter(self.parts.values()))
+
+
+def _are(labels: Any, kinds: str) -> bool:
+    return np.asarray(labels).dtype.kind in kinds
 
 
 def split_named(name: str) -> str | None:

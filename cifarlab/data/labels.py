@@ -12,6 +12,7 @@ from cifarlab.data.found import listed, natural_order
 from cifarlab.errors import CifarlabError, did_you_mean
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+MOST_FRACTIONAL_CODES = 20
 MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#DIV/0!")
 
 
@@ -61,14 +62,29 @@ def as_class_labels(labels: np.ndarray, place: str) -> np.ndarray:
         return _from_one_hot(labels, place)
     if labels.dtype.kind == "f":
         if (fractions := labels[labels != labels.round()]).size:
-            raise CifarlabError(
-                f"{place}: labels such as {listed(fractions[:3])} are not classes. "
-                "Give whole numbers or names, or pass regression=True to predict numbers."
-            )
+            raise _not_classes(fractions, place)
         return labels.astype(np.int64)
     if labels.dtype.kind == "S":
         return np.char.decode(labels, "utf-8", "replace")
-    return labels if labels.dtype.kind in "biu" else labels.astype(str, copy=False)
+    if labels.dtype.kind in "biu":
+        return labels
+    labels = labels.astype(str, copy=False)
+    # A table's fractions arrive as text, since 1.1 and 1.10 can be codes. Codes repeat; measurements do not.
+    distinct = set(labels.tolist())
+    if (
+        len(distinct) > max(MOST_FRACTIONAL_CODES, len(labels) / 2)
+        and all(map(NUMBER.fullmatch, distinct))
+        and not all(map(str.isdigit, distinct))
+    ):
+        raise _not_classes(labels, place)
+    return labels
+
+
+def _not_classes(labels: np.ndarray, place: str) -> CifarlabError:
+    return CifarlabError(
+        f"{place}: labels such as {listed(labels[:3])} are not classes. "
+        "Give whole numbers or names, or pass regression=True to predict numbers."
+    )
 
 
 def _from_one_hot(labels: np.ndarray, place: str) -> np.ndarray:

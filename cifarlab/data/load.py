@@ -58,7 +58,14 @@ def load_data(
         regression: Predict the labels as numbers.
     """
     if isinstance(what, Data):
+        others = (labels, x_test, test, val, name, classes, layout, image_shape, scale, label_column)
+        if regression or any(value is not None for value in (*others, test_fraction, flip)):
+            raise CifarlabError(
+                f"{what.name} is already loaded, so it takes no options. Give them to the call that loads it."
+            )
         return what
+    if y_test is not None and x_test is None:
+        raise CifarlabError("y_test is given without x_test. Give both, or test=(images, labels).")
     if what is None:
         what = _default_source(root)
     if isinstance(what, tuple) and len(what) == 4 and labels is None:

@@ -10,7 +10,7 @@ import numpy as np
 from cifarlab.data.assemble import has_datasets, own_labels, skipped_notice
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.found import Encoded, Found, Part
-from cifarlab.data.labels import class_indices, named
+from cifarlab.data.labels import as_targets, class_indices, named
 from cifarlab.data.reading import Reading, Shape, read_further
 from cifarlab.errors import CifarlabError, say
 
@@ -50,8 +50,10 @@ def match_found(
 def match_data(data: Data, classes: Sequence[Any], shape: Shape, reading: Reading, labelled: bool) -> Split:
     data = data.at_size(shape[1] if shape[1] == shape[2] else None)
     split = match_split(data.test, shape, reading)
-    if labelled and classes and split.labels is not None:
-        if data.reading.get("numbered") or not data.classes:
+    if labelled and split.labels is not None:
+        if not classes and data.classes:
+            split.labels = as_targets(np.array(data.classes)[split.labels], data.name)
+        elif data.reading.get("numbered") or not data.classes:
             split.labels = _in_classes(split.labels, data.classes, classes, reading, data.name)
         else:
             own = np.array(data.classes)[split.labels]

@@ -15,6 +15,7 @@ from cifarlab.data.storage import building
 from cifarlab.errors import CifarlabError, say
 
 FOUR_FILES = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
+MISSPELT_ON_THE_HUB = {"cra": "crab"}
 
 
 class Name(str):
@@ -89,7 +90,8 @@ def _download(name: str, folder: Path) -> None:
                 np.save(draft / f"x_{split}.npy", images.images)
                 np.save(draft / f"y_{split}.npy", part.labels)
             if found.names and not found.names[0].isdigit():
-                (draft / "classes.json").write_text(json.dumps(found.names), encoding="utf-8")
+                names = [MISSPELT_ON_THE_HUB.get(label, label) for label in found.names]
+                (draft / "classes.json").write_text(json.dumps(names), encoding="utf-8")
     except CifarlabError as error:
         raise _unavailable(name, f"what arrived is not the data set ({error})") from None
     finally:

@@ -15,6 +15,7 @@ from cifarlab.errors import CifarlabError
 
 MAX_BYTES_IN_MEMORY = 256 * 2**20
 CHUNK_VALUES = 2**22
+RUN_FOLDERS = frozenset({"checkpoint", "history_csv"})
 
 
 def project_root(root: str | os.PathLike[str] | None = None) -> Path:
@@ -23,7 +24,7 @@ def project_root(root: str | os.PathLike[str] | None = None) -> Path:
         return Path(root).expanduser().resolve()
     here = Path.cwd()
     for folder in (here, *here.parents):
-        if (folder / "checkpoint").is_dir() and (folder / "history_csv").is_dir():
+        if all((folder / name).is_dir() for name in RUN_FOLDERS):
             return folder
     return here
 

@@ -108,3 +108,8 @@ curves.save_curves([{"epoch": 1, "train_loss": 1.0}], "b.png", "r")
 print(sorted({"matplotlib.pyplot", "sklearn", "pandas", "torch", "scipy"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_regression_targets_of_another_width_are_refused():
+    with pytest.raises(CifarlabError, match=r"shape \(5, 1\).*shape \(5, 2\)"):
+        make_report([], labels=np.zeros((5, 2), np.float32), probabilities=np.zeros((5, 1)))

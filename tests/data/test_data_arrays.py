@@ -226,3 +226,10 @@ def test_digits_are_scikit_learns_and_are_not_mirrored(digits):
     assert not digits.flip
     assert not load_data(original.data, original.target).flip
     assert load_data(*pictures(300)).flip
+
+
+def test_options_that_could_not_take_effect_are_refused():
+    with pytest.raises(CifarlabError, match="already loaded"):
+        load_data(load_data(IMAGES, LABELS), test=(IMAGES, LABELS))
+    with pytest.raises(CifarlabError, match="without x_test"):
+        load_data(IMAGES, LABELS, y_test=LABELS)

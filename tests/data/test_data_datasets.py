@@ -1,9 +1,11 @@
 """torch Datasets as input, and CIFARLoader as one."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from saved_forms import pictures, write_class_folders
+from saved_forms import pictures, save, write_class_folders
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -80,3 +82,11 @@ def test_an_edited_transform_is_other_data_with_the_same_sides():
 def test_tensors_of_several_sizes_are_refused():
     with pytest.raises(CifarlabError, match="item 1 has shape.*Resize"):
         cl.load_data([(torch.rand(3, 8 + row, 8), row % 2) for row in range(9)])
+
+
+def test_an_imagefolder_as_the_test_split_of_plain_folders_keeps_its_labels():
+    for row, image in enumerate(IMAGES):
+        save(image, f"set/{row % 11}/{row}.png")
+    data = cl.load_data("set", test=ImageFolder("set"))  # It numbers the folders 0, 1, 10, 2 and on.
+    folders = [Path(path).parent.name for path in data.test.ids]
+    assert [data.classes[label] for label in data.test.labels] == folders

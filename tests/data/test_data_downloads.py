@@ -83,6 +83,11 @@ def test_a_named_set_is_downloaded_once(name, folder, columns, hub, splits):
     assert [path.name for path in Path("data").iterdir()] == [name]
 
 
+def test_the_class_that_the_hub_misspells_has_its_own_name(hub, splits):
+    write_parquet(hub.folder / "datasets/uoft-cs/cifar100/cifar100", splits, ["couch", "cra", "crocodile"])
+    assert load_data("cifar100").classes == ["couch", "crab", "crocodile"]
+
+
 @pytest.mark.parametrize(
     "change", [lambda _: b"<html>Please sign in</html>", lambda body: body[: len(body) // 2]]
 )

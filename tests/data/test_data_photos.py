@@ -220,3 +220,56 @@ def test_unlabelled_images_can_be_predicted_but_not_trained_on():
         load_data("loose")
     for images in (["loose/2.png"], Image.open("loose/2.png"), [IMAGES[2], IMAGES[0, :20]]):
         np.testing.assert_array_equal(read(images).images[0], IMAGES[2])
+
+
+def write_two_classes(folder, names=("a", "b")):
+    for row, image in enumerate(IMAGES):
+        save(image, Path(folder, names[row % 2], f"{row}.png"))
+
+
+def test_runs_kept_inside_the_data_folder_are_not_data():
+    write_two_classes(".")
+    before = load_data(".")
+    save(IMAGES[0][::-1], "checkpoint/first/curves.png")
+    Path("history_csv").mkdir()
+    Path("history_csv/first.csv").write_text("epoch,step\n1,10\n2,20\n")
+    after = load_data(".")
+    assert (after.classes, after.fingerprint, after.skipped) == (["a", "b"], before.fingerprint, {})
+
+
+def test_images_beside_the_split_folders_are_listed_as_skipped():
+    write_two_classes("set/train")
+    write_two_classes("set/test")
+    save(IMAGES[0], "set/loose.png")
+    assert list(load_data("set").skipped) == ["loose.png"]
+
+
+def test_accents_in_a_zip_that_does_not_mark_its_names_as_utf8():
+    write_two_classes("set", ("b", "cafXX"))
+    content = Path(shutil.make_archive("set", "zip", "set")).read_bytes()
+    Path("mac.zip").write_bytes(content.replace(b"cafXX", "café".encode()))
+    assert load_data("mac.zip").classes == ["b", "café"]
+    Path("dos.zip").write_bytes(content.replace(b"cafXX", "cafés".encode("cp437")))
+    with pytest.raises(CifarlabError, match="not UTF-8"):
+        load_data("dos.zip")
+
+
+def test_the_paths_from_a_glob_are_read():
+    write_two_classes("set")
+    assert len(read(Path("set").glob("a/*.png"))) == 15
+
+
+def test_split_folders_with_longer_names_are_not_classes_when_a_third_lies_beside_them():
+    write_two_classes("set/seg_train/seg_train")
+    write_two_classes("set/seg_test/seg_test")
+    save(IMAGES[0], "set/seg_pred/seg_pred/1.png")
+    data = load_data("set")
+    assert (data.classes, len(data.train), len(data.test)) == (["a", "b"], 30, 30)
+
+
+def test_a_test_folder_beside_the_class_folders_is_not_trained_on():
+    write_two_classes("set")
+    save(IMAGES[0], "set/test/1.png")
+    with pytest.raises(CifarlabError, match="test/ beside its class folders"):
+        load_data("set")
+    assert len(read("set")) == 31

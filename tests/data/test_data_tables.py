@@ -190,3 +190,13 @@ def test_a_bad_row_of_pixels_is_named(row, message, digits):
     Path("digits.csv").write_text("\n".join([*pixel_lines(digits), row]))
     with pytest.raises(CifarlabError, match=message):
         load_data("digits.csv")
+
+
+def test_measurements_in_a_table_are_not_taken_for_classes():
+    for row, image in enumerate(pictures(30)[0]):
+        save(image, f"set/{row}.png")
+    Path("set/labels.csv").write_text("id,label\n" + "".join(f"{row},{row}.5\n" for row in range(30)))
+    with pytest.raises(CifarlabError, match="regression=True"):
+        load_data("set")
+    data = load_data("set", regression=True)
+    assert data.train.labels[:, 0].tolist() == [int(row) + 0.5 for row in data.train.ids]

@@ -41,6 +41,10 @@ def unpack(path: Path) -> Path:
         try:
             with building(folder) as draft:
                 (_unzip if path.name.lower().endswith(ZIP_ENDINGS) else _untar)(path, draft)
+        except UnicodeDecodeError:
+            raise CifarlabError(
+                f"{path} holds file names that are not UTF-8. Unpack it yourself and give the folder."
+            ) from None
         except (
             *(zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
             *(EOFError, RuntimeError),  # The last is zipfile's word for a password or an unknown method.
@@ -54,7 +58,8 @@ def unpack(path: Path) -> Path:
 
 
 def _unzip(path: Path, folder: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
+    # macOS writes names as UTF-8 without marking them so, and zipfile would garble their accents.
+    with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
         _check_totals(path, len(members), size := sum(member.file_size for member in members))
         require_space(folder, size)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cifarlab.data.found import SPLIT_WORDS, Encoded, Found, Part, is_clutter, listed, split_named
+from cifarlab.data.storage import RUN_FOLDERS
 from cifarlab.errors import CifarlabError, say
 
 IMAGE_ENDINGS = (
@@ -49,6 +50,8 @@ def list_images(root: Path) -> Listing:
             return
         with os.scandir(real) as entries:
             subfolders = {entry.name for entry in entries if entry.is_dir()}
+        if subfolders >= RUN_FOLDERS:  # Training from inside the data's folder leaves its runs there.
+            names = [name for name in names if name not in RUN_FOLDERS]
         images = []
         for name in filterfalse(is_clutter, names):
             if name in subfolders:
@@ -75,20 +78,28 @@ def read_folders(root: Path, listing: Listing, labelled: bool) -> Found:
     paths = _unwrapped(paths)
     tops = {path[0] for path in paths.values() if path}
     splits = {top: split for top in tops if (split := split_named(top) or SPLIT_WORDS.get(top.lower()))}
-    # A class may be called 'train' too, but then it has no folders of its own nor a 'test' beside it.
-    plain = {top for top in tops if top.lower() in SPLIT_WORDS}
-    is_split = len({splits[top] for top in (splits if len(splits) == len(tops) else plain)}) > 1 or any(
-        len(path) > 1 and path[0] in plain for path in paths.values()
-    )
+    is_split = _are_splits(splits, tops, nesting={path[0] for path in paths.values() if len(path) > 1})
+    if (
+        labelled
+        and not is_split
+        and len(tops) > 1
+        and (test := [top for top in tops if top.lower() == "test"])
+    ):
+        raise CifarlabError(
+            f"{root} has {test[0]}/ beside its class folders. Move those into a folder named train, "
+            "or rename it if it is a class."
+        )
+    found = Found({})
     groups: dict[str, dict[str, list[str]]] = {}
     for folder, path in paths.items():
         if not is_split:
             groups.setdefault("all", {})[folder] = path
-        elif path and path[0] in splits:
+        elif not path:
+            found.skipped |= {folder + name: "not in a split's folder" for name in listing.images[folder]}
+        elif path[0] in splits:
             groups.setdefault(splits[path[0]], {})[folder] = path[1:]
     if is_split and (ignored := sorted(tops - set(splits))):
         say(f"{root}: {listed(ignored)} is not named train, val or test, and is left out.")
-    found = Found({})
     for split, own in groups.items():
         if len(names := sorted(top for top in splits if splits[top] == split)) > 1:
             raise CifarlabError(f"{root}: {listed(names)} could each be the {split} split. Keep one.")
@@ -97,6 +108,14 @@ def read_folders(root: Path, listing: Listing, labelled: bool) -> Found:
     inside = tuple(folder for own in groups.values() for folder, path in own.items() if path or not labelled)
     found.skipped |= {name: "not an image" for name in listing.others if name.startswith(inside)}
     return found
+
+
+def _are_splits(splits: dict[str, str], tops: set[str], nesting: set[str]) -> bool:
+    """A class may be called 'train' too, but then it has no folders of its own nor a 'test' beside it."""
+    plain = {top for top in splits if top.lower() in SPLIT_WORDS}
+    has_nested_training = any(splits.get(top) == "train" for top in nesting)
+    counted = splits if len(splits) == len(tops) or has_nested_training else plain
+    return len({splits[top] for top in counted}) > 1 or bool(plain & nesting)
 
 
 def _unwrapped(paths: dict[str, list[str]], keep: int = 1) -> dict[str, list[str]]:

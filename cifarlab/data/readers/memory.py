@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 def read_objects(images: Any) -> Found:
     if is_picture(images):
         images = [images]
+    if isinstance(images, GeneratorType):  # As from Path.glob.
+        images = list(images)
     if (
         getattr(images, "ndim", 0) == 1
         and len(images)
