@@ -8,7 +8,7 @@ from typing import Any
 
 import cifarlab as cl
 from cifarlab import flags
-from cifarlab.errors import CifarlabError, DivergedError, say
+from cifarlab.errors import CifarlabError, DivergedError, is_follower, say
 from cifarlab.experiment import read_config, resolve
 
 Options = dict[str, Any]
@@ -19,6 +19,8 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         options = vars(flags.parse(sys.argv[1:] if arguments is None else arguments))
         as_json, mode = options.pop("json", False), options.pop("mode")
+        if mode != "train" and is_follower():
+            raise CifarlabError(f"torchrun is for --mode train. Run --mode {mode} without it.")
         if mode in ("train", "search"):
             options["progress"] = not options.pop("quiet", False)
         options.pop("quiet", None)
@@ -32,7 +34,8 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\ncifarlab: interrupted. The same command goes on from the last save.", file=sys.stderr)
         return 130
-    print(json.dumps(summary) if as_json else text)
+    if not is_follower():
+        print(json.dumps(summary) if as_json else text)
     return 0
 
 
@@ -63,6 +66,8 @@ def _train(options: Options) -> Result:
     run = cl.train(_data(options), config=config, **options)
     if "seeds" in options:
         return run.summary(), str(run)
+    if is_follower():
+        return {}, ""
     summary, lines = run.summary(), [str(run)]
     if is_problem:
         report = run.test()

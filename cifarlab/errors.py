@@ -1,6 +1,7 @@
 """What cifarlab tells its users: errors they can act on, and plain notices."""
 
 import difflib
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -34,12 +35,17 @@ def in_notebook() -> bool:
 _listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", default=None)
 
 
+def is_follower() -> bool:
+    """Whether torchrun started this process as one of the ranks that stay silent."""
+    return "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0"
+
+
 def say(text: str) -> None:
     """Tell the user something. Terminals get it on stderr, which keeps stdout for results."""
     listener = _listener.get()
     if listener is not None:
         listener(text)
-    else:
+    elif not is_follower():
         from tqdm import tqdm
 
         tqdm.write(text, file=sys.stdout if in_notebook() else sys.stderr)
@@ -47,7 +53,7 @@ def say(text: str) -> None:
 
 def is_overheard() -> bool:
     """Whether this thread's notices are redirected, in which case it must not print either."""
-    return _listener.get() is not None
+    return _listener.get() is not None or is_follower()
 
 
 @contextmanager

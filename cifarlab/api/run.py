@@ -12,7 +12,7 @@ from cifarlab.analysis.report import Report
 from cifarlab.api import scoring
 from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
-from cifarlab.errors import CifarlabError, in_notebook, is_overheard, say
+from cifarlab.errors import CifarlabError, in_notebook, is_follower, is_overheard, say
 from cifarlab.experiment import Experiment
 from cifarlab.training.predictor import Predictor
 from cifarlab.training.records import COLUMNS, Row
@@ -130,7 +130,7 @@ class Run:
         finally:
             if display is not None:
                 display.close()
-        if progress and trains:
+        if progress and trains and not is_follower():
             self.save_curves()
         return self
 

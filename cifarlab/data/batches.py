@@ -26,7 +26,7 @@ def batch_edges(count: int, size: int) -> list[int]:
 class Batches:
     """Cuts and augments the images for many steps at once, so that a step only takes a slice.
 
-    `upload` moves a tensor to the device. With `resident`, all the images are kept there.
+    `upload` moves a tensor to the device. `resident` holds all the images, if they are kept there.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Batches:
         augmentation: Augmentation,
         seed: int,
         upload: Callable[[Tensor], Tensor],
-        resident: bool,
+        resident: Tensor | None,
         chunk_values: int,
     ) -> None:
         self.split, self.augmentation, self.seed, self.upload = split, augmentation, seed, upload
@@ -44,7 +44,7 @@ class Batches:
         self.per_epoch = len(self.edges) - 1
         fitting = min(MOST_STEPS_PER_CHUNK, chunk_values // (size * math.prod(split.shape)))
         self._steps_per_chunk = 1 if split.live else max(1, fitting)
-        self._images = upload(torch.from_numpy(split.take(slice(None)))) if resident else None
+        self._images = resident
         self._labels = upload(torch.tensor(split.labels))
         self._epoch = -1
         self._chunk_steps = range(0)

@@ -43,6 +43,10 @@ def hold_out(
     The exception is a class so small that one side would lack it: that side gets its nearest image.
     """
     draws = draw(hashes, purpose)
+    # What is left of an earlier split has no low draws at all, which chance would not bring about.
+    while len(np.unique(draws[:10_000])) * fraction > 15 and draws.min() >= fraction:
+        purpose += " again"
+        draws = draw(hashes, purpose)
     if trained is not None:
         draws[np.isin(hashes, trained)] = np.inf
     held = draws < fraction

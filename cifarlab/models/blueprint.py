@@ -60,8 +60,8 @@ def _encode(value: Any) -> Any:
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if isinstance(value, type) and issubclass(value, nn.Module):
         return {"layer": _path(value)}
-    if callable(value) and getattr(nn.functional, getattr(value, "__name__", ""), None) is value:
-        return {"function": value.__name__}
+    if getattr(nn.functional, name := getattr(value, "__name__", ""), None) is value:
+        return {"function": name}
     raise TypeError(f"{type(value)} cannot be described")
 
 

@@ -3,6 +3,8 @@
 import copy
 import math
 import weakref
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,13 +13,25 @@ from torch import Tensor, nn
 
 from cifarlab.data.augment import Augmentation, as_pair_function
 from cifarlab.experiment import Code, Experiment
-from cifarlab.training import optimizers
+from cifarlab.training import optimizers, ranks
 from cifarlab.training.graphs import Replayed
 from cifarlab.training.muon import FilterMuon
 from cifarlab.training.network import Network
 from cifarlab.training.problem_sgd import DirectStep
 
 Shortcuts = tuple[tuple[int, int], float]  # The image size, and the share of patches dropped.
+
+
+def _training_pass(network: Network, experiment: Experiment) -> Callable[..., Tensor]:
+    """A function from a batch and its shortcuts to the outputs. A probe's batch holds features."""
+    model: Any = network.model
+    if experiment.freeze == "backbone":
+        return lambda features, *_: model.get_classifier()(features.flatten(1))
+
+    def forward(images: Tensor, size: tuple[int, int], patch_drop: float) -> Tensor:
+        return network.forward(network.preprocess.finish(images, size), patch_drop)
+
+    return torch.compile(forward, dynamic=False) if experiment.compile else forward
 
 
 class Descent:
@@ -46,7 +60,9 @@ class Descent:
         self._replayed: Replayed | None = None
         self._rates: Tensor | None = None
         self._direct = DirectStep.where_possible(network.model, self._loss, self.optimizer)
-        if experiment.accumulate > 1 or experiment.grad_clip or self.hardware.half_type:
+        self._forward = _training_pass(network, experiment)
+        self._parallel: ranks.Parallel | None = None
+        if experiment.accumulate > 1 or experiment.grad_clip or self.hardware.half_type or ranks.count() > 1:
             self._direct = None
         if self._can_replay(code):
             self._rate_tensor = torch.tensor(self._rate_shares, device=self.hardware.device)
@@ -54,6 +70,12 @@ class Descent:
             for group, rate in zip(self.optimizer.param_groups, self._rates.unbind(), strict=True):
                 group.update({"lr": rate} | ({"capturable": True} if "capturable" in group else {}))
             self._start_replaying()
+
+    def share_among_ranks(self) -> None:
+        """Call once the starting weights are set: every rank then takes those of rank 0."""
+        if ranks.count() > 1 and self._parallel is None:
+            self._parallel = ranks.Parallel(self.network.model, self._forward)
+            self._forward = self._parallel.forward
 
     def _start_replaying(self) -> None:
         # A cycle would keep a finished run's weights and graphs on the GPU until the collector ran.
@@ -64,7 +86,13 @@ class Descent:
         """A graph freezes Python's side of a step, which is safe only for code that is known to us."""
         known_model = self.network.is_vit or type(self.network.model).__module__.startswith("cifarlab.")
         known_optimizer = isinstance(self.optimizer, FilterMuon) or bool(self.optimizer.defaults.get("fused"))
-        return self.hardware.replays_graphs and not code and known_model and known_optimizer
+        return (
+            self.hardware.replays_graphs
+            and not code
+            and known_model
+            and known_optimizer
+            and ranks.count() == 1
+        )
 
     def step(
         self,
@@ -82,7 +110,7 @@ class Descent:
                 group["lr"] = lr * share
         if self._draws is False:
             return self._step(step, images, labels, augmentation, shortcuts)
-        with self.hardware.seeded(self.experiment.seed, step):
+        with self.hardware.seeded(self.experiment.seed, step, ranks.rank()):
             before = [
                 generator.get_state() for generator in self.hardware.generators() if self._draws is None
             ]
@@ -120,14 +148,12 @@ class Descent:
         for weight in self._weights:
             weight.grad = None
         pieces = min(math.ceil(count / self._batch_size), self.experiment.accumulate)
-        if pieces == 1:
-            loss = self._gradient(shortcuts, 1.0, *batch)
+        if pieces == 1 and self._parallel is None:
+            loss, right = self._gradient(shortcuts, 1.0, *batch)
         else:
-            parts = zip(*(tensor.tensor_split(pieces) for tensor in batch), strict=True)
-            loss = torch.stack(
-                [self._gradient(shortcuts, len(part[0]) / count, *part) for part in parts]
-            ).sum()
+            loss, right = self._gradient_in_pieces(shortcuts, pieces, batch)
         self._loss_sum.add_(loss, alpha=count)
+        self._right.add_(right)
         if self.experiment.grad_clip:
             if self._scaler:
                 self._scaler.unscale_(self.optimizer)
@@ -141,14 +167,27 @@ class Descent:
             self.optimizer.step()
         return loss
 
+    def _gradient_in_pieces(
+        self, shortcuts: Shortcuts, pieces: int, batch: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Each piece counts by its size, also when ranks, whose gradients are averaged, share the batch."""
+        parallel, totals = self._parallel, self._sums.new_zeros(2)
+        weight_each = ranks.count() / len(batch[0])
+        own = parallel.own_part(batch) if parallel else batch
+        for index, part in enumerate(zip(*(tensor.tensor_split(pieces) for tensor in own), strict=True)):
+            with parallel.accumulating(index < pieces - 1) if parallel else nullcontext():
+                loss, right = self._gradient(shortcuts, len(part[0]) * weight_each, *part)
+            totals[0].add_(loss)
+            totals[1].add_(right * ranks.count())
+        if parallel:
+            parallel.agree_on(totals)
+        return totals[0], totals[1]
+
     def _gradient(
         self, shortcuts: Shortcuts, weight: float, images: Tensor, labels: Tensor, *blend: Tensor
-    ) -> Tensor:
-        network, (size, patch_drop) = self.network, shortcuts
-        if self.experiment.freeze == "backbone":
-            outputs = network.model.get_classifier()(images.flatten(1))  # type: ignore[operator]
-        else:
-            outputs = network.forward(network.preprocess.finish(images, size), patch_drop)
+    ) -> tuple[Tensor, Tensor | float]:
+        """Add to the gradients, and give the weighted loss and the count of right answers."""
+        outputs = self._forward(images, *shortcuts)
         loss, right = self.loss_of(outputs, labels), self._count_right(outputs, labels)
         if blend:
             others, share = blend[0], blend[1][0]
@@ -156,8 +195,7 @@ class Descent:
             right = share * right + (1 - share) * self._count_right(outputs, others)
         loss = loss if weight == 1 else loss * weight
         (self._scaler.scale(loss) if self._scaler else loss).backward()
-        self._right.add_(right)
-        return loss.detach()
+        return loss.detach(), right
 
     def loss_of(self, outputs: Tensor, labels: Tensor) -> Tensor:
         loss = self._loss(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)

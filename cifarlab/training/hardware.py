@@ -14,12 +14,15 @@ import torch
 from torch import Tensor
 
 from cifarlab.errors import CifarlabError
+from cifarlab.training import ranks
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     usable = [kind for kind, present in available.items() if present]
     kind, _, index = (usable[0] if name in (None, "auto") else str(name).lower()).partition(":")
+    if kind == "cuda" and not index and ranks.local_rank() is not None:
+        index = str(ranks.local_rank())
     count = torch.cuda.device_count() if kind == "cuda" else 1
     if kind not in usable or (index and not (index.isdigit() and int(index) < count)):
         gpus = f" ({count} GPUs, from cuda:0)" if kind == "cuda" and count else ""
@@ -144,12 +147,12 @@ class Hardware:
         return [torch.default_generator, *([] if self.is_cpu else [torch.mps._get_default_mps_generator()])]
 
     @contextmanager
-    def seeded(self, seed: int, step: int = -1) -> Iterator[None]:
+    def seeded(self, seed: int, step: int = -1, rank: int = 0) -> Iterator[None]:
         """Seed the global generators of torch, numpy and Python for a while, then put them back."""
         generators = self.generators()
         states = [generator.get_state() for generator in generators]
         numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
-        mixed = int(np.random.SeedSequence([seed, 5, step + 1]).generate_state(1)[0])
+        mixed = int(np.random.SeedSequence([seed, 5, step + 1, rank]).generate_state(1)[0])
         for generator in generators:
             generator.manual_seed(mixed)
         np.random.seed(mixed)  # noqa: NPY002

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cifarlab.data.augment import Augmentation
-from cifarlab.data.batches import Batches
+from cifarlab.data.batches import Batches, batch_edges
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.preprocess import Preprocess
 from cifarlab.errors import CifarlabError
@@ -17,7 +17,7 @@ from cifarlab.experiment import Code, Experiment
 from cifarlab.models import backbones
 from cifarlab.models.build import build_model
 from cifarlab.models.fast_cnn import FastCnn
-from cifarlab.training import setup
+from cifarlab.training import ranks, setup
 from cifarlab.training.descent import Descent
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.network import Network
@@ -61,7 +61,9 @@ class Learner:
             model = build_model(
                 experiment.model, source, experiment.model_args, self.outputs, shape, pretrained
             )
-        mean, std = setup.normalization(experiment, model, self.train) if not preprocessing else ([], [])
+        mean, std = (
+            setup.normalization(experiment, model, data, self.train) if not preprocessing else ([], [])
+        )
         if origin and origin.record and origin.record.settings["normalize"] == experiment.normalize:
             mean, std = (origin.record.preprocessing[key] for key in ("mean", "std"))
         self.preprocessing = preprocessing or {"shape": list(shape), "mean": mean, "std": std}
@@ -70,6 +72,7 @@ class Learner:
         self._head_is_new = not origin.load_into(model, data.classes) if origin else pretrained
         self._freeze()
         self._check_shortcuts()
+        self._check_ranks()
 
         self.descent = Descent(self.network, experiment, self.code, self.batch_size, not data.classes)
         self._averaged: Network | None = None
@@ -118,6 +121,17 @@ class Learner:
                     f"start_scale needs a model that takes any image size. {error}"
                 ) from error
 
+    def _check_ranks(self) -> None:
+        if ranks.count() > 1:
+            smallest = min(
+                np.diff(batch_edges(len(self.train), self.batch_size * self.experiment.accumulate))
+            )
+            if smallest < 2 * ranks.count() * self.experiment.accumulate:
+                raise CifarlabError(
+                    f"A step of {smallest} images is too small to share among {ranks.count()} processes. "
+                    "batch_size counts the images of all of them, so raise it."
+                )
+
     def _shortcuts(self, done: float) -> tuple[tuple[int, int], float]:
         """The image size and the share of dropped patches, once this share of the run is done."""
         (height, width), start = self.network.preprocess.size, self.experiment.start_scale
@@ -158,10 +172,9 @@ class Learner:
             sample = self._sample(math.ceil(WHITENING_PIXELS / math.prod(self.network.preprocess.size)))
             stored = hardware.upload(torch.from_numpy(sample.take(slice(None))))
             self.model.fit_whitening(self.network.preprocess(stored))
+        self.descent.share_among_ranks()
         self._start()
-        resident = not split.live and hardware.has_room_for(
-            len(split) * math.prod(split.shape) * split.dtype.itemsize
-        )
+        resident = setup.resident_images(self.data, split, hardware)
         size = self.batch_size * experiment.accumulate
         self._batches = Batches(
             split, size, augmentation, experiment.seed, hardware.upload, resident, hardware.chunk_values

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from statistics import mean
 
 from cifarlab.errors import CifarlabError, say
+from cifarlab.training import ranks
 from cifarlab.training.graphs import EAGER_CALLS
 from cifarlab.training.learner import Learner
 from cifarlab.training.progress_bar import in_words
@@ -25,7 +26,7 @@ def _seconds_each(learner: Learner, work: Callable[[], object], warm_ups: int, p
         work()
         if count % 8 == 0 or learner.hardware.is_cpu:
             learner.hardware.wait()
-            if time.perf_counter() - start >= patience:
+            if ranks.from_leader(lambda: time.perf_counter() - start >= patience):
                 break
     return (time.perf_counter() - start) / count
 
@@ -51,7 +52,7 @@ def steps_within(learner: Learner, budget: float, started: float) -> int:
     learner.load(untouched)
     images = len(learner.val or ())
     if experiment.freeze == "backbone" or images <= 4 * learner.batch_size or not learner.hardware.is_cpu:
-        validation = _seconds_each(learner, learner.validate, int(per_step < 0.1), 0)
+        validation = _seconds_each(learner, learner.validate, int(not learner.hardware.is_cpu), 0)
     else:
         validation = images * forward_seconds(learner, learner.batch_size)
     steps_per_row = batches.per_epoch
@@ -59,6 +60,7 @@ def steps_within(learner: Learner, budget: float, started: float) -> int:
         steps_per_row = min(steps_per_row, max(1, experiment.evaluate_every // batches.edges[1]))
     spent = time.perf_counter() - started
     count = int(((budget - spent) * BUDGET_MARGIN - validation) / (per_step + validation / steps_per_row))
+    count = ranks.from_leader(lambda: count)
     if count < 1:
         raise CifarlabError(
             f"budget is {in_words(budget)}, but starting, one step and one validation take about "

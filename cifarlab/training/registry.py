@@ -16,7 +16,7 @@ from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Code, Experiment
 from cifarlab.models import blueprint
-from cifarlab.training import setup
+from cifarlab.training import ranks, setup
 from cifarlab.training.hardware import choose_device
 from cifarlab.training.learner import Learner
 from cifarlab.training.records import Record
@@ -39,6 +39,30 @@ def start(
 ) -> Trainer:
     """The run of this experiment: one to resume, one that has finished, or a new one."""
     choose_device(device)
+    trainers = []
+
+    def find_or_make() -> str:
+        trainers.append(_find_or_make(data, experiment, code, name, root, overwrite, device, recipe))
+        return trainers[0].name
+
+    store = RunStore(root, ranks.from_leader(find_or_make))
+    if trainers:
+        return trainers[0]
+    return Trainer(
+        store, data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, code), device
+    )
+
+
+def _find_or_make(
+    data: Data,
+    experiment: Experiment,
+    code: Code,
+    name: str | None,
+    root: Root,
+    overwrite: bool,
+    device: str | None,
+    recipe: str | None,
+) -> Trainer:
     store = None if name is None else RunStore(root, name)
     code = setup.complete_code(experiment, code)
     data = data.at_size(setup.input_side(experiment))

@@ -1,8 +1,11 @@
 """What a run starts from: its images, its network's input, and its first weights."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -16,11 +19,13 @@ from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
 from cifarlab.models import build
 from cifarlab.models.weights import head_keys, load_weights, read_weights
 from cifarlab.training import checkpoint
+from cifarlab.training.hardware import Hardware
 from cifarlab.training.records import Record
 from cifarlab.training.store import Root, RunStore, find_run
 
 SMALLEST_FITTED_BATCH = 16
 WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".rar", ".ckpt", ".bin")
+_RESULTS: WeakKeyDictionary[Data, dict[str, tuple[np.ndarray, Any]]] = WeakKeyDictionary()
 NO_IMAGES = np.empty(0, np.uint64)
 
 
@@ -54,7 +59,9 @@ def input_shape(data: Data, experiment: Experiment) -> tuple[int, int, int]:
     return 3 if build.wants_colour(experiment.model) else channels, side or height, side or width
 
 
-def normalization(experiment: Experiment, model: nn.Module, train: Split) -> tuple[list[float], list[float]]:
+def normalization(
+    experiment: Experiment, model: nn.Module, data: Data, train: Split
+) -> tuple[list[float], list[float]]:
     """Images that the user has transformed or standardised are taken as they are."""
     prepared = train.live or train.dtype != np.uint8
     if experiment.normalize == "none" or (experiment.normalize == "auto" and prepared):
@@ -62,7 +69,23 @@ def normalization(experiment: Experiment, model: nn.Module, train: Split) -> tup
     published = getattr(model, "pretrained_cfg", None) or {}
     if experiment.normalize == "auto" and experiment.pretrained and "mean" in published:
         return list(published["mean"]), list(published["std"])
-    return channel_statistics(train)
+    return _remembered(data, "statistics", train, lambda: channel_statistics(train))
+
+
+def resident_images(data: Data, split: Split, hardware: Hardware) -> Tensor | None:
+    """The split's images on the GPU, if they fit."""
+    if split.live or not hardware.has_room_for(len(split) * math.prod(split.shape) * split.dtype.itemsize):
+        return None
+    place = str(hardware.device)
+    return _remembered(data, place, split, lambda: hardware.upload(torch.from_numpy(split.take(slice(None)))))
+
+
+def _remembered(data: Data, kind: str, split: Split, make: Callable[[], Any]) -> Any:
+    """Searches and repeated seeds use the same images again and again. The latest result lives as long as `data`."""
+    results = _RESULTS.setdefault(data, {})
+    if kind not in results or not np.array_equal(results[kind][0], split.hashes):
+        results[kind] = split.hashes, make()
+    return results[kind][1]
 
 
 @dataclass

@@ -42,7 +42,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` once it is whole and on the disk."""
     draft = path.with_name(f".{path.name}.draft")
     try:
+        draft.touch()
+        mode = draft.stat().st_mode
         yield draft
+        draft.chmod(mode)  # safetensors makes files that only their owner can read.
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)

@@ -14,7 +14,7 @@ from torch import Tensor
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, DivergedError
 from cifarlab.experiment import Change, Code, Experiment, explain
-from cifarlab.training import checkpoint, history, pace
+from cifarlab.training import checkpoint, history, pace, ranks
 from cifarlab.training.interrupts import Uninterrupted
 from cifarlab.training.learner import Learner
 from cifarlab.training.records import Row
@@ -154,7 +154,7 @@ class Trainer:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with self.store.writing():
+        with ranks.held_by_leader(self.store.writing):
             self.refresh()
             self._drivers += 1
             try:
@@ -162,13 +162,14 @@ class Trainer:
             finally:
                 self._drivers -= 1
                 self.save()
-                if self.status != "unfinished" and not self._drivers:
+                # Ranks must build their learners together, so none of them keeps one.
+                if not self._drivers and (self.status != "unfinished" or ranks.count() > 1):
                     self._learner = None
 
     def steps(self) -> Generator[Step, None, None]:
         """Train, a step each time one is asked for. Closing the generator saves, and frees the run."""
         with self._writing():
-            if self.step and not self._unsaved:
+            if self.step and not self._unsaved and not ranks.rank():
                 checkpoint.settle(self.store, self.progress)
             if self.status == "unfinished":
                 self._begin()
@@ -247,7 +248,9 @@ class Trainer:
         """Check the loss, and tell anyone who watches from another process how far the run is."""
         loss, accuracy = self.learner.descent.means()
         self._pulsed_at = time.perf_counter()
-        if not math.isfinite(loss):
+        if ranks.rank():
+            return
+        if not math.isfinite(loss) and ranks.count() == 1:  # Ranks' clocks differ, so they wait for the row.
             self.progress.status = "diverged"
             return
         where = {"step": self.step, "total_steps": self.total_steps, "steps_per_epoch": self.steps_per_epoch}
@@ -265,7 +268,7 @@ class Trainer:
     def _finish_row(self) -> Row | None:
         progress, learner, started = self.progress, self.learner, time.perf_counter()
         train = learner.descent.means()
-        val = learner.validate() if math.isfinite(train[0]) else (None, None)
+        val = ranks.from_leader(learner.validate) if math.isfinite(train[0]) else (None, None)
         if not math.isfinite(train[0] + (val[0] or 0)):
             progress.status, self._unsaved = "diverged", True
             return None
@@ -286,6 +289,8 @@ class Trainer:
 
     def save(self) -> None:
         """Write whatever is not yet on disk."""
+        if ranks.rank():
+            self._unsaved = False
         if not self._unsaved:
             return
         with self._turn, Uninterrupted():
@@ -302,7 +307,7 @@ class Trainer:
 
     def join_group(self, group: str) -> None:
         """Mark the run as one of several that differ in their seeds alone."""
-        if self.record.group != group:
+        if self.record.group != group and not ranks.rank():
             with self.store.writing():
                 self.record.group = group
                 self.store.write_record(self.record)

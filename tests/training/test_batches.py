@@ -76,14 +76,14 @@ def test_the_mixing_share_is_what_is_left_of_the_image(kind):
 def test_a_batch_depends_on_seed_and_step_alone():
     split = Split(pixels(50, 8, 8, 3), np.arange(50))
 
-    def batches(seed, chunk, resident=False):
+    def batches(seed, chunk, resident=None):
         return Batches(
             split, 8, Augmentation(flip=True, crop=1), seed, lambda tensor: tensor, resident, chunk
         )
 
     in_order = batches(0, 1)
     expected = [in_order[step] for step in range(14)]
-    backwards = batches(0, 5000, resident=True)
+    backwards = batches(0, 5000, resident=torch.tensor(split.images))
     for step in reversed(range(14)):
         torch.testing.assert_close(backwards[step], expected[step], rtol=0, atol=0)
     first, second = (torch.cat([labels for _, labels in expected[start : start + 7]]) for start in (0, 7))
