@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Collection, Mapping
+from types import UnionType
 from typing import Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ValidationError
@@ -56,4 +57,6 @@ def _keys_at(schema: Any, path: tuple[str | int, ...]) -> list[str]:
     for part in path:
         is_item = isinstance(part, int)
         schema = get_args(schema)[0] if is_item else schema.model_fields[part].annotation
+        if isinstance(schema, UnionType):  # An optional section.
+            schema = get_args(schema)[0]
     return list(schema.model_fields)

@@ -25,6 +25,8 @@ def dense_network(
 ) -> Network:
     """Linear layers and activations, with every weight and bias drawn from one normal distribution."""
     network = build_network(layers, shape, num_classes=num_classes, input_shape=input_shape or tuple(shape))
+    # The costs take each sigmoid for its class's probability, so a softmax on top would only flatten them.
+    network.gives_probabilities |= layers[-1].get("activation") == "sigmoid"
     parameters: list[Tensor] = list(network.parameters())
     for parameter in parameters:
         nn.init.normal_(parameter, weight_mean, weight_scale)

@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models import design_view, render
@@ -27,6 +27,12 @@ DRAWS_FOR_AN_EXAMPLE = 200
 class _Input(BaseModel):
     channels: Size | None = None
     imsize: tuple[Size, Size] | None = None
+
+
+class _Design(BaseModel, extra="forbid"):
+    shape: list[Size] = Field(min_length=1)
+    bn_first: bool = False
+    layers: list[dict[str, Any]]
 
 
 class ModelDesigner:
@@ -182,6 +188,8 @@ class ModelDesigner:
 
     def render(self, onlymodel: bool = False, language: str = "pytorch") -> str:
         """Stand-alone 'pytorch' or Torch7 'lua' source that defines `model`, and the table of shapes."""
+        if isinstance(onlymodel, str):
+            raise CifarlabError(f"onlymodel is {onlymodel!r}. Use render(language={onlymodel!r}).")
         return render.source(self.plan(), language, table=not onlymodel, remark=self._remark())
 
     def choices(self) -> dict[str, list[Any]]:
@@ -210,11 +218,10 @@ class ModelDesigner:
 
     @classmethod
     def from_dict(cls, design: Mapping[str, Any]) -> ModelDesigner:
-        if not {"shape", "layers"} <= set(design):
-            raise CifarlabError(f"A design needs the keys 'shape' and 'layers', but this has {list(design)}.")
-        channels, *size = design["shape"]
-        designer = cls(channels, size[::-1] or None, design.get("bn_first", False))
-        designer.layers = [checked_layer(layer, index) for index, layer in enumerate(design["layers"])]
+        given = checked(_Design, design, "design: ")
+        channels, *size = given.shape
+        designer = cls(channels, size[::-1] or None, given.bn_first)
+        designer.layers = [checked_layer(layer, index) for index, layer in enumerate(given.layers)]
         designer.plan()
         return designer
 

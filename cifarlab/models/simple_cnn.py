@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from cifarlab.errors import CifarlabError
 from cifarlab.models.checking import checked
 from cifarlab.models.layers import Size
 from cifarlab.models.network import module_for
@@ -40,7 +41,9 @@ def simple_cnn_layers(
     desc: Mapping[str, Any] | None, num_classes: int, input_shape: Shape
 ) -> list[dict[str, Any]]:
     """`desc` is the `custom` section of a Vega file, or a whole model description holding one."""
-    custom = (desc or {}).get("custom", desc or {})
+    custom = (desc.get("custom", desc) if isinstance(desc, Mapping) else desc) or {}
+    if not isinstance(custom, Mapping):
+        raise CifarlabError(f"SimpleCnn: desc is {desc!r}. Give a mapping, such as a model_desc file holds.")
     parts = {key: value for key, value in custom.items() if key not in ("name", "type")}
     described = checked(Description, parts, "SimpleCnn: ")
     layers: list[dict[str, Any]] = []

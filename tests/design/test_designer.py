@@ -242,3 +242,10 @@ def test_a_design_trains_and_comes_back_from_its_run(digits):
 def test_a_design_that_does_not_fit_the_data_is_refused(digits, design, message):
     with pytest.raises(CifarlabError, match=message):
         cl.train(digits, model=design, epochs=1)
+
+
+def test_a_language_in_the_wrong_place_and_a_malformed_design_are_refused():
+    with pytest.raises(CifarlabError, match=r"render\(language='lua'\)"):
+        ModelDesigner(4).add_fc(2).render("lua")
+    with pytest.raises(CifarlabError, match=r"shape is 3.*\ndesign: layers\[0\] is 'view'"):
+        ModelDesigner.from_dict({"shape": 3, "layers": ["view"]})

@@ -231,3 +231,9 @@ def test_bad_weights_files_are_refused_before_training():
     with pytest.raises(CifarlabError, match="folder is missing"):
         train_problem(write(), save="nowhere/weights.npy")
     assert not Path("checkpoint").exists()
+
+
+def test_sigmoid_outputs_are_the_confidences(digits):
+    run = train_problem(write("Identity 64, Sigmoid 10", batch_size=16))
+    outputs = run.model(torch.tensor(digits.test.images).float().flatten(1) / 255).detach()
+    np.testing.assert_allclose(run.predict(digits.test).confidence, outputs.amax(1), atol=1e-5)
