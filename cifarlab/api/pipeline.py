@@ -54,8 +54,11 @@ def run_pipeline(
     training = {key: value for key, value in given.items() if key not in SEARCH_ONLY}
     searches = [step for step in pipeline.steps if step.space]
     loaded = _data_by_step(pipeline, data, root)
-    for index, step in enumerate(pipeline.steps):
-        _check_early(step, pipeline.steps[:index], loaded[step.name], training)
+    fingerprints = {
+        step.name: _check_early(step, pipeline.steps[:index], loaded[step.name], training)
+        for index, step in enumerate(pipeline.steps)
+        if step.models
+    }
     studies = {
         step.name: prepare(
             loaded[step.name],
@@ -78,7 +81,7 @@ def run_pipeline(
             source = Path(str(step.models).replace("{local_base_path}", str(task))).expanduser()
             settings = step.settings | training
             work = {key: value for key, value in settings.items() if key not in PLACE}
-            owner = json.dumps([step.models, work, loaded[step.name].name], default=lambda thing: "object")
+            owner = json.dumps([step.models, work, fingerprints[step.name]], default=lambda thing: "object")
             output = StepOutput(task, step.name, owner, overwrite)
             retrained += _retrain(source, loaded[step.name], settings, own_model, output, progress)
     if not searches:
@@ -88,13 +91,12 @@ def run_pipeline(
     return result
 
 
-def _check_early(step: vega.Step, earlier: list[vega.Step], data: Data, training: dict[str, Any]) -> None:
-    """Report a mistake in a late step before the first one has trained for an hour."""
-    if step.models is None:
-        return
+def _check_early(step: vega.Step, earlier: list[vega.Step], data: Data, training: dict[str, Any]) -> str:
+    """Report a mistake in a full-training step before an hour's search. Gives the fingerprint of its data."""
+    assert step.models is not None
     with tempfile.TemporaryDirectory() as scratch, listening(lambda text: None):
         try:
-            Run(data, **step.settings | training | {"root": scratch, "init_from": None})
+            run = Run(data, **step.settings | training | {"root": scratch, "init_from": None})
         except CifarlabError as error:
             raise CifarlabError(f"{step.place}trainer: {error}") from error
     source = Path(step.models).expanduser()
@@ -102,6 +104,7 @@ def _check_early(step: vega.Step, earlier: list[vega.Step], data: Data, training
         source.parts
     ):
         read_descriptions(source)
+    return run.data.fingerprint
 
 
 def _data_by_step(pipeline: vega.Pipeline, data: Any, root: Any) -> dict[str, Data]:

@@ -1,14 +1,16 @@
 """Starting a search, and opening one that exists."""
 
+import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cifarlab.api.study import Study
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import read_config
+from cifarlab.experiment import Experiment, read_config
 from cifarlab.formats.vega import is_pipeline
 from cifarlab.models.checking import checked
 from cifarlab.training.hardware import choose_device
@@ -20,6 +22,7 @@ from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.space import default_space
 
 NOT_GIVEN_WHEN_NONE = {*Options.model_fields, "recipe", "model", "loss", "optimizer"}
+JSON_AS_TEXT = {*Experiment.model_fields, "start"} - {"init_from"}  # A run may be named "1".
 
 
 def search(
@@ -95,12 +98,15 @@ def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[
 
 def open_study(name: str, root: Root = None, *, data: Any = None, device: str | None = None) -> Study:
     """A stored search. Give `data` to go on with one whose data was in memory or has moved."""
-    folder = StudyFolder(root, name)
-    folder.record()
-    return Study(folder, data=data, device=device)
+    return Study(StudyFolder(root, name), data=data, device=device)
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {
+    """Flags arrive as text. They are read here, so that their lists are searched and '5' is the same as 5."""
+    given = {
         key: value for key, value in options.items() if value is not None or key not in NOT_GIVEN_WHEN_NONE
     }
+    for key in given.keys() & JSON_AS_TEXT:
+        with suppress(TypeError, ValueError):
+            given[key] = json.loads(given[key])
+    return given

@@ -30,6 +30,7 @@ class Study:
         self.output: Path | None = None  # A Vega file's task folder,
         self.retrained: list[Run] = []  # and the runs of its full-training steps.
         self._driver, self._reopening = driver, reopening
+        self._created = folder.record().created
 
     @property
     def optuna(self) -> "optuna.Study":
@@ -60,10 +61,11 @@ class Study:
     @property
     def best(self) -> Run:
         """The run with the highest validation accuracy among those trained in full."""
+        self._check_not_replaced()
         winner = self.results.winner
         if winner is None:
             raise CifarlabError(f"Search '{self.name}' has no trial trained in full yet. Let it run on.")
-        store = self.folder.published(winner.number) or self.folder.run(winner.number)
+        store = self.folder.winning_run(winner.number)
         if self._driver is None and self._reopening.get("data") is None:
             return Run.of(Trainer(store, device=self._reopening.get("device")))
         request = self.driver.request
@@ -92,6 +94,7 @@ class Study:
 
     def steps(self, trials: int | None = None, budget: Any = None) -> Generator[None, None, None]:
         """Search a moment at a time; closing the generator pauses. The limits are totals."""
+        self._check_not_replaced()
         limits = checked(Options, {"trials": trials, "budget": budget}, "")
         return self.driver.steps(limits.trials, limits.budget)
 
@@ -122,7 +125,7 @@ class Study:
         """The result as plain JSON values."""
         results = self.results
         winner = results.winner
-        store = winner and (self.folder.published(winner.number) or self.folder.run(winner.number))
+        store = winner and self.folder.winning_run(winner.number)
         summary: dict[str, Any] = {
             "name": self.name,
             "best_val_accuracy": winner and winner.val_accuracy,
@@ -159,7 +162,14 @@ class Study:
         title = markup.heading(self.name, " ".join(str(self).splitlines()[:2]).partition(": ")[2])
         return markup.page(title, display.overview(results, results.importance()))
 
+    def _check_not_replaced(self) -> None:
+        if self.folder.record().created != self._created:
+            raise CifarlabError(
+                f"Search '{self.name}' has been overwritten since this was made. Open it again."
+            )
+
     def _design(self, number: int | None) -> Design:
+        self._check_not_replaced()
         for design in self.results.ranking:
             if design.number == number or (number is None and design.val_accuracy is not None):
                 return design
@@ -175,4 +185,10 @@ class Study:
             )
         loaded = reopen(record.data_source or {}) if data is None else load_data(data, root=root)
         options = Options(**record.plan.model_dump(include=set(Options.model_fields)))
-        return Driver(self.folder, Request(loaded, options, record.plan.settings, root), None, device)
+        request = Request(loaded, options, record.plan.settings, root)
+        if request.plan.data["fingerprint"] != record.plan.data["fingerprint"]:
+            raise CifarlabError(
+                f"'{loaded.name}' is not the data that search '{self.name}' trained on: images, labels or their "
+                f"order differ. Give that data with cl.open_study({self.name!r}, data=...), or search anew."
+            )
+        return Driver(self.folder, request, None, device)

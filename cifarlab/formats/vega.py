@@ -12,7 +12,7 @@ from cifarlab.models.checking import checked
 from cifarlab.yaml_file import read_yaml
 
 RECIPE = "simple-cnn"  # It supplies what a file leaves unsaid, Vega's pad-and-crop included.
-SIMPLE_CNN = ("SimpleCnn", "SimpleCnnModel")
+SIMPLE_CNN = ("SimpleCnn", "SimpleCnnModel", "simple-cnn")
 ALGORITHMS = {"RandomSearch": "random", "random": "random", "evolution": "evolution", "tpe": "tpe"}
 TORCH_CLASSES = {"optim": "optimizer", "lr_scheduler": "schedule", "loss": "loss"}
 SECTIONS = (
@@ -93,6 +93,8 @@ def model_settings(description: Mapping[str, Any], place: str, own: Any = None) 
     key = "name" if "name" in content else "type"
     network, place = content.get(key), f"{place}{module}.{key}"
     arguments = {name: value for name, value in content.items() if name != key}
+    if isinstance(own, str):
+        network, place, own = own, "model", None
     if own is None and network in SIMPLE_CNN:
         return {"model": "simple-cnn", "model_args": {"desc": arguments}}
     if own is None and not (isinstance(network, str) and is_import_path(network)):

@@ -21,7 +21,7 @@ class StepOutput:
         self.descriptions, self.workers = task / "output" / step, task / "workers" / step
         mark = self.workers / ".owner"
         try:
-            if not (mark.is_file() and mark.read_text(encoding="utf-8") == owner):
+            if overwrite or not (mark.is_file() and mark.read_text(encoding="utf-8") == owner):
                 for folder in (self.descriptions, self.workers):
                     if any(folder.glob("[!.]*")) and not overwrite:
                         raise CifarlabError(

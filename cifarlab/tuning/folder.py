@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from cifarlab.data.storage import building
-from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.training.store import Root, RunStore, check_name, project_root, replacing
 from cifarlab.tuning.journal import Journal
 
@@ -123,21 +123,27 @@ class StudyFolder:
         endings = (path.name.rpartition("-")[2] for path in self.path.glob("checkpoint/[!.]*-trial-*"))
         return {int(ending) for ending in endings if ending.isdigit()}
 
-    def published(self, number: int) -> RunStore | None:
-        """The project's copy of a trial's run, unless the user has deleted, replaced or extended it."""
+    def winning_run(self, number: int) -> RunStore:
+        """The project's copy of the winner, or the trial's own run until the search has ended with it."""
         trial = self.run(number)
-        copy = self._copies().get(trial.record().id) if trial.exists() else None
-        return copy if copy and copy.progress().rows == trial.progress().rows else None
+        is_published = trial.exists() and trial.record().id in self.record().published
+        return self.publish(number) if is_published else trial
 
     def publish(self, number: int) -> RunStore:
-        """Copy a trial's run into the project, where every command finds it."""
-        if copy := self.published(number):
-            return copy
+        """The project's copy of a trial's run. It is made anew if the user has deleted, replaced or extended it."""
         trial, record = self.run(number), self.record()
+        key = trial.record().id
+        old = RunStore(self.root, record.published[key]) if key in record.published else None
+        if old and old.exists() and old.record().id == key and old.progress().rows == trial.progress().rows:
+            return old
         copy = RunStore(self.root, trial.name)
         while copy.folder.exists() or copy.history_file.exists():
             copy = RunStore(self.root, f"{copy.name}+")
-        record.published[trial.record().id] = copy.name
+        if old and old.exists():
+            say(
+                f"Run '{old.name}' has changed since the search, so its winner is copied again, as '{copy.name}'."
+            )
+        record.published[key] = copy.name
         self.write(record)
         with building(copy.folder) as draft:
             shutil.copytree(trial.folder, draft, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
@@ -150,7 +156,3 @@ class StudyFolder:
             pass
         # Renamed first, so that a kill cannot leave half a study under the name.
         shutil.rmtree(self.path.rename(self.path.with_name(f".deleted-{os.urandom(6).hex()}")))
-
-    def _copies(self) -> dict[str, RunStore]:
-        stores = {key: RunStore(self.root, name) for key, name in self.record().published.items()}
-        return {key: store for key, store in stores.items() if store.exists() and store.record().id == key}

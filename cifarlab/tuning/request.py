@@ -23,13 +23,14 @@ from cifarlab.training.fingerprint import fingerprint
 from cifarlab.training.store import Root
 from cifarlab.tuning.evolution import EvolutionSampler
 from cifarlab.tuning.folder import Plan, StudyRecord
-from cifarlab.tuning.genes import Point
+from cifarlab.tuning.genes import Point, draw_point, seeded
 from cifarlab.tuning.hurdles import FINALISTS, SHORTEST_PHASE, HurdlePruner
 from cifarlab.tuning.samplers import NoRepeats, NovelSampler, RandomSearch
 from cifarlab.tuning.space import Space
 
 ALGORITHMS = {"evolution": EvolutionSampler, "random": RandomSearch, "tpe": NoRepeats}
 DEFAULT_TRIALS, TRIALS_ASSUMED_FOR_A_BUDGET, MAX_TRIALS = 20, 60, 100_000
+DRAWS_FOR_A_START = 300
 
 
 class EvolutionOptions(BaseModel, extra="forbid"):
@@ -86,6 +87,7 @@ class Request:
         for example, _ in self.examples:
             if example.model == "simple-cnn":
                 simple_cnn_layers(example.model_args.get("desc"), 2, self._sized.shape)
+        self.start = self._starting_point(self.space.start) if self.space.start else None
 
     def experiment(self, point: Point) -> tuple[Experiment, Code]:
         return self._anchored(*resolve(**self.space.settings(point)))
@@ -132,7 +134,7 @@ class Request:
 
     def sampler(self, stored: dict[str, Any]) -> NovelSampler:
         space = self.space
-        shared = {"genes": space.genes, "identify": space.identify, "allow": self.allow, "start": space.start}
+        shared = {"genes": space.genes, "identify": space.identify, "allow": self.allow, "start": self.start}
         if self._own_sampler is not None:
             return NoRepeats(self._own_sampler, **stored, **shared)
         return ALGORITHMS[self.options.algorithm](**stored, **shared)
@@ -140,7 +142,7 @@ class Request:
     @cached_property
     def plan(self) -> Plan:
         options, own = self.options, self._own_sampler
-        if options.algorithm_args and options.algorithm in ("random", "tpe"):
+        if options.algorithm_args and options.algorithm in ("random", "tpe", own):
             raise CifarlabError(
                 f"algorithm is {options.algorithm!r}, which takes no algorithm_args. Remove them."
             )
@@ -196,6 +198,17 @@ class Request:
             )
         stages = [*(end for end in hurdles.stages if end != epochs), epochs] if hurdles.stages else epochs
         return HurdlePruner(stages, trials=trials, phase=hurdles.phase)
+
+    def _starting_point(self, given: Point) -> Point:
+        """Genes that `start` leaves out are drawn at random."""
+        random, genes = seeded("start", self.examples[0][0].seed), self.space.genes
+        tries = DRAWS_FOR_A_START if genes.keys() - given.keys() else 1
+        if point := next(filter(self.allow, (draw_point(genes, random) | given for _ in range(tries))), None):
+            return point
+        raise CifarlabError(
+            f"start is {self.options.start!r}, which is over max_parameters or which this space rules out. "
+            "Raise the cap, or start from another design."
+        )
 
     def _anchored(self, experiment: Experiment, code: Code) -> tuple[Experiment, Code]:
         """Trials have a root of their own, so the project's run that they start from is named by its path."""

@@ -1,5 +1,6 @@
 """A search space: settings of which some are lists or ranges, and perhaps an architecture to vary."""
 
+import copy
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -67,7 +68,11 @@ class Space:
     def __init__(
         self, name: str | None, settings: Mapping[str, Any], start: Any = None, cap: int | None = None
     ) -> None:
-        given = dict(leaves(settings))
+        # A designer is edited in place, and the user may go on with theirs.
+        given = {
+            place: copy.deepcopy(value) if isinstance(value, ModelDesigner) else value
+            for place, value in leaves(settings)
+        }
         self.architecture: CellSpace | DesignSpace | None = None
         self.fixed: dict[Place, Any] = {}
         self.choices: dict[Place, Choice] = {}
@@ -87,10 +92,12 @@ class Space:
             self.architecture = CellSpace(start, cap)
         elif isinstance(model, ModelDesigner) and model.choices():
             self.architecture = DesignSpace(given.pop(("model",)))
-        self._sort(given, "fast-cnn" if model is None and settings.get("recipe") == "cnn" else model)
+        if model is None and isinstance(recipe := settings.get("recipe"), str):
+            model = resolve(recipe)[0].model
+        self._sort(given, model)
         own = {_gene_name(place): choice.gene for place, choice in self.choices.items()}
         self.genes: Genes = {**(self.architecture.genes if self.architecture else {}), **own}
-        self.start = self._starting_point(start, settings.get("seed")) if start is not None else None
+        self.start = self._starting_genes(start) if start is not None else None
 
     def settings(self, point: Point) -> dict[str, Any]:
         """What `cl.train` would be given to train this point."""
@@ -151,15 +158,14 @@ class Space:
             else:
                 self.choices[place] = choice
 
-    def _starting_point(self, start: Any, seed: Any) -> Point:
-        """Genes that `start` leaves out are drawn at random."""
-        point = draw_point(self.genes, seeded("start", seed if isinstance(seed, int) else 0))
+    def _starting_genes(self, start: Any) -> Point:
         if self.architecture and self.architecture.start:
-            return point | self.architecture.start
+            return self.architecture.start
         if not isinstance(start, Mapping):
             raise CifarlabError(
-                f"start is {start!r}. Give values by name, such as {next(iter(point.items()))}."
+                f"start is {start!r}. Give a mapping with values for {', '.join(self.genes)}."
             )
+        point = {}
         labels = {_gene_name(place): choice.values for place, choice in self.choices.items()}
         for place, value in leaves(start):
             if (name := _gene_name(place)) not in self.genes:

@@ -8,7 +8,9 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cifarlab.data.dataset import Data
+import numpy as np
+
+from cifarlab.data.dataset import Data, Split
 from cifarlab.errors import CifarlabError, DivergedError, listening
 from cifarlab.experiment import Code, Experiment
 from cifarlab.training import registry
@@ -145,7 +147,7 @@ def _without_test(data: Data) -> Data:
     kept = {
         key: getattr(data, key) for key in ("name", "train", "val", "classes", "flip", "source", "reading")
     }
-    copy = Data(test=data.train.subset([]), **kept)
-    # A run records both, so that it can find its test images again.
+    # A run records the test images' hashes and both fingerprints, so that it knows those images again.
+    copy = Data(test=Split(np.empty((0, 0, 0, 0), np.uint8), hashes=data.test.hashes), **kept)
     copy.fingerprint, copy.test_fingerprint = data.fingerprint, data.test_fingerprint
     return copy

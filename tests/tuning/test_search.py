@@ -283,6 +283,11 @@ def test_importance_and_the_pareto_front(search):
         ({"space": "cels"}, "Did you mean 'cells'"),
         ({"algorithm": "evolve"}, "algorithm is 'evolve'"),
         ({"algorithm_args": {"populaton": 3}}, "populaton.*Did you mean 'population'"),
+        (
+            {"algorithm": optuna.samplers.TPESampler(), "algorithm_args": {"seed": 1}},
+            "takes no algorithm_args",
+        ),
+        ({"model": "simple-cnn", "model_args": {"desc": "net.json"}, "lr": [1, 2]}, "desc is 'net.json'"),
         ({"trials": 0}, "trials is 0"),
         ({"workers": 2, "cluster": "tcp://127.0.0.1:1"}, "Keep one"),
         ({"hurdles": [2, 9]}, "epochs is 1"),
@@ -321,3 +326,63 @@ def test_a_trials_model_is_freed_as_soon_as_it_ends(search):
         assert not models
     finally:
         gc.enable()
+
+
+def test_flags_mean_what_keywords_do(search, capsys):
+    desc = {"desc": {"conv_layer_0": {"filters": [5, 6]}}}
+    flags = "--mode search --data digits --space simple-cnn --trials 2 --name a --json --lr [0.01,0.02] "
+    flags += "--limit 200 --val-fraction 0.3 --epochs 1 --batch-size 48 --precision float32 --model-args"
+    assert main([*flags.split(), json.dumps(desc)]) == 0
+    study = search(space="simple-cnn", trials=2, name="a", lr=[0.01, 0.02], model_args=desc)
+    assert study.summary() == json.loads(capsys.readouterr().out)
+    assert set(study.trials["conv_layer_0.filters"]) <= {5, 6}
+
+
+def test_editing_a_designer_afterwards_does_not_change_its_search(search):
+    designer = cl.ModelDesigner(1, (8, 8)).add_view().add_fc_block([8, 12]).add_fc(10)
+    study = search(model=designer)
+    designer.add_activation().add_fc(10)
+    assert study.full_run().trainer.record.parameters == study.best.trainer.record.parameters
+
+
+def test_the_winner_stays_as_the_search_left_it(search, said):
+    study = search(**MLP, trials=1, name="a")
+    extended = [study.best.extend(3, progress=False) for _ in range(2)]
+    named = cl.open_run(study.summary()["best_name"])
+    assert [len(run.history) for run in (*extended, named, study.best)] == [4, 4, 1, 1]
+    assert any("'a-trial-0+'" in message for message in said)
+    named.delete()
+    assert cl.open_run(study.summary()["best_name"]).val_accuracy == study.summary()["best_val_accuracy"]
+
+
+def test_a_stored_search_refuses_other_data(search, digits):
+    x, y = digits.train.images, digits.train.labels
+    winner = search(cl.load_data(x, y), model="simple-cnn", lr=[0.01, 0.02], name="a").best
+    assert cl.open_study("a", data=cl.load_data(x, y)).best.validate().accuracy == winner.val_accuracy
+    with pytest.raises(CifarlabError, match="not the data that search 'a'"):
+        cl.open_study("a", data=cl.load_data(x, y[::-1])).best.validate()
+
+
+@pytest.mark.parametrize("recipe", ["cnn", "cnn-94"])
+def test_the_widths_of_a_recipes_network_are_one_value(search, recipe):
+    study = search(recipe=recipe, model_args={"widths": [8, 16, 32]}, lr=[0.1, 0.2], start_it=False)
+    assert list(study.driver.request.space.genes) == ["lr"]
+
+
+def test_a_start_is_tried_within_the_cap_or_refused(search):
+    study = search(start={"conv_layer_0.filters": 32}, max_parameters=2500, trials=1)
+    assert study.trials["conv_layer_0.filters"].tolist() == [32] and study.trials.parameters[0] <= 2500
+    with pytest.raises(CifarlabError, match="start is .* over max_parameters"):
+        search(**MLP, start={"model_args.width": 32}, max_parameters=700)
+
+
+def test_a_study_that_was_replaced_or_deleted_says_so(search):
+    old = search(**MLP, trials=1, name="a")
+    new = search(**MLP, trials=1, name="a", epochs=2, overwrite=True)
+    for use in (old.settings, old.run, lambda: old.best):
+        with pytest.raises(CifarlabError, match="has been overwritten"):
+            use()
+    new.delete()
+    with pytest.raises(CifarlabError, match="no search 'a'"):
+        new.extend(1)
+    assert not Path("searches/a").exists()

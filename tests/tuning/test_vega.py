@@ -155,6 +155,7 @@ def test_full_training_alone_from_one_description_and_the_files_own_data(digits)
     [
         ({"explore.trainer.horovod": True}, "explore.trainer.horovod is not a known key"),
         ({"finish.trainer.epoch": 3}, "finish.trainer.epoch .*Did you mean 'epochs'"),
+        ({"explore.trainer.optim": "Adam"}, "explore.trainer.optim is 'Adam'.*keys type, params"),
         ({"general.backend": "tensorflow"}, "general.backend is 'tensorflow'"),
         ({"general.task.task_id": "../up"}, "task_id is '../up'"),
         ({"genral": {}}, "Did you mean 'general'"),
@@ -186,3 +187,27 @@ def test_what_cannot_be_honoured_is_refused_by_name_before_training(digits, chan
 def test_a_missing_data_path_says_what_stands_in_for_it():
     with pytest.raises(CifarlabError, match="explore.dataset.*nowhere.*--data"):
         cl.search(config=edited({"explore.dataset.common.data_path": "nowhere/"}))
+
+
+def test_overwriting_a_task_leaves_nothing_of_the_old_one(digits):
+    config = edited({})
+    cl.search(digits, config=config, trials=2, epochs=1, **QUICK)
+    cl.search(digits, config=config, trials=1, epochs=1, overwrite=True, **QUICK)
+    left = [path.name for path in Path("tasks/example").glob("*/finish/[!.]*")]
+    assert sorted(left) == ["1", "model_desc_1.json"]
+
+
+def test_a_task_retrained_on_other_data_of_the_same_name_is_not_overwritten(digits):
+    Path("net.json").write_text(json.dumps({"modules": ["custom"], "custom": {"name": "SimpleCnn"}}))
+    config = edited({"pipeline": ["finish"], "finish.pipe_step.models_folder": "."})
+    x, y = digits.train.images, digits.train.labels
+    cl.search(cl.load_data(x, y), config=config, epochs=1, **QUICK)
+    with pytest.raises(CifarlabError, match="results of other work"):
+        cl.search(cl.load_data(x, y[::-1]), config=config, epochs=1, **QUICK)
+
+
+def test_a_network_named_by_a_flag_gets_its_description(digits):
+    custom = {"name": "Mine", "hidden": {"width": [4, 8]}}
+    config = edited({"pipeline": ["explore"], "explore.search_space.custom": custom})
+    study = cl.search(digits, config=config, model="search_models:Described", **QUICK)
+    assert sorted(study.trials.parameters) == [310, 610]
