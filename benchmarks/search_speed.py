@@ -1,14 +1,18 @@
 """Training images a second over a search's networks: cifarlab against a plain loop with a DataLoader.
 
 Both pad by 4 and crop, flip, normalise, and take AdamW steps on batches of 256. Each is timed on a sample
-of steps after a warm-up; cifarlab's sample runs through `Run.steps()`.
+of steps after a warm-up; cifarlab's sample runs through `Run.steps()`. The plain loop has a process of its own,
+taking turns with this one, so that it does not get cifarlab's allocator settings.
 """
 
 import argparse
+import functools
 import itertools
+import multiprocessing
 import statistics
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -73,6 +77,7 @@ def plain_steps(model, batches, device):
 
 def endless_batches(data, loaders):
     options = {"shuffle": True, "drop_last": True, "num_workers": loaders, "persistent_workers": loaders > 0}
+    options["multiprocessing_context"] = "fork" if loaders else None
     loader = torch.utils.data.DataLoader(PlainImages(data.train), BATCH, **options)
     while True:
         yield from loader
@@ -90,6 +95,19 @@ def images_a_second(steps, hardware, seconds, warm_up=WARM_UP):
                 break
         hardware.wait()
         return count * BATCH / (time.perf_counter() - started)
+
+
+@functools.cache
+def plain_feed(source, loaders):
+    data = cl.load_data(source)
+    return data, endless_batches(data, loaders)
+
+
+def plain_speed(desc, source, loaders, hardware, seconds):
+    data, feed = plain_feed(source, loaders)
+    steps = plain_steps(plain_network(desc, data), feed, hardware.device)
+    # The warm-up uses up the batches that idle loaders had made ready.
+    return images_a_second(steps, hardware, seconds, WARM_UP + 2 * loaders)
 
 
 def networks(path, count):
@@ -113,18 +131,16 @@ def main():
     hardware, seconds = Hardware.choose(options.device), 0.3 if options.quick else options.seconds
     print(f"{hardware}, {torch.get_num_threads()} threads; plain loop with num_workers {options.loaders}")
     print(f"{'parameters':>10}{'cifarlab':>10}" + f"{'plain':>10}{'ratio':>7}" * len(options.loaders))
-    with tempfile.TemporaryDirectory() as root, listening(lambda text: None):
+    plain = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with plain, tempfile.TemporaryDirectory() as root, listening(lambda text: None):
         data, rows = cl.load_data(options.data, root=root), []
-        feeds = {loaders: endless_batches(data, loaders) for loaders in options.loaders}
         for settings in networks(options.vega, 3 if options.quick else 20):
             same = {"batch_size": BATCH, "flip": True, "epochs": 1000}
             run = cl.Run(data, root=root, device=options.device, **settings | same)
             speeds = [images_a_second(run.steps(), hardware, seconds)]
-            for loaders, feed in feeds.items():
-                model = plain_network(settings["model_args"]["desc"], data)
-                # The warm-up uses up the batches that idle loaders had made ready.
-                steps = plain_steps(model, feed, hardware.device)
-                speeds.append(images_a_second(steps, hardware, seconds, WARM_UP + 2 * loaders))
+            for loaders in options.loaders:
+                arguments = (settings["model_args"]["desc"], options.data, loaders, hardware, seconds)
+                speeds.append(plain.submit(plain_speed, *arguments).result())
             rows.append(speeds)
             print(f"{run.trainer.record.parameters:10,}{line(speeds)}", flush=True)
     print(

@@ -91,7 +91,8 @@ def main():
                 accuracy, trained, ended = once(seed)
                 results.append((accuracy, ended - started))
                 print(
-                    f"  {name}, seed {seed}: {accuracy:.2%}, {ended - started:.2f} s ({trained - started:.2f} s before testing)",
+                    f"  {name}, seed {seed}: {accuracy:.2%}, {ended - started:.2f} s "
+                    f"({trained - started:.2f} s before testing)",
                     flush=True,
                 )
             accuracy, seconds = map(statistics.mean, zip(*results[warm_up:], strict=True))

@@ -73,7 +73,7 @@ def _train(options: Options) -> Result:
         report = run.test()
         summary |= {key: value for key, value in report.summary().items() if key in ("accuracy", "error")}
         lines.append(report.headline + (f"; test error {report.error:.2%}" if report.classes else ""))
-    if not run.curves_file.exists() or not options["progress"]:
+    if not run.curves_file.exists():
         run.save_curves()
     lines += [f"History: {run.store.history_file}", f"Curves:  {run.curves_file}"]
     return summary | {"curves": str(run.curves_file)}, "\n".join(lines)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +17,7 @@ RECIPE_FOLDER = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "vit"
 COMMON_SETTINGS = ("epochs", "lr", "batch_size", "weight_decay", "seed", "limit")
 CODE_SETTINGS = ("model", "loss", "optimizer", "augment")
+AUGMENTATIONS = ("flip", "crop", "cutout", "jitter", "mixup", "cutmix", "augment", "patch_drop")
 Code = dict[str, Any]  # The user's own objects, keyed by the setting that each stands for.
 
 
@@ -63,6 +65,9 @@ class Change(BaseModel):
     step: int = Field(ge=0, description="Steps done when the change was made.")
     lr: float | None = Field(None, gt=0, description="The new peak learning rate.")
     epochs: int = Field(0, ge=0, description="Epochs added.")
+    from_here: bool = Field(
+        False, description="Add them to this step, as after an early stop, not to the end."
+    )
 
 
 class Experiment(BaseModel):
@@ -122,7 +127,7 @@ class Experiment(BaseModel):
     flip: bool | None = Field(None, description="Mirror images at random; unset follows the data set.")
     crop: int = Field(0, ge=0, description="Largest random shift in pixels, at most an eighth of the side.")
     crop_fill: Literal["reflect", "zeros"] = Field("reflect", description="What a shift uncovers.")
-    cutout: int = Field(0, ge=0, description="Side in pixels of a random square that is blanked.")
+    cutout: int = Field(0, ge=0, description="Side in pixels of a random square filled with the mean colour.")
     jitter: float = Field(
         0.0, ge=0, le=1, description="Random change of brightness, contrast and saturation."
     )
@@ -150,6 +155,8 @@ class Experiment(BaseModel):
             raise ValueError("the run has no length; give epochs, steps or budget")
         if self.patience and not self.val_fraction:
             raise ValueError("patience needs validation images, but val_fraction is 0")
+        if self.freeze == "backbone" and (used := [key for key in AUGMENTATIONS if getattr(self, key)]):
+            raise ValueError(f"a frozen backbone sees each image once, as it is, so {used[0]} cannot be used")
         return self
 
 
@@ -187,6 +194,8 @@ def recipe_for(recipe: str | None, model: Any) -> str | None:
         return recipe
     if model is None:
         return DEFAULT_RECIPE
+    if model == "cifarlab.models.classic_vit:VIT":
+        return "vit-classic"
     if not isinstance(model, str) or ":" in model.removeprefix("hf-hub:").removeprefix("local-dir:"):
         return None
     own = {"fast-cnn": "cnn", "simple-cnn": "simple-cnn", "vit-classic": "vit-classic"}
@@ -208,11 +217,12 @@ def resolve(
         settings |= settings["model"].as_settings()
     code = {key: settings[key] for key in CODE_SETTINGS if not isinstance(settings.get(key, ""), str)}
     settings |= {key: _import_path(value) for key, value in code.items()}
-    if "init_from" in settings:
-        start = settings["init_from"]
-        settings["init_from"] = (
-            os.fspath(start) if isinstance(start, os.PathLike) else getattr(start, "name", start)
-        )
+    start = settings.get("init_from")
+    if isinstance(start, os.PathLike):
+        settings["init_from"] = os.fspath(start)
+    elif start is not None and hasattr(start, "store"):
+        # A name alone could mean another run in another project.
+        settings["init_from"] = str(start.store.folder / "best.safetensors")
 
     recipe = recipe_for(recipe or named_in_file, (from_file | settings).get("model"))
     values = dict(_read_recipe(str(recipe))) if recipe else {}
@@ -231,10 +241,15 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     for key in ("model", "optimizer", "loss", "schedule"):
         if key in above and above[key] != below.get(key):
             below.pop(f"{key}_args", None)
+        elif f"{key}_args" in above.keys() & below.keys():
+            with suppress(ValueError, TypeError):  # The schema reports what is not a mapping.
+                above = above | {f"{key}_args": below[f"{key}_args"] | _plain(above[f"{key}_args"])}
     if above.get("budget") is not None or above.get("steps") is not None:
         below["epochs"] = None
-    if "model" in above and above["model"] != below.get("model"):
-        below.pop("start_scale", None)
+    if above.get("epochs") is not None:
+        below.pop("steps", None)
+    if above.get("freeze") == "backbone":
+        below = {key: value for key, value in below.items() if key not in AUGMENTATIONS}
     if "batch_size" in above:
         below.pop("min_batches", None)
     if "loss" in above:

@@ -35,11 +35,16 @@ def prepare_run(
     earlier = Origin.run_named(experiment.init_from, root) if experiment.init_from and model is None else None
     if earlier is not None:
         # Weights only fit the network that they came from, so that is the default.
-        record = earlier.record()
+        record, held = earlier.record(), getattr(settings.get("init_from"), "trainer", None)
         recipe = recipe or record.recipe
-        same = {key: record.settings[key] for key in ("model", "model_args", "normalize", "image_size")}
+        same = {
+            key: record.settings[key]
+            for key in ("model", "model_args", "pretrained", "normalize", "image_size")
+        }
         if "model" in record.code:
-            same["model"] = recorded_object(earlier, record, "model", None)
+            same["model"] = recorded_object(
+                earlier, record, "model", held.code.get("model") if held else None
+            )
         same = {key: value for key, value in same.items() if (from_file | settings).get(key) is None}
         experiment, code = resolve(recipe, config, **settings | same)
         model = experiment.model

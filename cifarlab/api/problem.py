@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors.torch import save as serialized
 from xxhash import xxh3_64
 
@@ -22,7 +21,6 @@ from cifarlab.training import setup
 from cifarlab.training.store import Root, project_root, replacing
 from cifarlab.training.terminal import TerminalProgress
 
-DIM_PIXEL = 16  # The bundled digits go no higher, and barely train when only divided by 255.
 # At a constant rate the weights never settle, so long runs validate and keep their recent average.
 AVERAGED_FROM_STEPS, AVERAGE_DECAY = 1000, 0.99
 
@@ -74,8 +72,6 @@ def prepare_problem(
     layered.check_sizes(
         problem, path, data.name, setup.input_shape(data, experiment), setup.output_count(data)
     )
-    if data.train.dtype == np.uint8 and data.train.take(slice(1000)).max() <= DIM_PIXEL:
-        settings["normalize"] = "data"
     examples = min(len(data.train), experiment.limit or len(data.train)) * (experiment.epochs or 0)
     if (
         experiment.val_fraction

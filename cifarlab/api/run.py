@@ -100,7 +100,7 @@ class Run:
     def model(self) -> nn.Module:
         """A plain torch module: the live one before and during training, and else the best weights."""
         if self.trainer.is_driven or not self.trainer.step:
-            return self.trainer.learner.model
+            return self.trainer.live_model()
         return self.predictor.model
 
     def steps(self) -> Generator[Step, None, None]:
@@ -130,8 +130,10 @@ class Run:
         finally:
             if display is not None:
                 display.close()
-        if progress and trains and not is_follower():
-            self.save_curves()
+        if trains and not is_follower():
+            self.curves_file.unlink(missing_ok=True)
+            if progress:
+                self.save_curves()
         return self
 
     def change(self, lr: float | None = None, epochs: int = 0) -> "Run":

@@ -75,7 +75,7 @@ class Augmentation:
                 for size, share in zip(images.shape[2:], choices["hole"].T, strict=True)
             )
             hole = rows[:, None, :, None] & columns[:, None, None, :]
-            images = images.masked_fill_(hole, 0.5 if bounded else 0.0)
+            images = torch.where(hole, images.mean((2, 3), keepdim=True), images)
         return images
 
     def _hole_along(self, size: int, share: Tensor) -> Tensor:

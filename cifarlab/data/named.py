@@ -1,18 +1,17 @@
 """Data sets known by name: downloaded once from the Hugging Face Hub, then kept as npy files."""
 
 import json
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from cifarlab.data import synthetic
+from cifarlab.data import hub, synthetic
 from cifarlab.data.found import Found, Part
 from cifarlab.data.readers.paths import read_path
 from cifarlab.data.storage import building
-from cifarlab.errors import CifarlabError, say
+from cifarlab.errors import CifarlabError
 
 FOUR_FILES = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
 MISSPELT_ON_THE_HUB = {"cra": "crab"}
@@ -69,7 +68,7 @@ def _digits() -> Found:
     package = find_spec("sklearn")
     assert package is not None and package.origin is not None
     table = np.loadtxt(Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz", delimiter=",")
-    images = table[:, :-1].reshape(-1, 8, 8).astype(np.uint8)
+    images = (table[:, :-1].reshape(-1, 8, 8) * 255 / 16).round().astype(np.uint8)  # Its white is 16.
     return Found({"all": Part("digits", images, table[:, -1])})
 
 
@@ -99,26 +98,17 @@ def _download(name: str, folder: Path) -> None:
 
 
 def _fetch(name: str, split: str, downloads: Path) -> Path:
-    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
-
     repository, file = SETS[name].repository, f"{SETS[name].folder}/{split}-00000-of-00001.parquet"
-    endpoint = os.environ.get("HF_ENDPOINT")
-    if constants.HF_HUB_OFFLINE:
-        raise _unavailable(name, "HF_HUB_OFFLINE is set")
+    notice = f"Downloading the {split} split of {name} from {repository} into {downloads.parent}."
     try:
-        # The download itself retries for half a minute before it admits that there is no network.
-        get_hf_file_metadata(hf_hub_url(repository, file, repo_type="dataset", endpoint=endpoint), timeout=5)
-        say(f"Downloading the {split} split of {name} from {repository} into {downloads.parent}.")
-        return Path(
-            hf_hub_download(repository, file, repo_type="dataset", local_dir=downloads, endpoint=endpoint)
-        )
-    except Exception as error:  # The types differ with the HTTP library that huggingface_hub uses.
-        raise _unavailable(name, (str(error) or type(error).__name__).splitlines()[0][:200]) from None
+        return hub.download(repository, file, "dataset", notice, downloads)
+    except ConnectionError as error:
+        raise _unavailable(name, str(error)) from None
 
 
 def _unavailable(name: str, reason: str) -> CifarlabError:
     return CifarlabError(
-        f"Could not download {name} from Hugging Face ({SETS[name].repository}): {reason.rstrip('.')}. "
+        f"Could not download {name} from Hugging Face ({SETS[name].repository}): {reason}. "
         "Connect to the network and try again, give a local copy with --data PATH "
         f"({', '.join(FOUR_FILES)}), or use --data digits, which needs no network."
     )

@@ -51,10 +51,19 @@ class Preprocess(nn.Module):
         """The steps after augmentation. Normalising comes first, while the images are small."""
         size = size or self.size
         if self.normalizes:
-            images = torch.addcmul(self.shift, images, self.scale)
+            images = self._normalize(images)
         if images.shape[1] != self.channels:
             images = images.expand(-1, self.channels, -1, -1)
         if images.shape[2:] != size:
             shrinking = images.shape[2] > 2 * size[0] or images.shape[3] > 2 * size[1]
             images = functional.interpolate(images, size, mode="bilinear", antialias=shrinking)
         return images
+
+    def _normalize(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 2, 3, 1)
+        same_channels = self.scale.shape[1] == images.shape[1]
+        if torch.compiler.is_compiling() or not (images.is_cpu and same_channels and pixels.is_contiguous()):
+            return torch.addcmul(self.shift, images, self.scale)
+        # Whole rows at a time: a CPU is several times slower when its inner loop is three channels long.
+        shift, scale = (each.flatten().repeat(pixels.shape[2]) for each in (self.shift, self.scale))
+        return torch.addcmul(shift, pixels.flatten(2), scale).view(pixels.shape).permute(0, 3, 1, 2)

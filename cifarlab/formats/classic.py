@@ -19,7 +19,14 @@ def find_checkpoint(name: str, root: Root) -> Path | None:
     places = (Path(name).expanduser(), folder / name, folder / f"{name}{SUFFIX}")
     if (folder / name / "run.json").exists():
         return None
-    return next((path for path in places if path.is_file()), None)
+    found = next((path for path in places if path.is_file()), None)
+    stem = name.removesuffix(SUFFIX)
+    if found is not None and Path(name).name == name and (folder / stem / "run.json").exists():
+        raise CifarlabError(
+            f"{name!r} could mean the run '{stem}' or the classic checkpoint {found}. "
+            f"Give --name {stem} for the run, or the file's path for the checkpoint."
+        )
+    return found
 
 
 def classic_predictor(path: Path, data: Data, device: str | None, precision: str = "float32") -> Predictor:

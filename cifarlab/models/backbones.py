@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from cifarlab.data import hub
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.models.vit_forward import is_plain_vit, vit_features
 
@@ -76,19 +77,21 @@ def create_backbone(
 
 def _weights_file(hub_id: str) -> str:
     """The cached weights if there are any, without asking the network."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     repository = f"timm/{hub_id}" if "/" not in hub_id else hub_id
     cached = try_to_load_from_cache(repository, "model.safetensors")
     if isinstance(cached, str):
         return cached
     try:
-        return hf_hub_download(repository, "model.safetensors")
-    except (OSError, ValueError) as error:
+        return str(
+            hub.download(repository, "model.safetensors", "model", f"Downloading the weights {repository}.")
+        )
+    except ConnectionError as error:
         raise CifarlabError(
             f"The pretrained weights {repository} are not on this machine and could not be downloaded from "
-            "huggingface.co. Connect to the internet once, or copy ~/.cache/huggingface from a machine that has "
-            "them. To train without pretrained weights, use the recipe 'cnn' (--recipe cnn)."
+            f"huggingface.co: {error}. Connect to the internet once, or copy ~/.cache/huggingface "
+            "from a machine that has them. To train without pretrained weights, use the recipe 'cnn' (--recipe cnn)."
         ) from error
 
 

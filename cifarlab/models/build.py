@@ -26,6 +26,11 @@ def is_import_path(name: str | None) -> bool:
     return name is not None and ":" in name and not name.startswith(backbones.REMOTE_PREFIXES)
 
 
+def is_own(path: str) -> bool:
+    """Whether an import path names cifarlab's code rather than the user's."""
+    return path.startswith("cifarlab.")
+
+
 def is_timm_name(name: str) -> bool:
     return name not in BUILT_IN and not is_import_path(name)
 
@@ -96,7 +101,12 @@ def build_model(
         )
     if wants_colour(name):
         offered |= {"pretrained": pretrained, "image_size": input_shape[-1]}
-    model = call("model", source, **accepted(source, offered) | arguments)
+    try:
+        model = call("model", source, **accepted(source, offered) | arguments)
+    except (TypeError, ValueError) as error:
+        if name not in BUILT_IN:
+            raise  # The traceback leads into the user's own code.
+        raise CifarlabError(f"model_args {arguments} do not suit {name}: {error}.") from error
     if not isinstance(model, nn.Module):
         raise CifarlabError(f"model {name} returned {type(model).__name__}, not a torch.nn.Module.")
     return model

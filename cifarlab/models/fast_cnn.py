@@ -69,6 +69,8 @@ class FastCnn(nn.Module):
             raise CifarlabError(
                 f"model_args: activation is {activation!r}. Use one of {', '.join(ACTIVATIONS)}."
             )
+        if not widths or min(widths) < 1:
+            raise CifarlabError(f"model_args: widths is {widths!r}. Give a list such as [32, 96, 128].")
         if side < patch:
             raise CifarlabError(f"fast-cnn needs images at least {patch} pixels a side, not {side}.")
         stride = stride if side >= 24 else 1

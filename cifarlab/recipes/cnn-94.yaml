@@ -2,7 +2,6 @@
 recipe: cnn
 model_args: {widths: [64, 256, 256]}
 epochs: 9
-start_scale: 1.0
 min_batches: 25
 batch_size: 2000
 lr: 0.24

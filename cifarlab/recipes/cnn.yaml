@@ -1,12 +1,11 @@
 # A small network from scratch: 90% on CIFAR-10 for the least work.
 model: fast-cnn
 model_args: {widths: [32, 96, 128]}
-epochs: 7
-start_scale: 0.5
+epochs: 5
 min_batches: 50
 batch_size: 500
 optimizer: muon
-lr: 0.13
+lr: 0.14
 momentum: 0.6
 weight_decay: 0.0
 schedule: linear

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from cifarlab.data.augment import Augmentation, as_pair_function
 from cifarlab.experiment import Code, Experiment
+from cifarlab.models.build import is_own
 from cifarlab.training import optimizers, ranks
 from cifarlab.training.graphs import Replayed
 from cifarlab.training.muon import FilterMuon
@@ -40,26 +41,31 @@ class Descent:
     ) -> None:
         self.network, self.experiment, self.hardware = network, experiment, network.hardware
         self._batch_size, self._regression = batch_size, regression
-        self._loss = optimizers.make_loss(experiment, code, regression)
-        if isinstance(self._loss, nn.Module):
-            self._loss = copy.deepcopy(self._loss).to(self.hardware.device, self.hardware.weight_type)
+        self.loss = optimizers.make_loss(experiment, code, regression)
+        if isinstance(self.loss, nn.Module):
+            self.loss = copy.deepcopy(self.loss).to(self.hardware.device, self.hardware.weight_type)
         self._augment = as_pair_function(code["augment"]) if "augment" in code else None
         per_step = batch_size * experiment.accumulate
         self.optimizer, self.peak_lr = optimizers.make_optimizer(
             network.model, experiment, code, self.hardware, per_step
         )
         self._weights = [weight for weight in network.model.parameters() if weight.requires_grad]
+        if isinstance(self.loss, nn.Module) and (
+            learnt := [p for p in self.loss.parameters() if p.requires_grad]
+        ):
+            self.optimizer.add_param_group({"params": learnt})
+            self._weights += learnt
         self._scaler = self.hardware.loss_scaler()
         self._sums = torch.zeros(2, device=self.hardware.device)
         self._loss_sum, self._right = self._sums.unbind()
         self._seen = 0
         self._rate_shares = [float(group["lr"]) / self.peak_lr for group in self.optimizer.param_groups]
 
-        self._foreign = any(not getattr(experiment, key).startswith("cifarlab.") for key in code)
+        self._foreign = any(not is_own(getattr(experiment, key)) for key in code)
         self._draws: bool | None = True if self._foreign or experiment.patch_drop else None
         self._replayed: Replayed | None = None
         self._rates: Tensor | None = None
-        self._direct = DirectStep.where_possible(network.model, self._loss, self.optimizer)
+        self._direct = DirectStep.where_possible(network.model, self.loss, self.optimizer)
         self._forward = _training_pass(network, experiment)
         self._parallel: ranks.Parallel | None = None
         if experiment.accumulate > 1 or experiment.grad_clip or self.hardware.half_type or ranks.count() > 1:
@@ -148,6 +154,8 @@ class Descent:
         for weight in self._weights:
             weight.grad = None
         pieces = min(math.ceil(count / self._batch_size), self.experiment.accumulate)
+        if self._batch_size == 2 and count < 2 * pieces:
+            pieces = max(1, count // 2)  # Batch norm refuses a piece of one image.
         if pieces == 1 and self._parallel is None:
             loss, right = self._gradient(shortcuts, 1.0, *batch)
         else:
@@ -198,7 +206,7 @@ class Descent:
         return loss.detach(), right
 
     def loss_of(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        loss = self._loss(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)
+        loss = self.loss(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)
         return loss.mean() if loss.ndim else loss
 
     def _count_right(self, outputs: Tensor, labels: Tensor) -> Tensor | float:
@@ -219,15 +227,15 @@ class Descent:
 
     def state(self) -> dict[str, Any]:
         state = {"optimizer": self.optimizer.state_dict(), "sums": self._sums, "seen": self._seen}
-        state["loss"] = self._loss.state_dict() if isinstance(self._loss, nn.Module) else {}
+        state["loss"] = self.loss.state_dict() if isinstance(self.loss, nn.Module) else {}
         return state | ({"scaler": self._scaler.state_dict()} if self._scaler else {})
 
     def load(self, state: dict[str, Any]) -> None:
         optimizers.restore(self.optimizer, state["optimizer"])
         self._sums.copy_(state["sums"])
         self._seen = state["seen"]
-        if isinstance(self._loss, nn.Module):
-            self._loss.load_state_dict(state["loss"])
+        if isinstance(self.loss, nn.Module):
+            self.loss.load_state_dict(state["loss"])
         if self._scaler and "scaler" in state:
             self._scaler.load_state_dict(state["scaler"])
         if self._replayed is not None:

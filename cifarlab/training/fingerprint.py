@@ -22,6 +22,7 @@ _KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | {
     "torch",
     "torchvision",
 }
+_OPAQUE = (TypeError, ValueError, RuntimeError, ImportError)
 # What Python adds to a class by itself, sometimes only later.
 _BOOKKEEPING = {
     *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"),
@@ -34,9 +35,19 @@ def fingerprint(code: Any) -> str | None:
     digest = _Digest()
     try:
         digest.add(code)
-    except (TypeError, ValueError, RuntimeError, ImportError, NotImplementedError):
+    except _OPAQUE:
         return None
     return digest.hash.hexdigest()
+
+
+def holds_weights_of(code: Any, model: torch.nn.Module) -> bool:
+    """Whether `code` refers to some of the model's tensors, as a factory that wraps a global backbone does."""
+    digest = _Digest()
+    try:
+        digest.add(code)
+    except _OPAQUE:
+        return True
+    return any(id(tensor) in digest.seen for tensor in (*model.parameters(), *model.buffers()))
 
 
 def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -49,7 +60,7 @@ def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
 class _Digest:
     def __init__(self) -> None:
         self.hash = xxh3_128()
-        self._seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
+        self.seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
 
     def add(self, *values: Any) -> None:
         for value in values:
@@ -57,10 +68,10 @@ class _Digest:
                 self.hash.update(f"{value!r};".encode(errors="backslashreplace"))
             elif type(value) is tuple:
                 self.add("tuple", len(value), *value)
-            elif id(value) in self._seen:
-                self.add("seen", self._seen[id(value)][0])
+            elif id(value) in self.seen:
+                self.add("seen", self.seen[id(value)][0])
             else:
-                self._seen[id(value)] = (len(self._seen), value)
+                self.seen[id(value)] = (len(self.seen), value)
                 self._add_object(value)
 
     def _add_object(self, value: Any) -> None:

@@ -3,8 +3,9 @@
 import ctypes
 import platform
 import random
+import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -55,6 +56,26 @@ def _reuse_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 2**30)
         libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(arena_max, 1)
+
+
+def has_onednn_linear(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear` without a gradient. On AMD CPUs it takes half the time of torch's float32 default."""
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def release_cpu_threads() -> None:
+    """Dismiss the OpenMP threads that this thread has gathered, before another thread trains.
+
+    With more threads than cores, even idle ones, GNU OpenMP sleeps between operations: steps take twice as long.
+    """
+    if sys.platform == "linux":
+        soft = 1
+        with suppress(OSError, AttributeError):  # A build of torch without OpenMP has no such threads.
+            ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(soft)
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from cifarlab.data.augment import Augmentation
-from cifarlab.data.batches import Batches, batch_edges
+from cifarlab.data.batches import Batches
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.preprocess import Preprocess
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
 from cifarlab.models import backbones
-from cifarlab.models.build import build_model
+from cifarlab.models.build import is_own
 from cifarlab.models.fast_cnn import FastCnn
-from cifarlab.training import ranks, setup
+from cifarlab.training import checks, setup, witness
 from cifarlab.training.descent import Descent
+from cifarlab.training.fingerprint import fingerprint
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.network import Network
 from cifarlab.training.store import Root
@@ -56,25 +57,27 @@ class Learner:
 
         shape = tuple(preprocessing["shape"]) if preprocessing else setup.input_shape(data, experiment)
         pretrained = experiment.pretrained and not resuming and origin is None
-        with self.hardware.seeded(experiment.seed):
-            source = self.code.get("model")
-            model = build_model(
-                experiment.model, source, experiment.model_args, self.outputs, shape, pretrained
-            )
-        mean, std = (
-            setup.normalization(experiment, model, data, self.train) if not preprocessing else ([], [])
+        model = setup.fresh_model(
+            experiment, self.code.get("model"), self.outputs, shape, pretrained, self.hardware
         )
-        if origin and origin.record and origin.record.settings["normalize"] == experiment.normalize:
-            mean, std = (origin.record.preprocessing[key] for key in ("mean", "std"))
-        self.preprocessing = preprocessing or {"shape": list(shape), "mean": mean, "std": std}
+        self.first_weights = (
+            fingerprint(tuple(model.state_dict(keep_vars=True).values())) if "model" in self.code else None
+        )
+        if preprocessing is None:
+            mean, std = setup.normalization(experiment, model, data, self.train)
+            if origin and origin.record and origin.record.settings["normalize"] == experiment.normalize:
+                mean, std = (origin.record.preprocessing[key] for key in ("mean", "std"))
+            preprocessing = {"shape": list(shape), "mean": mean, "std": std}
+        self.preprocessing = preprocessing
         self.network = Network(model, Preprocess(**self.preprocessing), self.hardware)
         self.network.try_out(self.outputs, experiment.seed)
         self._head_is_new = not origin.load_into(model, data.classes) if origin else pretrained
         self._freeze()
-        self._check_shortcuts()
-        self._check_ranks()
+        checks.check_shortcuts(self.network, experiment, self._shortcuts(0.0)[0], self.outputs)
+        checks.check_batches(model, experiment, self.batch_size, len(self.train))
 
         self.descent = Descent(self.network, experiment, self.code, self.batch_size, not data.classes)
+        checks.check_descent(self.descent, self.train, self.outputs)
         self._averaged: Network | None = None
         self._batches: Batches | None = None
         self._val_features: Tensor | None = None
@@ -106,31 +109,6 @@ class Learner:
         for name, parameter in self.model.named_parameters():
             parameter.requires_grad = freeze != "backbone" and depths[name] >= freeze
         self.model.get_classifier().requires_grad_(True)
-
-    def _check_shortcuts(self) -> None:
-        if self.experiment.patch_drop and not self.network.is_vit:
-            raise CifarlabError(f"patch_drop needs a plain timm ViT, and {self.experiment.model} is not one.")
-        if self.experiment.start_scale < 1:
-            size, _ = self._shortcuts(0.0)
-            small = Preprocess((self.preprocessing["shape"][0], *size), [0.0], [1.0])
-            trial = Network(self.model, small, self.hardware)
-            try:
-                trial.try_out(self.outputs)
-            except CifarlabError as error:
-                raise CifarlabError(
-                    f"start_scale needs a model that takes any image size. {error}"
-                ) from error
-
-    def _check_ranks(self) -> None:
-        if ranks.count() > 1:
-            smallest = min(
-                np.diff(batch_edges(len(self.train), self.batch_size * self.experiment.accumulate))
-            )
-            if smallest < 2 * ranks.count() * self.experiment.accumulate:
-                raise CifarlabError(
-                    f"A step of {smallest} images is too small to share among {ranks.count()} processes. "
-                    "batch_size counts the images of all of them, so raise it."
-                )
 
     def _shortcuts(self, done: float) -> tuple[tuple[int, int], float]:
         """The image size and the share of dropped patches, once this share of the run is done."""
@@ -202,6 +180,8 @@ class Learner:
     def update(self, step: int, lr: float, done: float = 1.0) -> Tensor:
         """Take the step that follows `step` finished ones, and give its loss without waiting for the device."""
         batches = self._batches or self.prepare()
+        if not self.network.model.training:  # The user's own loop may have looked at it in evaluation mode.
+            self.network.model.train()
         loss = self.descent.step(step, lr, *batches[step], batches.augmentation, self._shortcuts(done))
         if self._averaged is not None:
             # A short memory at first, so that the average is not held back by the starting weights.
@@ -222,6 +202,13 @@ class Learner:
         with torch.no_grad():
             loss = self.descent.loss_of(outputs, labels).item()
         return loss, (outputs.argmax(1) == labels).sum().item() / len(labels) if self.data.classes else None
+
+    def witness(self) -> list[float] | None:
+        """What will show later whether the user's model still computes the same."""
+        if "model" not in self.code or is_own(self.experiment.model):
+            return None
+        with self.scored.evaluating():
+            return witness.take(self.scored.model, self.preprocessing["shape"], self.hardware)
 
     def state(self) -> dict[str, Any]:
         average = {"average": self._averaged.model.state_dict()} if self._averaged else {}

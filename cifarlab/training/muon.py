@@ -28,7 +28,8 @@ class FilterMuon(torch.optim.Optimizer):
     """Keeps each filter bank at a fixed norm, which batch norm makes harmless, and steps orthogonally.
 
     Biases and the head learn at `bias_rate` and `head_rate` times `lr` times the root of the batch size,
-    and shrink by `shrink` times the same factor. Rates may be tensors, so that a CUDA graph can hold a step.
+    and shrink by `shrink` times the same factor; `weight_decay` acts on them alone.
+    Rates may be tensors, so that a CUDA graph can hold a step.
     """
 
     def __init__(
@@ -38,25 +39,30 @@ class FilterMuon(torch.optim.Optimizer):
         momentum: float,
         batch_size: int,
         half_type: torch.dtype | None,
+        weight_decay: float = 0.0,
         bias_rate: float = 10.0,
         head_rate: float = 125.0,
         side_momentum: float = 0.85,
         shrink: float = 3.7e-4,
     ) -> None:
-        self.half_type = half_type
+        self.half_type, self.weight_decay = half_type, weight_decay
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [{"params": [p for p in trained if p.ndim == 4], "momentum": momentum}]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in trained if p.ndim == 4], "momentum": momentum, "gain": None}
+        ]
         for dimensions, rate in ((1, bias_rate), (2, head_rate)):
             parameters = [parameter for parameter in trained if parameter.ndim == dimensions]
             groups.append(
                 {"params": parameters, "gain": rate * math.sqrt(batch_size), "decay": shrink / rate}
             )
-        super().__init__(groups, {"lr": lr, "momentum": side_momentum, "gain": None, "decay": 0.0})
+        super().__init__(groups, {"lr": lr, "momentum": side_momentum, "gain": 1.0, "decay": 0.0})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            weights = group["params"]
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
             updates = [weight.grad for weight in weights]
             for weight in weights:
                 if "velocity" not in self.state[weight]:
@@ -72,6 +78,8 @@ class FilterMuon(torch.optim.Optimizer):
                 norms = torch._foreach_norm(weights)
                 torch._foreach_div_(norms, [math.sqrt(len(weight)) for weight in weights])
                 torch._foreach_div_(weights, norms)
+            elif self.weight_decay:
+                torch._foreach_mul_(weights, 1 - group["lr"] * self.weight_decay)
             torch._foreach_mul_(updates, group["lr"] * (group["gain"] or 1.0))
             torch._foreach_sub_(weights, updates)
 

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
-from cifarlab.models.build import build_model
+from cifarlab.errors import CifarlabError
 from cifarlab.models.weights import load_weights
-from cifarlab.training import checkpoint
+from cifarlab.training import checkpoint, witness
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.network import Network, averaged, laid_out
 from cifarlab.training.reopening import recorded_object
+from cifarlab.training.setup import fresh_model
 from cifarlab.training.store import RunStore
 
 
@@ -63,21 +64,32 @@ class Predictor:
         """A run's best weights. `model` is the user's own class or instance, if it cannot be imported."""
         record = store.record()
         experiment, data = record.experiment, record.data
+        progress = store.progress()
         weights, step = checkpoint.best_weights(store)
         source = recorded_object(store, record, "model", model) if "model" in record.code else None
 
         def make_model() -> nn.Module:
             hardware = Hardware.choose("cpu", experiment.precision)
             shape = record.preprocessing["shape"]
-            with hardware.seeded(experiment.seed):
-                built = build_model(
-                    experiment.model, source, experiment.model_args, data["outputs"], shape, False
-                )
-            built.to("cpu", hardware.weight_type)
-            if any(map(nn.parameter.is_lazy, built.parameters())):
-                built.eval()(torch.zeros(2, *shape, dtype=hardware.weight_type))
-            load_weights(built, weights, f"run '{store.name}'")
-            return built.eval()
+            try:
+                built = fresh_model(experiment, source, data["outputs"], shape, False, hardware)
+                built.to("cpu", hardware.weight_type).eval()
+                if any(map(nn.parameter.is_lazy, built.parameters())):
+                    witness.outputs(built, shape, hardware)
+                load_weights(built, weights, f"run '{store.name}'")
+                if witness.agrees(
+                    built, shape, hardware, progress.witness if progress.best_step == step else None
+                ):
+                    return built
+                reason = "it gives other outputs with the same weights"
+            except (TypeError, NameError, AttributeError, RuntimeError) as error:
+                if source is None:
+                    raise
+                reason = f"{type(error).__name__}: {error}"
+            raise CifarlabError(
+                f"The model {experiment.model} has changed since run '{store.name}' trained: {reason}. Put the "
+                f"code back and call cl.open_run({store.name!r}, model=...), or train the new code."
+            )
 
         return cls(
             name=store.name,

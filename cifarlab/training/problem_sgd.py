@@ -13,7 +13,9 @@ from cifarlab.models.dense import Tying
 from cifarlab.models.modules import SparseField, SparseRange
 from cifarlab.models.network import Network
 from cifarlab.training.costs import Cost, as_values
+from cifarlab.training.hardware import has_onednn_linear, onednn_linear
 
+MANY_ROWS = 16  # Below this, oneDNN takes longer to start than it saves.
 aten = torch.ops.aten
 # From an activation's input, its output and the cost's slope at the output, to the slope at the input.
 BACKWARD: dict[type, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
@@ -71,7 +73,8 @@ class DirectStep:
     def __init__(self, model: Network, cost: Cost, optimizer: ProblemSGD) -> None:
         self.cost, self.optimizer = cost, optimizer
         self.layers = _layers(model)
-        self.forwards = [_forward(layer) for layer in self.layers]
+        self.forwards = [_forward(layer, nn.functional.linear) for layer in self.layers]
+        self.forwards_of_many = [_forward(layer, onednn_linear) for layer in self.layers]
         self.first = next(index for index, layer in enumerate(self.layers) if type(layer) is nn.Linear)
 
     @classmethod
@@ -87,8 +90,8 @@ class DirectStep:
             return self._train(inputs, targets)
 
     def _train(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        values = [inputs.flatten(1)]
-        for forward in self.forwards:
+        values, many = [inputs.flatten(1)], inputs.shape[0] >= MANY_ROWS and has_onednn_linear(inputs)
+        for forward in self.forwards_of_many if many else self.forwards:
             values.append(forward(values[-1]))
         outputs, share = values[-1], 1 / inputs.shape[0]
         targets = as_values(targets, outputs)
@@ -109,7 +112,8 @@ class DirectStep:
                 continue
             place, by_unit = place - 2, slope.t()
             if index > self.first:
-                slope = slope.mm(group["params"][place])
+                weight = group["params"][place]
+                slope = onednn_linear(slope, weight.t()) if many else slope.mm(weight)
             sums[place].addmm_(by_unit, values[index], beta=keep, alpha=gain)
             sums[place + 1].addmv_(by_unit, ones, beta=keep, alpha=gain)
         if not at_once:
@@ -118,10 +122,10 @@ class DirectStep:
         return total if share == 1 else total.mul_(share), outputs
 
 
-def _forward(layer: nn.Module) -> Callable[[Tensor], Tensor]:
+def _forward(layer: nn.Module, linear: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
     """A layer's function, without the microseconds that a module spends looking things up."""
     if type(layer) is nn.Linear:
-        return partial(nn.functional.linear, weight=layer.weight, bias=layer.bias)
+        return partial(linear, weight=layer.weight, bias=layer.bias)
     return torch.relu if type(layer) is nn.ReLU else layer.forward
 
 

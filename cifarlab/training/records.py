@@ -1,9 +1,10 @@
 """What is stored about a run, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from cifarlab.experiment import Experiment
+if TYPE_CHECKING:
+    from cifarlab.experiment import Experiment
 
 FORMAT_VERSION = 1
 COLUMNS = ("epoch", "step", "train_loss", "train_accuracy", "val_loss", "val_accuracy", "lr", "seconds")
@@ -32,7 +33,9 @@ class Record:
     format: int = FORMAT_VERSION
 
     @property
-    def experiment(self) -> Experiment:
+    def experiment(self) -> "Experiment":
+        from cifarlab.experiment import Experiment  # Listing runs goes without pydantic's import time.
+
         return Experiment(**self.settings)
 
 
@@ -47,6 +50,8 @@ class Progress:
     total_steps: int = 0
     rows: list[Row] = field(default_factory=list)
     best_step: int | None = None
+    # The user's model's outputs on two fixed images, with the best weights.
+    witness: list[float] | None = None
     changes: list[dict[str, Any]] = field(default_factory=list)
     # The time spent on the row in the making, and the sums and counts of the values logged for it.
     seconds: float = 0.0

@@ -1,5 +1,6 @@
 """Decides whether an experiment is a run that exists, and makes the run if it is not."""
 
+import copy
 import itertools
 import platform
 import re
@@ -7,7 +8,6 @@ import sys
 import time
 import uuid
 from contextlib import suppress
-from typing import Any
 
 from torch import nn
 
@@ -16,8 +16,10 @@ from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Code, Experiment
 from cifarlab.models import blueprint
+from cifarlab.models.build import is_own
 from cifarlab.training import ranks, setup
 from cifarlab.training.hardware import choose_device
+from cifarlab.training.identity import FIRST_WEIGHTS, Identity
 from cifarlab.training.learner import Learner
 from cifarlab.training.records import Record
 from cifarlab.training.reopening import classes_digest, code_digests
@@ -39,6 +41,9 @@ def start(
 ) -> Trainer:
     """The run of this experiment: one to resume, one that has finished, or a new one."""
     choose_device(device)
+    data, code = data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, code)
+    if isinstance(code.get("model"), nn.Module):
+        code["model"] = copy.deepcopy(code["model"])  # The user may go on changing theirs.
     trainers = []
 
     def find_or_make() -> str:
@@ -46,11 +51,7 @@ def start(
         return trainers[0].name
 
     store = RunStore(root, ranks.from_leader(find_or_make))
-    if trainers:
-        return trainers[0]
-    return Trainer(
-        store, data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, code), device
-    )
+    return trainers[0] if trainers else Trainer(store, data, code, device)
 
 
 def _find_or_make(
@@ -64,8 +65,6 @@ def _find_or_make(
     recipe: str | None,
 ) -> Trainer:
     store = None if name is None else RunStore(root, name)
-    code = setup.complete_code(experiment, code)
-    data = data.at_size(setup.input_side(experiment))
     origin = setup.Origin.find(experiment.init_from, root)
     digests = code_digests(code, origin)
     if experiment.min_batches:
@@ -74,131 +73,92 @@ def _find_or_make(
         )
         fitted = {"batch_size": setup.fitted_batch_size(experiment, len(train)), "min_batches": 0}
         experiment = experiment.model_copy(update=fitted)
+    learner = None
+    if "model" in code and not isinstance(code["model"], nn.Module) and not is_own(experiment.model):
+        # A factory may read a file, which its code does not show.
+        learner = Learner(data, experiment, code, device, root)
+        digests[FIRST_WEIGHTS] = learner.first_weights
+    identity = Identity(experiment, data, digests)
 
-    store = store or _find_same(root, experiment, data, digests)
-    if store is not None and not overwrite:
-        if store.exists():
-            return _reuse(store, experiment, data, code, digests, device)
-        _check_vacant(store)
-    if store is not None and origin is not None and store.exists() and origin.name == f"run '{store.name}'":
-        raise CifarlabError(f"Run '{store.name}' cannot overwrite the run it starts from. Use another name.")
-
-    # Everything that can fail comes before an old run is removed.
-    learner = Learner(data, experiment, code, device, root)
-    per_epoch = steps_per_epoch(experiment, len(learner.train))
-    Schedule(experiment, experiment.steps or (experiment.epochs or 1) * per_epoch, per_epoch, ()).lr(
-        0, learner.peak_lr
-    )
-    record = _describe(learner, digests, recipe)
-    hashes = {
-        "trained": learner.train.hashes,
-        "validated": learner.val.hashes if learner.val else setup.NO_IMAGES,
-    }
-    hashes["test"] = data.test.hashes
-    hashes["inherited"] = setup.NO_IMAGES if learner.inherited is None else learner.inherited
-    if store is None:
-        label = re.sub(
-            r"[^\w.]+", "-", f"{data.name[:40]}-{recipe or experiment.model.rpartition(':')[2][:40]}"
-        )
-        numbered = (RunStore(root, f"{label.strip('-.')}-{number}") for number in itertools.count(1))
-        store = next(free for free in numbered if not _occupants(free) and free.create(record, hashes))
-    else:
-        if overwrite:
-            if store.folder.exists() and not store.exists():
-                _check_vacant(store)
-            store.delete()
-        if not store.create(record, hashes):
+    store = store or _find_same(root, identity)
+    if store is not None and store.exists():
+        differences = identity.differences(store, store.record())
+        if not overwrite and not differences:
+            return _reuse(store, identity, code, device)
+        # A run that failed before its first save holds nothing to protect.
+        if not overwrite and store.state_file.exists():
             raise CifarlabError(
-                f"Another process has just made a run named '{store.name}'. Use another name."
+                f"Run '{store.name}' exists, and this experiment differs from it:\n  "
+                + "\n  ".join(differences)
+                + "\nUse another name, pass overwrite=True (--overwrite) to replace it, or train it for longer "
+                f"with cl.open_run({store.name!r}).extend(epochs=...)."
             )
-    return Trainer(store, data, code, device, learner)
-
-
-def _occupants(store: RunStore) -> list[Any]:
-    return [path for path in (store.folder, store.history_file) if path.exists()]
-
-
-def _check_vacant(store: RunStore) -> None:
-    for path in _occupants(store):
-        remedy = "move it away" if path == store.folder else "pass overwrite=True (--overwrite) to replace it"
+        if origin is not None and origin.record is not None and origin.record.id == store.record().id:
+            raise CifarlabError(
+                f"Run '{store.name}' cannot overwrite the run it starts from. Use another name."
+            )
+    elif store is not None and (store.folder.exists() or (store.history_file.exists() and not overwrite)):
+        remedy = (
+            "move it away" if store.folder.exists() else "pass overwrite=True (--overwrite) to replace it"
+        )
+        path = store.folder if store.folder.exists() else store.history_file
         raise CifarlabError(
             f"{path} exists and is not part of a cifarlab run. Use another name, or {remedy}."
         )
 
+    # The checks come before an old run is removed.
+    learner = learner or Learner(data, experiment, code, device, root)
+    per_epoch = steps_per_epoch(experiment, len(learner.train))
+    length = experiment.steps or (experiment.epochs or 1) * per_epoch
+    Schedule(experiment, length, per_epoch, ()).lr(0, learner.peak_lr)
+    return Trainer(
+        _create(store, root, learner, _describe(learner, digests, recipe)), data, code, device, learner
+    )
 
-def _find_same(
-    root: Root, experiment: Experiment, data: Data, digests: dict[str, str | None]
-) -> RunStore | None:
+
+def _create(store: RunStore | None, root: Root, learner: Learner, record: Record) -> RunStore:
+    hashes = {
+        "trained": learner.train.hashes,
+        "validated": learner.val.hashes if learner.val else setup.NO_IMAGES,
+        "test": learner.data.test.hashes,
+        "inherited": setup.NO_IMAGES if learner.inherited is None else learner.inherited,
+    }
+    if store is None:
+        what = record.recipe or learner.experiment.model.rpartition(":")[2]
+        label = re.sub(r"[^\w.]+", "-", f"{learner.data.name[:30]}-{what[:30]}").strip("-.")
+        numbered = (RunStore(root, f"{label}-{number}") for number in itertools.count(1))
+        vacant = (each for each in numbered if not each.folder.exists() and not each.history_file.exists())
+        return next(each for each in vacant if each.create(record, hashes))
+    store.delete()
+    if not store.create(record, hashes):
+        raise CifarlabError(f"Another process has just made a run named '{store.name}'. Use another name.")
+    return store
+
+
+def _find_same(root: Root, identity: Identity) -> RunStore | None:
+    """Of several, the one with the fewest changes, and then the newest."""
     same = []
     for store in list_runs(root):
         with suppress(CifarlabError):  # A damaged run is no reason not to train another.
             record = store.record()
-            if record.data["fingerprint"] == data.fingerprint and not _differences(
-                store, record, experiment, data, digests
+            if record.data["fingerprint"] == identity.data.fingerprint and not identity.differences(
+                store, record
             ):
                 same.append((-len(store.progress().changes), record.created, store.name))
     return RunStore(root, max(same)[-1]) if same else None
 
 
-def _differences(
-    store: RunStore, record: Record, experiment: Experiment, data: Data, digests: dict[str, str | None]
-) -> list[str]:
-    stored, wanted = record.experiment.model_dump(mode="json"), experiment.model_dump(mode="json")
-    # The user's objects are compared by their digests, wherever they were imported from.
-    skipped = {"changes", *(key for key in digests if key in record.code)}
-    lines = [
-        f"{key}: {stored[key]!r} -> {wanted[key]!r}"
-        for key in wanted
-        if key not in skipped and stored[key] != wanted[key]
-    ]
-    if (
-        wanted["changes"]
-        and store.progress().changes[: len(wanted["changes"])] != wanted["changes"] != stored["changes"]
-    ):
-        lines.append("changes: not those that were made")
-    if record.data["fingerprint"] != data.fingerprint:
-        lines.append(f"data: '{data.name}' has other images or labels, or another order")
-    elif record.data["flip"] != data.flip:
-        lines.append(f"the data's flip: {record.data['flip']} -> {data.flip}")
-    for key in sorted(skipped - {"changes"}):
-        if digests[key] is None:
-            lines.append(f"{key}: it refers to something that cannot be compared, so it may have changed")
-        elif digests[key] != record.code[key]:
-            lines.append(f"{key}: the code or the weights of {wanted[key]} differ")
-    if ("model" in digests) != ("model" in record.code) and stored["model"] == wanted["model"]:
-        lines.append("model: given in another way")
-    return lines
-
-
-def _reuse(
-    store: RunStore,
-    experiment: Experiment,
-    data: Data,
-    code: Code,
-    digests: dict[str, str | None],
-    device: str | None,
-) -> Trainer:
-    record = store.record()
-    if differences := _differences(store, record, experiment, data, digests):
-        raise CifarlabError(
-            f"Run '{store.name}' exists, and this experiment differs from it:\n  "
-            + "\n  ".join(differences)
-            + "\nUse another name, pass overwrite=True (--overwrite) to replace it, or train it for longer with "
-            f"cl.open_run({store.name!r}).extend(epochs=...)."
-        )
-    moved = (
-        data.source not in (None, record.data["source"])
-        and data.test_fingerprint == record.data["test_fingerprint"]
-    )
-    if moved and not store.is_busy():
+def _reuse(store: RunStore, identity: Identity, code: Code, device: str | None) -> Trainer:
+    record, data = store.record(), identity.data
+    moved = data.source not in (None, record.data["source"])
+    if moved and data.test_fingerprint == record.data["test_fingerprint"] and not store.is_busy():
         record.data["source"] = data.source
         store.write_record(record)
     trainer = Trainer(store, data, code, device)
-    later = trainer.progress.changes[len(experiment.changes) :]
-    added = sum(change["epochs"] for change in later)
-    notes = [f"{added} epochs added"] * bool(added) + [
-        f"lr set to {change['lr']:g}" for change in later if change["lr"]
-    ]
+    later = trainer.progress.changes[len(identity.experiment.changes) :]
+    notes = [f"lr set to {change['lr']:g}" for change in later if change["lr"]]
+    if added := sum(change["epochs"] for change in later):
+        notes.append(f"{added} epochs added")
     since = f" (with its later changes: {', '.join(notes)})" if notes else ""
     if trainer.status == "unfinished":
         say(f"Resuming run '{store.name}'{since} from step {trainer.step:,}.")

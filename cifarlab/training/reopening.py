@@ -52,8 +52,8 @@ def matching_data(store: RunStore, record: Record, data: Data) -> Data:
     return data
 
 
-def recorded_object(store: RunStore, record: Record, key: str, given: Any) -> Any:
-    """The user's model, loss, optimiser or augmentation. What is handed over is trusted; what is found is checked."""
+def recorded_object(store: RunStore, record: Record, key: str, given: Any, to_train: bool = False) -> Any:
+    """The user's model, loss, optimiser or augmentation. Code that is found, not handed over, is checked."""
     path = record.settings[key]
     was_instance = key == "model" and "model_classes" in record.code
     if given is not None and not (was_instance and isinstance(given, type) and record.blueprint):
@@ -73,9 +73,10 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any) -> An
         raise CifarlabError(
             f"Run '{store.name}' needs its {key} {path}, which cannot be imported. {ask}"
         ) from error
-    if given is None and not unchanged and not (path.startswith("cifarlab.") and not was_instance):
+    # A model that is only to be scored is judged by its outputs instead.
+    if to_train and given is None and not unchanged and not (build.is_own(path) and not was_instance):
         raise CifarlabError(
-            f"The {key} {path} has changed since run '{store.name}' trained. To use it anyway: {ask}"
+            f"The {key} {path} has changed since run '{store.name}' trained, so it is not used unasked. {ask}"
         )
     return found
 
@@ -85,7 +86,7 @@ def recorded_code(store: RunStore, record: Record, given: Code, has_state: bool)
     if not has_state and "model_classes" in record.code and not isinstance(given.get("model"), nn.Module):
         raise CifarlabError(f"Run '{store.name}' never started. Call cl.train with its model again.")
     return {
-        key: recorded_object(store, record, key, given.get(key))
+        key: recorded_object(store, record, key, given.get(key), to_train=True)
         for key in CODE_SETTINGS
         if key in record.code
     }

@@ -36,9 +36,11 @@ class Schedule:
 
     def total(self, step: int) -> int:
         """The run's length, as it stood once `step` steps were done."""
-        return self.planned + self.per_epoch * sum(
-            change.epochs for change in self.changes if change.step <= step
-        )
+        total = self.planned
+        for change in self.changes:
+            if change.step <= step:
+                total = (change.step if change.from_here else total) + self.per_epoch * change.epochs
+        return total
 
     def lr(self, step: int, peak: float) -> float:
         """The rate for the step that follows `step` finished ones. Added epochs stretch the schedule."""

@@ -1,7 +1,8 @@
 """What a run starts from: its images, its network's input, and its first weights."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
 from cifarlab.models import build
 from cifarlab.models.weights import head_keys, load_weights, read_weights
 from cifarlab.training import checkpoint
+from cifarlab.training.fingerprint import holds_weights_of
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.records import Record
 from cifarlab.training.store import Root, RunStore, find_run
@@ -37,6 +39,21 @@ def complete_code(experiment: Experiment, code: Code) -> Code:
     return code | {
         key: build.import_object(key, path) for key, path in paths.items() if build.is_import_path(path)
     }
+
+
+def fresh_model(
+    experiment: Experiment,
+    source: Any,
+    outputs: int,
+    shape: Sequence[int],
+    pretrained: bool,
+    hardware: Hardware,
+) -> nn.Module:
+    """A seeded model that shares no weights with anything the user holds."""
+    with hardware.seeded(experiment.seed):
+        model = build.build_model(experiment.model, source, experiment.model_args, outputs, shape, pretrained)
+    is_factory = source is not None and not isinstance(source, nn.Module)
+    return copy.deepcopy(model) if is_factory and holds_weights_of(source, model) else model
 
 
 def input_side(experiment: Experiment) -> int | None:

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, DivergedError
 from cifarlab.experiment import Change, Code, Experiment, explain
 from cifarlab.training import checkpoint, history, pace, ranks
+from cifarlab.training.fingerprint import fingerprint
+from cifarlab.training.identity import EDITED
 from cifarlab.training.interrupts import Uninterrupted
 from cifarlab.training.learner import Learner
 from cifarlab.training.records import Row
@@ -45,6 +47,10 @@ class Step:
         return self._loss.item()
 
 
+def _digest(model: nn.Module) -> str | None:
+    return fingerprint((repr(model), *model.parameters()))
+
+
 class Trainer:
     """`data` and `code` may be left out for a stored run; they are then found when first needed."""
 
@@ -61,6 +67,7 @@ class Trainer:
         self.given_data, self._learner = data, learner
         self._data = data
         self._drivers = 0
+        self._untouched: str | None = None
         self._turn = threading.RLock()
         self._save_seconds, self._saved_at, self._pulsed_at = 0.0, time.perf_counter(), 0.0
         self._pace: tuple[int, float] | None = None  # Steps timed and their seconds, until the pace is known.
@@ -152,6 +159,23 @@ class Trainer:
             self._learner = learner
         return self._learner
 
+    def live_model(self) -> nn.Module:
+        """The model in training. If it is edited before the first step, the run is no longer its experiment's."""
+        model = self.learner.model
+        if not self.step and not self._drivers and self._untouched is None:
+            self._untouched = _digest(model)
+        return model
+
+    def _note_edits(self) -> None:
+        if (
+            self._untouched is not None
+            and self._untouched != _digest(self.learner.model)
+            and not ranks.rank()
+        ):
+            self.record.code[EDITED] = None
+            self.store.write_record(self.record)
+        self._untouched = None
+
     @contextmanager
     def _writing(self) -> Iterator[None]:
         with ranks.held_by_leader(self.store.writing):
@@ -187,6 +211,7 @@ class Trainer:
 
     def _begin(self) -> None:
         started, learner, progress = time.perf_counter(), self.learner, self.progress
+        self._note_edits()
         progress.device, progress.precision = learner.hardware.device.type, learner.hardware.precision
         warned = pace.warn_if_long(learner, pace.foresee(learner, self.total_steps - self.step))
         self._pace = None if warned else (-1, 0.0)
@@ -277,6 +302,7 @@ class Trainer:
             row = history.add_row(progress, train, val)
             learner.descent.reset_means()
             if progress.best_step == progress.step:
+                progress.witness = learner.witness()
                 self._new_best = {
                     key: value.clone() for key, value in learner.scored.model.state_dict().items()
                 }
@@ -322,7 +348,9 @@ class Trainer:
         """From this step on, use another peak learning rate, or train for more epochs."""
         with self._turn, self._writing():
             try:
-                change = Change(step=self.step, lr=lr, epochs=epochs)
+                change = Change(
+                    step=self.step, lr=lr, epochs=epochs, from_here=self.status == "stopped early"
+                )
             except ValidationError as error:
                 raise CifarlabError(explain(error)) from None
             if self.status == "diverged":

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from typing import Any, Literal
 
 from cifarlab import errors
+from cifarlab.training.hardware import release_cpu_threads
 
 State = Literal["idle", "running", "pausing", "paused", "stopped", "finished", "failed"]
 SECONDS_BETWEEN_UPDATES = 0.4
@@ -51,6 +52,7 @@ class Worker:
             self.state, self._halt, self.error = "running", None, ""
             self.notify()
             if self.background:
+                release_cpu_threads()
                 self._thread = threading.Thread(target=self._drive, name="cifarlab", daemon=True)
                 self._thread.start()
                 return

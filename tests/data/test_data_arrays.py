@@ -220,7 +220,7 @@ def test_digits_are_scikit_learns_and_are_not_mirrored(digits):
 
     original = load_digits()
     for split in (digits.train, digits.test):
-        np.testing.assert_array_equal(split.images[..., 0], original.images[split.ids])
+        np.testing.assert_array_equal(split.images[..., 0], (original.images[split.ids] * 255 / 16).round())
         np.testing.assert_array_equal(split.labels, original.target[split.ids])
     assert len(digits.train) + len(digits.test) == 1797
     assert not digits.flip

@@ -49,8 +49,10 @@ def test_each_image_is_mirrored_every_other_epoch():
 
 
 def test_cutout_blanks_one_whole_square():
-    result, _ = augmented(Augmentation(cutout=3), pixels(40, 8, 10, 3))
-    blank = (result == 0.5).all(1)
+    images = pixels(40, 8, 10, 3)
+    result, _ = augmented(Augmentation(cutout=3), images)
+    colours = torch.tensor(images.mean((1, 2)) / 255).float()
+    blank = torch.isclose(result, colours[:, :, None, None]).all(1)
     assert (blank.sum((1, 2)) == 9).all() and (blank.any(1).sum(1) == 3).all()
 
 

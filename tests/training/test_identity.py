@@ -137,3 +137,65 @@ def test_a_name_cannot_leave_its_folder(digits, name):
     with pytest.raises(cl.CifarlabError, match="cannot name a folder"):
         cl.train(digits, model=Mlp, name=name, **QUICK)
     assert not list(Path().iterdir())
+
+
+def test_a_helper_edited_after_training_is_not_scored_as_the_run(digits):
+    namespace = {"__name__": "__main__"}
+    exec(CELL, namespace)
+    run = cl.train(digits, model=namespace["MyNet"], **QUICK)
+    exec("def squash(x): return x.tanh()", namespace)
+    with pytest.raises(cl.CifarlabError, match="has changed since"):
+        run.test()
+    assert run.store.note("test") is None
+
+
+def test_a_factory_that_counts_its_calls_is_still_scored(digits):
+    calls = []
+
+    def factory(num_classes):
+        calls.append(num_classes)
+        return Mlp(num_classes)
+
+    assert cl.train(digits, model=factory, **QUICK).test().accuracy > 0 and set(calls) == {10}
+
+
+def test_a_backbone_that_a_factory_wraps_is_not_trained_in_place(digits):
+    body = nn.Linear(64, 16)
+    before = body.weight.clone()
+    cl.train(
+        digits,
+        model=lambda num_classes: nn.Sequential(nn.Flatten(), body, nn.Linear(16, num_classes)),
+        **QUICK,
+    )
+    assert torch.equal(body.weight, before)
+
+
+def test_a_factory_whose_file_changes_trains_anew(digits):
+    def factory():
+        model = Mlp()
+        model.load_state_dict(torch.load("start.pt"))
+        return model
+
+    names = []
+    for _ in range(2):
+        torch.save(Mlp().state_dict(), "start.pt")
+        names += [cl.train(digits, model=factory, **QUICK).name for _ in range(2)]
+    assert names[0] == names[1] != names[2] == names[3]
+
+
+def test_a_model_edited_before_training_is_not_returned_for_the_plain_experiment(digits):
+    run = cl.Run(digits, model=Mlp, epochs=1, limit=200)
+    nn.init.zeros_(run.model.layers[5].weight)
+    assert run.fit(progress=False).name != cl.train(digits, model=Mlp, **QUICK).name
+
+
+def test_a_run_from_another_project_is_not_mistaken_for_its_namesake(digits):
+    elsewhere = cl.train(digits, model=Mlp, name="base", root="elsewhere", **QUICK)
+    cl.train(digits, model=Mlp, name="base", seed=1, **QUICK)
+    assert same_weights(cl.Run(digits, init_from=elsewhere).model.cpu(), elsewhere.model)
+
+
+def test_a_run_that_never_started_does_not_hold_its_name(digits):
+    with pytest.raises(cl.CifarlabError, match="budget"):
+        cl.train(digits, model=Mlp, name="timed", budget=1e-6)
+    assert cl.train(digits, model=Mlp, name="timed", **QUICK).status == "finished"

@@ -124,7 +124,7 @@ def test_the_best_weights_are_kept_and_patience_ends_the_run():
     assert not torch.equal(
         run.model.layers[1].weight, checkpoint.load_state(run.store)["model"]["layers.1.weight"]
     )
-    assert len(run.extend(1, progress=False).history) >= len(history) + 3
+    assert len(run.extend(1, progress=False).history) == len(history) + 1
 
 
 def test_a_loss_that_turns_nan_stops_the_run(digits):
@@ -181,6 +181,15 @@ def test_logged_values_reach_the_history_as_means(digits):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_looking_at_the_model_in_evaluation_mode_changes_nothing(digits):
+    run = cl.Run(digits, name="watched", model=Mlp, epochs=1, device="cpu")
+    for _ in run.steps():
+        run.model.eval()
+    assert same_weights(
+        run.model, cl.train(digits, name="plain", model=Mlp, epochs=1, device="cpu", progress=False).model
+    )
+
+
 def test_the_validation_split_ignores_the_seed(digits):
     runs = [cl.train(digits, model=Mlp, epochs=1, seed=seed, progress=False) for seed in (0, 1)]
     np.testing.assert_array_equal(*(run.validate().examples.ids for run in runs))
@@ -216,6 +225,11 @@ def test_a_long_run_says_so_and_names_a_quicker_recipe(digits, capsys, monkeypat
         ({"model": "resnet81"}, "Did you mean 'resnet"),
         ({"model": "no_such_file:Net"}, "cannot be imported"),
         ({"model": Mlp, "optimizer": torch.optim.SGD(Mlp().parameters())}, "already bound"),
+        ({"model": Mlp, "loss": "MSELoss"}, "cannot compare 10 outputs with class numbers"),
+        ({"model": Mlp, "optimizer": "LBFGS"}, "closure"),
+        ({"model": Mlp, "batch_size": 1}, "at least 2"),
+        ({"recipe": "cnn", "model_args": {"widths": 64}}, "do not suit fast-cnn"),
+        ({"recipe": "probe", "mixup": 0.2}, "mixup cannot be used"),
         ({"model": Mlp, "schedule": "cosin"}, "Did you mean 'cosine'"),
         ({"model": Mlp, "device": "tpu"}, "this machine has only"),
         ({"model": "test_vit.r160_in1k"}, "could not be downloaded.*--recipe cnn"),

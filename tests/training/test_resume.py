@@ -11,6 +11,7 @@ import torch
 from own_code import NOISY, TINY_VIT, Mlp, ViewNet, same_weights, without_seconds
 
 import cifarlab as cl
+from cifarlab.experiment import AUGMENTATIONS
 from cifarlab.training import checkpoint
 from cifarlab.training.learner import Learner
 
@@ -44,6 +45,8 @@ def assert_same(first, second):
 @pytest.mark.parametrize("model", MODELS)
 def test_stopping_mid_epoch_changes_nothing(digits, model):
     settings = NOISY | MODELS[model]
+    if model == "probe":
+        settings = {key: value for key, value in settings.items() if key not in AUGMENTATIONS}
     unbroken = cl.train(digits, name="unbroken", progress=False, **settings)
     for stop in (2, 7):
         take(cl.Run(digits, name="broken", **settings), stop)

@@ -66,6 +66,7 @@ def test_recipes_survive_storing(name):
 
 def test_another_model_drops_the_recipes_arguments():
     assert resolve("cnn", model="resnet18")[0].model_args == {}
+    assert resolve("cnn", model_args='{"depth": 3}')[0].model_args == {"widths": [32, 96, 128], "depth": 3}
 
 
 def test_every_setting_is_in_the_manual():
