@@ -35,7 +35,7 @@ def main(arguments: list[str] | None = None) -> int:
         print("\ncifarlab: interrupted. The same command goes on from the last save.", file=sys.stderr)
         return 130
     if not is_follower():
-        print(json.dumps(summary) if as_json else text)
+        sys.stdout.write(f"{json.dumps(summary) if as_json else text}\n")
     return 0
 
 

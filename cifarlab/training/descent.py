@@ -44,6 +44,9 @@ class Descent:
         self.loss = optimizers.make_loss(experiment, code, regression)
         if isinstance(self.loss, nn.Module):
             self.loss = copy.deepcopy(self.loss).to(self.hardware.device, self.hardware.weight_type)
+        # Cross-entropy applies a softmax of its own, which leaves the logarithms of probabilities as they are.
+        is_cross_entropy = experiment.loss == "cross-entropy" and not regression
+        self._wants_logarithms = is_cross_entropy and getattr(network.model, "gives_probabilities", False)
         self._augment = as_pair_function(code["augment"]) if "augment" in code else None
         per_step = batch_size * experiment.accumulate
         self.optimizer, self.peak_lr = optimizers.make_optimizer(
@@ -206,6 +209,8 @@ class Descent:
         return loss.detach(), right
 
     def loss_of(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        if self._wants_logarithms:
+            outputs = outputs.clamp_min(1e-12).log()
         loss = self.loss(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)
         return loss.mean() if loss.ndim else loss
 

@@ -61,7 +61,9 @@ def test_a_run_from_start_to_stop(lab):
     assert lab.run(2).inner_text().split()[:2] == ["paused", str(paused_at)]
     click(panel, "Resume")
     wait_for_longer_curve(panel)
-    expect(lab.run(3)).to_contain_text(f"[{{'step': {paused_at}, 'lr': 0.003, 'epochs': 2}}]")
+    expect(lab.run(3)).to_contain_text(
+        f"[{{'step': {paused_at}, 'lr': 0.003, 'epochs': 2, 'from_here': False}}]"
+    )
 
     lab.reload()
     wait_for_longer_curve(lab.output(1))

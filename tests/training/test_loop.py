@@ -164,6 +164,18 @@ def test_a_rate_fixed_in_the_users_optimiser_is_the_one_recorded(digits):
     )
 
 
+def test_a_model_that_gives_probabilities_is_not_softmaxed_twice(digits):
+    def with_softmax(num_classes):
+        model = nn.Sequential(Mlp(num_classes), nn.Softmax(1))
+        model.gives_probabilities = True
+        return model
+
+    plain, soft = (
+        cl.train(digits, model=model, epochs=1, progress=False, **PLAIN) for model in (Mlp, with_softmax)
+    )
+    assert soft.best["val_loss"] == pytest.approx(plain.best["val_loss"], abs=1e-3)
+
+
 def test_a_torch_schedule_gives_its_rates(digits):
     schedule = {"schedule": "MultiStepLR", "schedule_args": {"milestones": [1, 3], "gamma": 0.1}}
     run = cl.train(digits, model=Mlp, epochs=4, lr=0.1, limit=100, progress=False, **schedule)
