@@ -55,9 +55,9 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="cifar10", help="a named set, or a folder of the four npy files")
-    parser.add_argument("--limit", type=int, default=20_000)
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--limit", type=int, default=15_000)
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--quick", action="store_true", help="one short round on digits, to see that it runs")
     options = parser.parse_args()
     source = str(Path(options.data).resolve()) if Path(options.data).exists() else options.data

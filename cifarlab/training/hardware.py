@@ -51,11 +51,11 @@ def fastest_precision(device: torch.device) -> str:
 def _reuse_freed_memory() -> None:
     """Keep freed tensors in the heap. glibc hands large ones back, and every step then faults them in anew."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 2**30)
         libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(arena_max, 1)
+        libc.mallopt(top_pad, 2**27)  # Other threads allocate in heaps of 64 MB, which only this keeps.
 
 
 def has_onednn_linear(inputs: Tensor) -> bool:
