@@ -4,9 +4,11 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
 
 from own_code import NOISY, ViewNet
+from tqdm import tqdm
 
 import cifarlab as cl
 from cifarlab.training import store, trainer
@@ -14,6 +16,9 @@ from cifarlab.training import store, trainer
 KILLS = 20
 SETTINGS = NOISY | {"model": ViewNet, "epochs": 60, "progress": False}
 
+# Forked processes would share tqdm's lock, and a killed one could take it along.
+tqdm.set_lock(threading.RLock())
+tqdm.monitor_interval = 0
 data = cl.load_data("digits")
 # Saving after every step puts most kills inside a save, where they could do harm.
 trainer.SAVE_EVERY_SECONDS = trainer.WORK_PER_SAVE = 0

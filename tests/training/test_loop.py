@@ -165,14 +165,13 @@ def test_a_rate_fixed_in_the_users_optimiser_is_the_one_recorded(digits):
 
 
 def test_a_model_that_gives_probabilities_is_not_softmaxed_twice(digits):
-    def with_softmax(num_classes):
-        model = nn.Sequential(Mlp(num_classes), nn.Softmax(1))
+    def with_softmax(num_classes, **arguments):
+        model = nn.Sequential(Mlp(num_classes, **arguments), nn.Softmax(1))
         model.gives_probabilities = True
         return model
 
-    plain, soft = (
-        cl.train(digits, model=model, epochs=1, progress=False, **PLAIN) for model in (Mlp, with_softmax)
-    )
+    settings = EXACT_MLP | PLAIN | {"epochs": 3, "progress": False}
+    plain, soft = (cl.train(digits, **settings | {"model": model}) for model in (Mlp, with_softmax))
     assert soft.best["val_loss"] == pytest.approx(plain.best["val_loss"], abs=1e-3)
 
 

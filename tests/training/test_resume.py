@@ -58,7 +58,7 @@ def test_stopping_mid_epoch_changes_nothing(digits, model):
 def test_killed_at_twenty_random_moments(digits):
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     killer = subprocess.run(
-        [sys.executable, HERE / "killer.py"], env=environment, capture_output=True, text=True
+        [sys.executable, HERE / "killer.py"], env=environment, capture_output=True, text=True, timeout=240
     )
     assert killer.returncode == 0, killer.stderr
     steps = [int(step) for step in killer.stdout.split()]
