@@ -15,7 +15,7 @@ from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, in_notebook, is_follower, is_overheard, say
 from cifarlab.experiment import Experiment
 from cifarlab.training.predictor import Predictor
-from cifarlab.training.records import COLUMNS, Row
+from cifarlab.training.records import Row, history_columns
 from cifarlab.training.reopening import recorded_data
 from cifarlab.training.terminal import TerminalProgress
 from cifarlab.training.trainer import Step, Trainer
@@ -72,7 +72,7 @@ class Run:
 
         self.trainer.refresh()
         rows = self.trainer.rows
-        columns = list(dict.fromkeys([*COLUMNS, *(key for row in rows for key in row)]))
+        columns = history_columns(rows)
         return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:], float))
 
     @property

@@ -101,11 +101,6 @@ def load_data(
     return assemble(found, name, _source(inputs, name, root, options), options)
 
 
-def default_data(root: Root = None) -> Data:
-    """The four npy files in data/ or the project folder, else CIFAR-10."""
-    return load_data(root=root)
-
-
 def reopen(source: Mapping[str, Any], root: Root = None) -> Data:
     """Load again what `Data.source` describes."""
     inputs: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in source.items()}

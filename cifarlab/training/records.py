@@ -11,6 +11,11 @@ COLUMNS = ("epoch", "step", "train_loss", "train_accuracy", "val_loss", "val_acc
 Row = dict[str, Any]
 
 
+def history_columns(rows: list[Row]) -> list[str]:
+    """The standard columns, then the logged ones in the order that they first appear."""
+    return list(dict.fromkeys([*COLUMNS, *(key for row in rows for key in row)]))
+
+
 @dataclass
 class Record:
     """Fixed when the run is made."""

@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 
 from cifarlab.data.storage import building, project_root
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.training.records import COLUMNS, FORMAT_VERSION, Progress, Record, Row
+from cifarlab.training.records import FORMAT_VERSION, Progress, Record, Row, history_columns
 
 __all__ = ["RunStore", "check_name", "find_run", "list_runs", "project_root", "replacing"]
 
@@ -142,9 +142,8 @@ class RunStore:
 
     def write_history(self, rows: list[Row]) -> None:
         self.history_file.parent.mkdir(exist_ok=True)
-        columns = dict.fromkeys([*COLUMNS, *(key for row in rows for key in row)])
         with replacing(self.history_file) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(columns))
+            writer = csv.DictWriter(file, history_columns(rows))
             writer.writeheader()
             writer.writerows(rows)
 

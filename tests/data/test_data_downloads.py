@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from saved_forms import write_parquet
 
-from cifarlab.data.load import default_data, load_data, reopen
+from cifarlab.data.load import load_data, reopen
 from cifarlab.errors import CifarlabError
 
 NAMES = ["airplane", "automobile", "bird"]
@@ -95,10 +95,10 @@ def test_a_web_page_or_half_a_file_is_never_taken_for_data(change, hub, splits):
     write_parquet(hub.folder / "datasets/uoft-cs/cifar10/plain_text", splits, NAMES)
     hub.change = change
     with pytest.raises(CifarlabError, match="Could not download cifar10.*not the data set"):
-        default_data()
+        load_data()
     assert not list(Path("data").iterdir())
     hub.change = bytes
-    assert len(default_data().train) == 60
+    assert len(load_data().train) == 60
 
 
 def test_no_network_gives_one_message_and_no_other_data(monkeypatch, said, caplog):
@@ -106,7 +106,7 @@ def test_no_network_gives_one_message_and_no_other_data(monkeypatch, said, caplo
         unanswered.bind(("127.0.0.1", 0))
         point_at(unanswered.getsockname()[1], monkeypatch)
         with pytest.raises(CifarlabError, match="Could not download cifar10.*x_train.npy.*--data digits"):
-            default_data()
+            load_data()
     assert not said
     assert "Retrying" not in caplog.text
     assert not Path("data").exists()

@@ -19,7 +19,7 @@ import saved_forms as forms
 from saved_forms import FORMS
 
 from cifarlab.data import storage
-from cifarlab.data.load import default_data, load_data, load_like, reopen
+from cifarlab.data.load import load_data, load_like, reopen
 from cifarlab.errors import CifarlabError
 
 
@@ -78,10 +78,10 @@ def test_one_npy_file_is_tested_with_the_labels_beside_it(splits, tmp_path):
 @pytest.mark.parametrize("place", [".", "data"])
 def test_four_npy_files_are_the_default(place, splits, tmp_path):
     forms.write_npy(tmp_path / place, splits)
-    assert_holds(default_data(tmp_path), splits)
+    assert_holds(load_data(root=tmp_path), splits)
     (tmp_path / place / "y_test.npy").unlink()
     with pytest.raises(CifarlabError, match="y_test.npy"):
-        default_data(tmp_path)
+        load_data(root=tmp_path)
 
 
 def test_a_torchvision_root(splits, tmp_path):
