@@ -40,7 +40,7 @@ class Stage(nn.Module):
             self.refine.extend(
                 nn.Sequential(_convolution(width, width), *_norm_and_activation(width, activation))
             )
-        self.shortcut = depth > 2
+        self.pools, self.shortcut = pool, depth > 2
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = self.widen(maps)

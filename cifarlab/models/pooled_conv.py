@@ -6,53 +6,64 @@ pooling, to a quarter of the values, and every pass runs along whole rows of a c
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class PooledConv(nn.Sequential):
     """A Conv2d, perhaps a BatchNorm2d, and a 2x2 MaxPool2d. It computes what that sequence does."""
 
     def forward(self, images: Tensor) -> Tensor:
-        conv: Any = self[0]
-        norm: Any = self[1] if len(self) == 3 else None
-        if images.dim() != 4 or not self._has_shortcut(images):
+        if not has_shortcut(list(self), images):
             return super().forward(images)
-        if norm is None:
-            return _MaxPool.apply(_rows(conv(images))).permute(0, 3, 1, 2)
-        # Pooling may come first only where the norm is increasing, so its sign moves into the filters.
-        sign = torch.ones_like(norm.weight).copysign(norm.weight.detach())
-        filters = conv.weight * sign[:, None, None, None]
-        full = _rows(functional.conv2d(images, filters, conv.bias * sign, padding=conv.padding))
-        gain = norm.weight * sign
-        if not norm.training:
-            scale = gain * (norm.running_var + norm.eps).rsqrt()
-            pooled = _affine(_MaxPool.apply(full), scale, norm.bias - scale * sign * norm.running_mean)
-            return pooled.permute(0, 3, 1, 2)
-        with torch.no_grad():
-            mean, variance = _moments(full)
-            count = full[..., 0].numel()
-            norm.running_mean.lerp_(mean * sign, norm.momentum)
-            norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
-            norm.num_batches_tracked += 1
-        spread = (variance + norm.eps).sqrt()
-        return _NormedMaxPool.apply(full, gain, norm.bias, mean, spread).permute(0, 3, 1, 2)
+        return pooled_conv(self[0], self[1] if len(self) == 3 else None, images)
 
-    def _has_shortcut(self, images: Tensor) -> bool:
-        conv: Any = self[0]
-        if torch.compiler.is_compiling() or torch.jit.is_tracing() or not images.is_cpu:
-            return False
-        if any(module._forward_hooks or module._forward_pre_hooks for module in self):
-            return False  # someone is watching the layers one by one
-        if torch.is_grad_enabled() and not all(module.training for module in self):
-            return False
-        if conv.weight.element_size() < 4 or getattr(self[1], "momentum", 0) is None:
-            return False
-        keeps_size = conv.kernel_size[0] % 2 == 1
-        return keeps_size and images.shape[2] % 2 == images.shape[3] % 2 == 0
+
+def has_shortcut(layers: Sequence[Any], images: Any) -> bool:
+    """Whether `pooled_conv` may stand in for these layers, of which the first is the convolution."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(images) is not Tensor:
+        return False
+    if images.dim() != 4 or not images.is_cpu:
+        return False
+    if any(getattr(layer, hooks) for layer in layers for hooks in HOOKS):
+        return False  # someone is watching the layers one by one
+    if torch.is_grad_enabled() and not all(layer.training for layer in layers):
+        return False
+    conv = layers[0]
+    if conv.weight.element_size() < 4 or getattr(layers[1], "momentum", 0) is None:
+        return False
+    if conv.stride != (1, 1) or conv.dilation != (1, 1):
+        return False
+    # Padding comes in pairs, so it cannot change whether a side is even.
+    reaches = (1, 1) if conv.padding == "same" else conv.kernel_size
+    return all((side - reach) % 2 for side, reach in zip(images.shape[2:], reaches, strict=True))
+
+
+def pooled_conv(conv: Any, norm: Any, images: Tensor) -> Tensor:
+    if norm is None:
+        return _MaxPool.apply(_rows(conv(images))).permute(0, 3, 1, 2)
+    # Pooling may come first only where the norm is increasing, so its sign moves into the filters.
+    sign = torch.ones_like(norm.weight).copysign(norm.weight.detach())
+    bias = None if conv.bias is None else conv.bias * sign
+    full = _rows(conv._conv_forward(images, conv.weight * sign[:, None, None, None], bias))
+    gain = norm.weight * sign
+    if not norm.training:
+        scale = gain * (norm.running_var + norm.eps).rsqrt()
+        pooled = _affine(_MaxPool.apply(full), scale, norm.bias - scale * sign * norm.running_mean)
+        return pooled.permute(0, 3, 1, 2)
+    with torch.no_grad():
+        mean, variance = _moments(full)
+        count = full[..., 0].numel()
+        norm.running_mean.lerp_(mean * sign, norm.momentum)
+        norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
+        norm.num_batches_tracked += 1
+    spread = (variance + norm.eps).sqrt()
+    return _NormedMaxPool.apply(full, gain, norm.bias, mean, spread).permute(0, 3, 1, 2)
 
 
 def _rows(images: Tensor) -> Tensor:

@@ -141,7 +141,8 @@ class Descent:
             blend = [labels.roll(1, 0), torch.full((len(labels),), share, device=labels.device)]
         self._seen += len(labels)
         if not self.hardware.is_cuda:
-            return self._descend(shortcuts, images, labels, *blend)
+            with self.network.quickened():
+                return self._descend(shortcuts, images, labels, *blend)
         with self.hardware.selected():
             return (self._replayed or self._descend)(shortcuts, images, labels, *blend)
 

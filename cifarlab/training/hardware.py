@@ -123,6 +123,16 @@ class Hardware:
         return self.device.type != "mps"
 
     @property
+    def likes_spectra(self) -> bool:
+        """Whether to trade products for passes over memory. GPUs, and CPUs with matrix tiles, have products to spare."""
+        return (
+            self.is_cpu
+            and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+            and not torch.cpu._is_amx_tile_supported()
+            and self.precision == fastest_precision(self.device)
+        )
+
+    @property
     def fuses_optimizers(self) -> bool:
         return self.device.type != "mps"
 

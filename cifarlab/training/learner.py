@@ -168,8 +168,7 @@ class Learner:
         self._started = True
         self.model.train()
         if self.experiment.ema and self._averaged is None:
-            self._averaged = copy.copy(self.network)
-            self._averaged.model = copy.deepcopy(self.model)
+            self._averaged = copy.deepcopy(self.network)
             pairs = zip(
                 self._averaged.model.state_dict().values(), self.model.state_dict().values(), strict=True
             )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.nn import functional
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
-from cifarlab.models import backbones
+from cifarlab.models import backbones, cpu_paths
 from cifarlab.models.vit_forward import is_plain_vit
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.progress_bar import slow_work
@@ -54,6 +54,7 @@ class Network:
         self.preprocess = preprocess.to(hardware.device)
         self.is_vit = is_plain_vit(model)
         self.layout = torch.contiguous_format
+        self._paths: list[cpu_paths.Path] = []
 
     def try_out(self, outputs: int, seed: int = 0) -> None:
         """Check that the model takes these images and gives `outputs` values, and settle its layout."""
@@ -81,6 +82,12 @@ class Network:
                 f"{name} gives shape {tuple(result.shape)} for 2 images, but the data needs (2, {outputs}). "
                 f"Give its last layer {outputs} outputs, or pass a class that takes num_classes."
             )
+        if self.layout == torch.channels_last and self.hardware.is_cpu:
+            self._paths = cpu_paths.find_paths(self.model, self.hardware.likes_spectra)
+
+    def quickened(self) -> AbstractContextManager[None]:
+        """Keep a backward pass inside too, since it may run layers again and expect the same steps."""
+        return cpu_paths.taking(self._paths)
 
     def forward(self, inputs: Tensor, patch_drop: float = 0.0) -> Tensor:
         """Full-precision outputs for preprocessed images."""
@@ -128,7 +135,7 @@ class Network:
         pixels = max(math.prod(self.preprocess.size), math.prod(split.shape[1:]))
         size = min(2048, max(32, 2**22 // pixels) if self.hardware.is_cuda else max(32, 2**18 // pixels))
         results = []
-        with self.evaluating(), slow_work(label, len(split)) as bar:
+        with self.evaluating(), self.quickened(), slow_work(label, len(split)) as bar:
             for start in range(0, len(split), size):
                 stored = torch.from_numpy(split.take(slice(start, start + size)))
                 # A copy, since a view of one token would keep all the others alive.

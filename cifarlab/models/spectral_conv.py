@@ -1,0 +1,71 @@
+"""Convolutions that a CPU works out in the frequency domain, where the maps are small and the channels many.
+
+A map with one row and one column of zeros added convolves circularly as it would with padding. So a 3x3 filter
+on a 7x7 map takes 94 products for each pair of channels, where the direct way takes 441 (Mathieu et al., 2014).
+The transforms are nearly orthogonal, so unlike Winograd's they lose little in bfloat16.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Size = tuple[int, ...]
+
+MOST_PIXELS = 256
+FEWEST_CHANNELS = 48
+FILTER_COST_IN_IMAGES = 40  # Transforming the filters takes as long as this many more images would.
+# The share of the direct way's products below which this way is quicker. Gradients are dearer the direct way.
+BREAK_EVEN, BREAK_EVEN_WITH_GRADIENTS = 0.5, 1.0
+
+
+@cache
+def _transforms(size: Size, kernel: Size, padding: Size, wanted: Size) -> tuple[Tensor, ...]:
+    """Matrices M, F and B for which B @ ((M @ map) * (F @ filter)) is the wanted corner of the result."""
+    period = np.add(size, padding)
+
+    def wave(frequency: Size, shape: Size, start: Size = (0, 0)) -> np.ndarray:
+        return np.exp(2j * np.pi * np.subtract([*np.ndindex(shape)], start) @ (frequency / period))
+
+    products = []
+    for frequency in np.ndindex(*period):
+        opposite = tuple(np.negative(frequency) % period)
+        if frequency > opposite:
+            continue
+        # Three real products, along directions 120 degrees apart, make a complex one and its conjugate.
+        turns, gain = ([1], 1) if frequency == opposite else (np.exp(2j * np.pi * np.arange(3) / 3), 8 / 3)
+        back = wave(frequency, wanted) * gain / period.prod()
+        parts = (wave(frequency, size).conj(), wave(frequency, kernel, padding), back)
+        products += [[(part * turn).real for part in parts] for turn in turns]
+    with torch.inference_mode(False):  # What is cached may later be saved for a gradient.
+        of_map, of_filter, back_rows = (
+            torch.from_numpy(np.stack(rows)) for rows in zip(*products, strict=True)
+        )
+        return of_map, of_filter, back_rows.T.contiguous()
+
+
+def spectral_conv(maps: Tensor, weight: Tensor, padding: Size, wanted: Size) -> Tensor:
+    """The first `wanted` rows and columns of `conv2d(maps, weight, padding=padding)`, with channels last."""
+    count, channels = maps.shape[:2]
+    matrices = _transforms(maps.shape[2:], weight.shape[2:], padding, wanted)
+    of_map, of_filter, back = (matrix.to(maps.dtype) for matrix in matrices)
+    # Passing through one dimension makes the gradient come back with channels last, which batch norm needs.
+    pixels = maps.permute(0, 2, 3, 1).flatten().view(count, -1, channels)
+    spectra = of_map @ pixels.transpose(0, 1).flatten(1)
+    filters = of_filter @ weight.to(maps.dtype).permute(2, 3, 0, 1).reshape(-1, len(weight) * channels)
+    products = spectra.view(-1, count, channels) @ filters.view(-1, len(weight), channels).mT
+    result = (back @ products.flatten(1)).view(*wanted, count, -1)
+    return result.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def is_quicker(maps: Tensor, weight: Tensor, padding: Size, wanted: Size) -> bool:
+    (count, inputs, height, width), outputs = maps.shape, len(weight)
+    if height * width > MOST_PIXELS or min(inputs, outputs) < FEWEST_CHANNELS or min(count, *wanted) < 1:
+        return False
+    products = 1.5 * (height + padding[0]) * (width + padding[1])
+    each = inputs * outputs * (1 + FILTER_COST_IN_IMAGES / count)
+    each += height * width * inputs + math.prod(wanted) * outputs
+    limit = BREAK_EVEN_WITH_GRADIENTS if torch.is_grad_enabled() else BREAK_EVEN
+    return products * each < limit * height * width * weight.numel()
