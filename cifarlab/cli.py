@@ -1,5 +1,7 @@
 """Flags in, results printed."""
 
+import atexit
+import gc
 import json
 import sys
 from contextlib import redirect_stdout
@@ -16,6 +18,7 @@ Result = tuple[dict[str, Any], str]  # For --json, and for people.
 
 
 def main(arguments: list[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Or Python spends a second on its way out, collecting torch's objects.
     try:
         options = vars(flags.parse(sys.argv[1:] if arguments is None else arguments))
         as_json, mode = options.pop("json", False), options.pop("mode")

@@ -15,10 +15,10 @@ from cifarlab.models.spectral_conv import FEWEST_CHANNELS
 
 Path = tuple[nn.Module, str, Callable[..., Any]]  # A layer, one of its methods, and what stands in for it.
 BLOCKS = [
-    (nn.Conv2d, *norm, *ending)
-    for norm in ([nn.BatchNorm2d], [])
-    for ending in ([nn.ReLU, nn.MaxPool2d], [nn.MaxPool2d, nn.ReLU])
+    (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d),
+    (nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d, nn.ReLU),
 ]
+FEWEST_POOLED_VALUES = 2**22  # Fewer stay in the cache, where torch's own passes are as quick.
 
 
 def find_paths(model: nn.Module, spectra: bool) -> list[Path]:
@@ -47,9 +47,8 @@ def taking(paths: list[Path]) -> Iterator[None]:
 
 def _block_at(layers: list[Any], start: int) -> list[Any]:
     """The convolution, norm, ReLU and 2x2 max pooling that begin at `start`, if they do."""
-    kinds = tuple(map(type, layers[start : start + 4]))
-    block = next((layers[start : start + len(form)] for form in BLOCKS if kinds[: len(form)] == form), [])
-    return block if all(map(_has_usual_options, block)) else []
+    block = layers[start : start + 4]
+    return block if tuple(map(type, block)) in BLOCKS and all(map(_has_usual_options, block)) else []
 
 
 def _has_usual_options(layer: Any) -> bool:
@@ -68,13 +67,17 @@ def _run_sequence(sequence: nn.Sequential, values: Any) -> Any:
     layers, at = list(sequence), 0
     while at < len(layers):
         block = _block_at(layers, at)
-        if block and pooled_conv.has_shortcut(block, values):
-            pooled = pooled_conv.pooled_conv(block[0], block[1] if len(block) == 4 else None, values)
+        if block and pooled_conv.has_shortcut(block, values) and _is_large(block[0], values):
+            pooled = pooled_conv.pooled_conv(block[0], block[1], values)
             # This ReLU keeps its input for the gradient, so a later layer may change its output in place.
             values, at = functional.threshold(pooled, 0, 0), at + len(block)
         else:
             values, at = layers[at](values), at + 1
     return values
+
+
+def _is_large(conv: nn.Conv2d, images: Tensor) -> bool:
+    return images.numel() // conv.in_channels * conv.out_channels >= FEWEST_POOLED_VALUES
 
 
 def _is_plain_conv(layer: Any) -> bool:

@@ -1,7 +1,8 @@
 """Makes the optimiser and the loss that an experiment names."""
 
+import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -55,6 +56,14 @@ def make_loss(experiment: Experiment, code: Code, regression: bool) -> Loss:
     return call("loss", loss, **accepted(loss, {"label_smoothing": experiment.label_smoothing}) | arguments)
 
 
+@cache
+def _quick_to_start(kind: Any) -> Any:
+    """The optimiser without torch's guards for compiled steps, whose imports take over a second. Ours never are."""
+    guarded = ("add_param_group", "state_dict", "load_state_dict", "step")
+    methods = {name: torch.no_grad()(inspect.unwrap(getattr(kind, name))) for name in guarded}
+    return type(kind.__name__, (kind,), methods)
+
+
 def make_optimizer(
     model: nn.Module, experiment: Experiment, code: Code, hardware: Hardware, batch_size: int
 ) -> tuple[torch.optim.Optimizer, float]:
@@ -72,7 +81,7 @@ def make_optimizer(
             "class, as in optimizer=torch.optim.SGD, or a function of (params, lr)."
         )
     if name == "muon" and isinstance(model, FastCnn):
-        factory, trained = FilterMuon, model
+        factory, trained = _quick_to_start(FilterMuon), model
         offered |= {
             "batch_size": batch_size,
             "half_type": torch.bfloat16 if hardware.precision == "bfloat16" else None,
@@ -87,6 +96,7 @@ def make_optimizer(
         if name in OWN_OPTIMIZERS or experiment.layer_decay < 1:
             trained = _groups(model, experiment)
         if name in OWN_OPTIMIZERS:
+            factory = _quick_to_start(factory)
             offered |= {"betas": (experiment.momentum, 0.999), "nesterov": experiment.momentum > 0}
     passed = accepted(factory, offered) | experiment.optimizer_args
     try:

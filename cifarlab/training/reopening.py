@@ -65,16 +65,17 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, to_tr
             raise ImportError("it was an instance that cannot be described")
         if was_instance and record.blueprint:
             found = blueprint.rebuild(record.blueprint, given)
-            unchanged = classes_digest(found) == record.code["model_classes"]
         else:
             found = build.import_object(key, path)
-            unchanged = fingerprint(found) == record.code[key]
     except (CifarlabError, ImportError, AttributeError, ValueError) as error:
         raise CifarlabError(
             f"Run '{store.name}' needs its {key} {path}, which cannot be imported. {ask}"
         ) from error
     # A model that is only to be scored is judged by its outputs instead.
-    if to_train and given is None and not unchanged and not (build.is_own(path) and not was_instance):
+    if not to_train or given is not None or (build.is_own(path) and not was_instance):
+        return found
+    digest = classes_digest(found) if was_instance else fingerprint(found)
+    if digest != record.code["model_classes" if was_instance else key]:
         raise CifarlabError(
             f"The {key} {path} has changed since run '{store.name}' trained, so it is not used unasked. {ask}"
         )

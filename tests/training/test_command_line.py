@@ -122,3 +122,13 @@ def test_a_checkpoint_of_the_classic_script_tests_with_no_download(command, digi
     tested = command("--mode", "test", "--test_model_name", "BEST_VIT_CIFAR.rar")
     assert tested["accuracy"] == (expected.argmax(1).numpy() == [0, 1, 2]).mean()
     Path("checkpoint/BEST_VIT_CIFAR.rar").unlink()
+
+
+def test_training_without_compile_does_not_wait_for_the_compilers_imports():
+    script = (
+        "import sys, cifarlab as cl\n"
+        "for recipe in ('cnn', 'simple-cnn'): cl.train('digits', recipe, steps=2, limit=100).extend()\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "torch.optim" in loaded.split() and "torch._dynamo" not in loaded.split()

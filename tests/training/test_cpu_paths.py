@@ -17,7 +17,7 @@ from cifarlab.models import cpu_paths, pooled_conv, spectral_conv
 from cifarlab.models.fast_cnn import FastCnn
 from cifarlab.training.hardware import Hardware
 
-quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
 
 def pairs(low, high):
@@ -40,6 +40,13 @@ def assert_same_with_paths(model, images):
     expected = outcome(copy.deepcopy(model), images)
     with cpu_paths.taking(cpu_paths.find_paths(model, spectra=True)):
         torch.testing.assert_close(outcome(model, images), expected)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_blocks_count():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu_paths, "FEWEST_POOLED_VALUES", 1)
+        yield
 
 
 @pytest.fixture
@@ -89,18 +96,17 @@ def test_spectral_convolution_loses_little_in_bfloat16():
         [{}, {"padding": 1}, {"bias": False}, {"stride": 2}, {"groups": 2}, {"dilation": 2}]
         + [{"padding": 1, "padding_mode": "reflect"}, {"padding": "valid"}]
     ),
-    norm=st.sampled_from(
-        [None, {}, {}, {"affine": False}, {"momentum": None}, {"track_running_stats": False}]
-    ),
+    norm=st.sampled_from([{}, {}, {}, {"affine": False}, {"momentum": None}, {"track_running_stats": False}]),
     pool=st.sampled_from([{}, {}, {"ceil_mode": True}, {"stride": 1}, {"padding": 1}]),
     order=st.sampled_from([1, -1]),
 )
 def test_a_sequence_computes_the_same_whatever_its_options(size, kernel, conv, norm, pool, order):
     torch.manual_seed(0)
-    norms = [] if norm is None else [nn.BatchNorm2d(4, **norm)]
     ending = [nn.ReLU(inplace=True), nn.MaxPool2d(2, **pool)][::order]
     in_place = [nn.Hardtanh(inplace=True)] if order == 1 else []
-    model = nn.Sequential(nn.Conv2d(2, 4, kernel, **conv), *norms, *ending, *in_place, nn.Flatten())
+    model = nn.Sequential(
+        nn.Conv2d(2, 4, kernel, **conv), nn.BatchNorm2d(4, **norm), *ending, *in_place, nn.Flatten()
+    )
     for weight in model.parameters():
         nn.init.normal_(weight)  # Some of the norm's gains are then negative.
     assert_same_with_paths(model, torch.randn(3, 2, *size))
