@@ -109,7 +109,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", required=True, help="a folder with CIFAR-10's four npy files")
     parser.add_argument("--device")
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
-    parser.add_argument("--samples", type=int, default=3)
+    parser.add_argument("--samples", type=int, default=5)
     options = parser.parse_args()
     print(f"{'':10}{'training':>10}{'ratio':>7}{'prediction':>12}{'ratio':>7}{'peak GB':>9}")
     first = None

@@ -56,6 +56,10 @@ class Preprocess(nn.Module):
             images = images.expand(-1, self.channels, -1, -1)
         if images.shape[2:] != size:
             shrinking = images.shape[2] > 2 * size[0] or images.shape[3] > 2 * size[1]
+            if images.is_cpu and images.shape[2] < size[0]:
+                images = (
+                    images.contiguous()
+                )  # A CPU enlarges whole planes faster than three channels at a time.
             images = functional.interpolate(images, size, mode="bilinear", antialias=shrinking)
         return images
 

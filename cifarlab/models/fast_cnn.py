@@ -50,6 +50,7 @@ class Stage(nn.Module):
 class FastCnn(nn.Module):
     """A frozen layer that whitens patches, a stage for each width, global max pooling and a linear head.
 
+    A list for `depth` goes stage by stage, and its last value holds from there on.
     `stride` 2 halves the image in the whitening layer, in place of the first stage's pooling.
     """
 
@@ -71,6 +72,9 @@ class FastCnn(nn.Module):
             )
         if not widths or min(widths) < 1:
             raise CifarlabError(f"model_args: widths is {widths!r}. Give a list such as [32, 96, 128].")
+        depths = [depth] if isinstance(depth, int) else depth
+        if not depths:
+            raise CifarlabError("model_args: depth is empty. Give a number, or a list such as [2, 3].")
         if side < patch:
             raise CifarlabError(f"fast-cnn needs images at least {patch} pixels a side, not {side}.")
         stride = stride if side >= 24 else 1
@@ -80,9 +84,9 @@ class FastCnn(nn.Module):
         side = (side - patch) // stride + 1
         # Small images skip the first poolings.
         pools = sum(side >> (index + 1) >= SMALLEST_MAP for index in range(len(widths)))
-        depths = [depth] * len(widths) if isinstance(depth, int) else depth
         self.stages = nn.Sequential()
-        for index, (width, layers) in enumerate(zip(widths, depths, strict=True)):
+        for index, width in enumerate(widths):
+            layers = depths[min(index, len(depths) - 1)]
             self.stages.append(Stage(inputs, width, layers, index >= len(widths) - pools, activation))
             inputs = width
         self.head = nn.Linear(inputs, num_classes, bias=False)

@@ -57,7 +57,7 @@ def _block(block: Any, tokens: Tensor, only_class_token: bool) -> Tensor:
         parts = attention.qkv(normed).chunk(3, -1)
     query, key, value = (part.unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for part in parts)
     query, key = attention.q_norm(query), attention.k_norm(key)
-    if tokens.is_cpu and key.shape[2] < FEW_TOKENS and query.requires_grad:
+    if tokens.is_cpu and key.shape[2] < FEW_TOKENS:
         mixed = attention.attn_drop((query @ key.contiguous().mT * attention.scale).softmax(-1)) @ value
     else:
         dropout = attention.attn_drop.p if attention.training else 0.0

@@ -67,6 +67,12 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
+def packed_for_onednn(weight: Tensor) -> Tensor:
+    """A weight in the layout into which `onednn_linear` would otherwise copy it on every call."""
+    rows_expected = 1024
+    return torch.ops.mkldnn._reorder_linear_weight(weight, rows_expected)
+
+
 def release_cpu_threads() -> None:
     """Dismiss the OpenMP threads that this thread has gathered, before another thread trains.
 
@@ -124,13 +130,17 @@ class Hardware:
 
     @property
     def likes_spectra(self) -> bool:
-        """Whether to trade products for passes over memory. GPUs, and CPUs with matrix tiles, have products to spare."""
+        """Whether to trade products for passes over memory. GPUs and AMX CPUs have products to spare."""
         return (
             self.is_cpu
             and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
             and not torch.cpu._is_amx_tile_supported()
             and self.precision == fastest_precision(self.device)
         )
+
+    @property
+    def likes_packed_weights(self) -> bool:
+        return self.is_cpu and self.precision == fastest_precision(self.device) == "bfloat16"
 
     @property
     def fuses_optimizers(self) -> bool:

@@ -13,8 +13,9 @@ from torch.nn import functional
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
-from cifarlab.models import backbones, cpu_paths
+from cifarlab.models import backbones
 from cifarlab.models.vit_forward import is_plain_vit
+from cifarlab.training import cpu_paths
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.progress_bar import slow_work
 
@@ -55,6 +56,7 @@ class Network:
         self.is_vit = is_plain_vit(model)
         self.layout = torch.contiguous_format
         self._paths: list[cpu_paths.Path] = []
+        self._is_fixed = False
 
     def try_out(self, outputs: int, seed: int = 0) -> None:
         """Check that the model takes these images and gives `outputs` values, and settle its layout."""
@@ -88,6 +90,15 @@ class Network:
     def quickened(self) -> AbstractContextManager[None]:
         """Keep a backward pass inside too, since it may run layers again and expect the same steps."""
         return cpu_paths.taking(self._paths)
+
+    def fix_weights(self) -> None:
+        """Promise that the weights will not change, so that they are made ready for scoring only once."""
+        self._paths += self._packed_paths()
+        self._is_fixed = True
+
+    def _packed_paths(self) -> list[cpu_paths.Path]:
+        wanted = self.is_vit and self.hardware.likes_packed_weights and not self._is_fixed
+        return cpu_paths.packed_paths(self.model) if wanted else []
 
     def forward(self, inputs: Tensor, patch_drop: float = 0.0) -> Tensor:
         """Full-precision outputs for preprocessed images."""
@@ -134,8 +145,8 @@ class Network:
     def _sweep(self, split: Split, function: Callable[[Tensor], Tensor], label: str) -> Tensor:
         pixels = max(math.prod(self.preprocess.size), math.prod(split.shape[1:]))
         size = min(2048, max(32, 2**22 // pixels) if self.hardware.is_cuda else max(32, 2**18 // pixels))
-        results = []
-        with self.evaluating(), self.quickened(), slow_work(label, len(split)) as bar:
+        results, paths = [], self._paths + self._packed_paths()
+        with self.evaluating(), cpu_paths.taking(paths), slow_work(label, len(split)) as bar:
             for start in range(0, len(split), size):
                 stored = torch.from_numpy(split.take(slice(start, start + size)))
                 # A copy, since a view of one token would keep all the others alive.

@@ -128,6 +128,7 @@ class Predictor:
         if hardware not in self._networks:
             network = Network(self.make_model(), self.preprocess, hardware)
             network.try_out(self.outputs)
+            network.fix_weights()
             self._networks = {hardware: network}
         network = self._networks[hardware]
         outputs = network.outputs(split, self.tta if tta is None else tta, self.flip)

@@ -13,8 +13,9 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import cifarlab as cl
-from cifarlab.models import cpu_paths, pooled_conv, spectral_conv
+from cifarlab.models import pooled_conv, spectral_conv
 from cifarlab.models.fast_cnn import FastCnn
+from cifarlab.training import cpu_paths
 from cifarlab.training.hardware import Hardware
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -116,6 +117,32 @@ def test_fast_cnn_computes_the_same_on_odd_and_uneven_sides(calls):
     torch.manual_seed(0)
     assert_same_with_paths(FastCnn([8, 64, 96], input_shape=(3, 26, 29)), torch.randn(48, 3, 26, 29))
     assert "spectral_conv" in calls
+
+
+@pytest.mark.parametrize("size", [(32, 40), (47, 59)])
+def test_patches_are_embedded_as_the_convolution_would(size):
+    torch.manual_seed(0)
+    model = nn.Conv2d(3, 5, (16, 20), (16, 20))
+    assert cpu_paths.find_paths(model, spectra=False)
+    assert_same_with_paths(model, torch.randn(2, 3, *size))
+
+
+def test_a_vit_is_scored_with_its_latest_weights(digits):
+    tiny = {"depth": 2, "embed_dim": 48}
+    same = {
+        "pretrained": False,
+        "image_size": 32,
+        "lr": 2e-3,
+        "epochs": 4,
+        "layer_decay": 1,
+        "progress": False,
+    }
+    run = cl.train(digits, model="vit_tiny_patch16_224", model_args=tiny, **same)
+    assert run.history.val_loss.is_monotonic_decreasing and run.history.val_loss.is_unique
+    assert run.validate().accuracy == pytest.approx(run.val_accuracy)
+    with torch.no_grad():
+        plain = run.model(run.predictor.preprocess(torch.tensor(digits.test.images))).softmax(1)
+    torch.testing.assert_close(torch.tensor(run.test().probabilities), plain, atol=0.03, rtol=0)
 
 
 def wide_network():

@@ -12,12 +12,14 @@ from torch.nn import functional
 from cifarlab.models import pooled_conv, spectral_conv
 from cifarlab.models.fast_cnn import Stage
 from cifarlab.models.spectral_conv import FEWEST_CHANNELS
+from cifarlab.training.hardware import onednn_linear, packed_for_onednn
 
 Path = tuple[nn.Module, str, Callable[..., Any]]  # A layer, one of its methods, and what stands in for it.
 BLOCKS = [
     (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d),
     (nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d, nn.ReLU),
 ]
+SMALLEST_PATCH = 16
 FEWEST_POOLED_VALUES = 2**22  # Fewer stay in the cache, where torch's own passes are as quick.
 
 
@@ -30,6 +32,29 @@ def find_paths(model: nn.Module, spectra: bool) -> list[Path]:
             paths.append((layer, "forward", partial(_run_sequence, layer)))
         elif spectra and _is_plain_conv(layer) and (layer in pooled or layer.in_channels >= FEWEST_CHANNELS):
             paths.append((layer, "_conv_forward", partial(_convolve, layer, layer in pooled)))
+        elif _cuts_patches(layer):
+            paths.append((layer, "_conv_forward", _embed_patches))
+    return _unclaimed(paths)
+
+
+def packed_paths(model: nn.Module) -> list[Path]:
+    """Linear layers for scoring in bfloat16, with their weights as they are now, converted and laid out once."""
+
+    def apply(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+        return onednn_linear(inputs.bfloat16(), weight, bias)
+
+    paths: list[Path] = []
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            bias = None if layer.bias is None else layer.bias.detach().bfloat16()
+            paths.append(
+                (layer, "forward", partial(apply, packed_for_onednn(layer.weight.detach().bfloat16()), bias))
+            )
+    return _unclaimed(paths)
+
+
+def _unclaimed(paths: list[Path]) -> list[Path]:
+    """Another library, or the user, may have replaced a method already."""
     return [(layer, method, path) for layer, method, path in paths if method not in vars(layer)]
 
 
@@ -78,6 +103,22 @@ def _run_sequence(sequence: nn.Sequential, values: Any) -> Any:
 
 def _is_large(conv: nn.Conv2d, images: Tensor) -> bool:
     return images.numel() // conv.in_channels * conv.out_channels >= FEWEST_POOLED_VALUES
+
+
+def _cuts_patches(layer: Any) -> bool:
+    return (
+        type(layer) is nn.Conv2d
+        and layer.stride == layer.kernel_size
+        and min(layer.stride) >= SMALLEST_PATCH
+        and (layer.padding, layer.dilation, layer.groups) == ((0, 0), (1, 1), 1)
+    )
+
+
+def _embed_patches(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """As one matrix product, which takes half the time of a convolution with so few channels."""
+    height, width = weight.shape[2:]
+    patches = images.unfold(-2, height, height).unfold(-2, width, width).movedim(-5, -1).flatten(-3)
+    return functional.linear(patches, weight.movedim(1, -1).flatten(1), bias).movedim(-1, -3)
 
 
 def _is_plain_conv(layer: Any) -> bool:
