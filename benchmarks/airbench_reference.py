@@ -1,6 +1,6 @@
 """Keller Jordan's airbench94 recipe with Muon, written from its description in plain eager PyTorch.
 
-It shares no code with cifarlab, and uses bfloat16 and channels-last memory.
+It shares no code with cifarlab, and runs on a CPU, which should have bfloat16 instructions, with channels-last memory.
 """
 
 import torch

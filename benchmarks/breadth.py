@@ -1,4 +1,4 @@
-"""Seconds for each feature through the command line, Python and the panels, on data that nothing was tuned on.
+"""Seconds for each feature through the command line, Python and the panels, on data of many shapes and sizes.
 
 A command is a new process. Python and the panels share a real kernel that has done each thing once, on digits.
 """
@@ -99,7 +99,7 @@ def through_kernel(folder, source=None):
     seconds["train, steps and validation alone"] = run.summary()["seconds"]
     timed(seconds, "train, panel", lambda: drive(cl.ui.TrainPanel(data, name="panel", **TRAIN, **here)))
     timed(seconds, "test, Python", lambda: display(run.test()))
-    timed(seconds, "test, panel", lambda: display(cl.ui.ReportPanel(run.test())))
+    timed(seconds, "test, panel", lambda: display(cl.ui.ReportPanel(cl.open_run("panel", folder).test())))
     timed(seconds, "predict, Python", lambda: run.predict(data.test.images))
     timed(seconds, "export, Python", lambda: run.export(Path(folder, "python.onnx")))
     timed(seconds, "search, Python", lambda: display(cl.search(data, name="python-search", **SEARCH, **here)))

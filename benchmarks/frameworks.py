@@ -102,6 +102,17 @@ def with_fastai(half, workers):
     from fastai.callback.channelslast import ChannelsLast
     from fastai.vision import all as fast
 
+    class ShiftAndFlip(fast.RandTransform):
+        """One shift and flip for a whole batch, which is cheaper than fastai's own transforms, as they interpolate."""
+
+        order = 20
+
+        def encodes(self, images: fast.TensorImage):
+            top, left = torch.randint(2 * SHIFT + 1, (2,)).tolist()
+            padded = torch.nn.functional.pad(images, (SHIFT,) * 4, "reflect")
+            shifted = padded[:, :, top : top + 32, left : left + 32]
+            return shifted.flip(3) if torch.rand(()) < 0.5 else shifted
+
     class Bfloat16(fast.MixedPrecision):
         """`to_bf16` acts on CUDA alone."""
 
@@ -114,8 +125,7 @@ def with_fastai(half, workers):
             pictures = torch.from_numpy(images).permute(0, 3, 1, 2)
             return list(zip(map(fast.TensorImage, pictures), map(fast.TensorCategory, labels), strict=True))
 
-        shift = fast.RandomResizedCropGPU(32, min_scale=0.77, ratio=(1, 1))  # Its way to move a whole batch.
-        steps = [fast.IntToFloatTensor(), fast.Flip(), shift, fast.Normalize.from_stats(MEAN, STD)]
+        steps = [fast.IntToFloatTensor(), ShiftAndFlip(), fast.Normalize.from_stats(MEAN, STD)]
         loaders = fast.DataLoaders.from_dsets(
             pairs(*train),
             pairs(*val),

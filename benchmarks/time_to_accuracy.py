@@ -123,7 +123,7 @@ def draw(results, path):
         if None not in accuracies:
             axes.scatter(seconds, accuracies, label=name, marker="o" if name in CASES else "s", alpha=0.8)
     axes.set_xlim(left=0)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     axes.grid(alpha=0.3)
     axes.legend(title="a mark for each seed", loc="lower right")
     figure.savefig(path, dpi=110)

@@ -47,6 +47,8 @@ def prepare_run(
             )
         same = {key: value for key, value in same.items() if (from_file | settings).get(key) is None}
         experiment, code = resolve(recipe, config, **settings | same)
+        if "model_args" in same:  # Merged with the recipe's, they might describe another network.
+            experiment = experiment.model_copy(update={"model_args": same["model_args"]})
         model = experiment.model
     recipe = recipe_for(recipe, None if model is None else experiment.model)
     return registry.start(

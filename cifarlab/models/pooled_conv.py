@@ -7,10 +7,12 @@ pooling, to a quarter of the values, and every pass runs along whole rows of a c
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -59,8 +61,9 @@ def pooled_conv(conv: Any, norm: Any, images: Tensor) -> Tensor:
     with torch.no_grad():
         mean, variance = _moments(full)
         count = full[..., 0].numel()
-        norm.running_mean.lerp_(mean * sign, norm.momentum)
-        norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
+        # Through .data, since an earlier call of a shared norm may have saved these for its gradient.
+        norm.running_mean.data.lerp_(mean * sign, norm.momentum)
+        norm.running_var.data.lerp_(variance * (count / (count - 1)), norm.momentum)
         norm.num_batches_tracked += 1
     spread = (variance + norm.eps).sqrt()
     return _NormedMaxPool.apply(full, gain, norm.bias, mean, spread).permute(0, 3, 1, 2)
@@ -134,17 +137,27 @@ class _MaxPool(torch.autograd.Function):
         return result
 
 
+def _plainly_normed_and_pooled(spread: Tensor, full: Tensor, gain: Tensor) -> Tensor:
+    variance, mean = torch.var_mean(full.to(gain.dtype), (0, 1, 2), correction=0)
+    normed = (full - mean) * gain * (variance - variance.detach() + spread**2).rsqrt()
+    return functional.max_pool2d(normed.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
+
+
 class _NormedMaxPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, full: Tensor, gain: Tensor, bias: Tensor, mean: Tensor, spread: Tensor) -> Tensor:
         pooled, first_won = _pool(full, remember=True)
         scale = gain / spread
-        ctx.save_for_backward(full, pooled, scale, mean, spread, *first_won)
+        ctx.save_for_backward(full, gain, pooled, scale, mean, spread, *first_won)
         return _affine(pooled, scale, bias - scale * mean)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        full, pooled, scale, mean, spread, upper_won, left_won = ctx.saved_tensors
+        full, gain, pooled, scale, mean, spread, upper_won, left_won = ctx.saved_tensors
+        if torch.is_grad_enabled():  # The gradient is itself to be differentiated.
+            pull_back = torch.func.vjp(partial(_plainly_normed_and_pooled, spread), full, gain)[1]
+            gradient = gradient.to(gain.dtype)
+            return *pull_back(gradient), gradient.sum((0, 1, 2)), None, None
         means, scales = mean.repeat(pooled.shape[2]), scale.repeat(pooled.shape[2])
         direct, *sums = torch.ops.aten.native_batch_norm_backward(
             _wide(gradient.contiguous()),

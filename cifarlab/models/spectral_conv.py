@@ -16,6 +16,7 @@ Size = tuple[int, ...]
 
 MOST_PIXELS = 256
 FEWEST_CHANNELS = 48
+MOST_FILTER_VALUES = 2**24  # Transformed filters are kept for the gradient, and are many times the weights.
 FILTER_COST_IN_IMAGES = 40  # Transforming the filters takes as long as this many more images would.
 # The share of the direct way's products below which this way is quicker. Gradients are dearer the direct way.
 BREAK_EVEN, BREAK_EVEN_WITH_GRADIENTS = 0.5, 1.0
@@ -65,6 +66,8 @@ def is_quicker(maps: Tensor, weight: Tensor, padding: Size, wanted: Size) -> boo
     if height * width > MOST_PIXELS or min(inputs, outputs) < FEWEST_CHANNELS or min(count, *wanted) < 1:
         return False
     products = 1.5 * (height + padding[0]) * (width + padding[1])
+    if products * inputs * outputs > MOST_FILTER_VALUES:
+        return False
     each = inputs * outputs * (1 + FILTER_COST_IN_IMAGES / count)
     each += height * width * inputs + math.prod(wanted) * outputs
     limit = BREAK_EVEN_WITH_GRADIENTS if torch.is_grad_enabled() else BREAK_EVEN

@@ -33,8 +33,8 @@ def find_paths(model: nn.Module, spectra: bool) -> list[Path]:
         elif spectra and _is_plain_conv(layer) and (layer in pooled or layer.in_channels >= FEWEST_CHANNELS):
             paths.append((layer, "_conv_forward", partial(_convolve, layer, layer in pooled)))
         elif _cuts_patches(layer):
-            paths.append((layer, "_conv_forward", _embed_patches))
-    return _unclaimed(paths)
+            paths.append((layer, "_conv_forward", partial(_embed_patches, layer)))
+    return paths
 
 
 def packed_paths(model: nn.Module) -> list[Path]:
@@ -45,22 +45,20 @@ def packed_paths(model: nn.Module) -> list[Path]:
 
     paths: list[Path] = []
     for layer in model.modules():
-        if type(layer) is nn.Linear:
+        # A hook may yet change the weight, as pruning does.
+        if type(layer) is nn.Linear and not layer._forward_pre_hooks:
             bias = None if layer.bias is None else layer.bias.detach().bfloat16()
             paths.append(
                 (layer, "forward", partial(apply, packed_for_onednn(layer.weight.detach().bfloat16()), bias))
             )
-    return _unclaimed(paths)
-
-
-def _unclaimed(paths: list[Path]) -> list[Path]:
-    """Another library, or the user, may have replaced a method already."""
-    return [(layer, method, path) for layer, method, path in paths if method not in vars(layer)]
+    return paths
 
 
 @contextmanager
 def taking(paths: list[Path]) -> Iterator[None]:
     """Only for a while, so that the model which a user copies, saves or traces is a plain one."""
+    # Another library, or the user, may have replaced a method already.
+    paths = [(layer, method, path) for layer, method, path in paths if method not in vars(layer)]
     try:
         for layer, method, path in paths:
             vars(layer)[method] = path
@@ -77,6 +75,8 @@ def _block_at(layers: list[Any], start: int) -> list[Any]:
 
 
 def _has_usual_options(layer: Any) -> bool:
+    if "forward" in vars(layer):
+        return False
     if isinstance(layer, nn.MaxPool2d):
         window = (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
         is_2x2 = all(
@@ -85,7 +85,7 @@ def _has_usual_options(layer: Any) -> bool:
         return is_2x2 and not layer.return_indices
     if isinstance(layer, nn.BatchNorm2d):
         return layer.track_running_stats and layer.weight is not None and layer.bias is not None
-    return "forward" not in vars(layer)
+    return True
 
 
 def _run_sequence(sequence: nn.Sequential, values: Any) -> Any:
@@ -114,9 +114,11 @@ def _cuts_patches(layer: Any) -> bool:
     )
 
 
-def _embed_patches(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _embed_patches(layer: Any, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """As one matrix product, which takes half the time of a convolution with so few channels."""
-    height, width = weight.shape[2:]
+    if not _cuts_patches(layer) or weight.shape[2:] != layer.stride:
+        return nn.Conv2d._conv_forward(layer, images, weight, bias)
+    height, width = layer.stride
     patches = images.unfold(-2, height, height).unfold(-2, width, width).movedim(-5, -1).flatten(-3)
     return functional.linear(patches, weight.movedim(1, -1).flatten(1), bias).movedim(-1, -3)
 
@@ -126,16 +128,18 @@ def _is_plain_conv(layer: Any) -> bool:
         type(layer) is nn.Conv2d
         and layer.stride == layer.dilation == (1, 1)
         and (layer.groups, layer.padding_mode) == (1, "zeros")
-        and not isinstance(layer.padding, str)
+        and isinstance(layer.padding, tuple)
         and min(layer.kernel_size) > 1
     )
 
 
 def _convolve(layer: Any, pooled: bool, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # The layer is looked at on each call, since a model may change it as it trains.
+    is_usual = _is_plain_conv(layer) and not torch.compiler.is_compiling()
+    if not is_usual or not maps.is_contiguous(memory_format=torch.channels_last):
+        return nn.Conv2d._conv_forward(layer, maps, weight, bias)
     padding = layer.padding
-    if torch.compiler.is_compiling() or not maps.is_contiguous(memory_format=torch.channels_last):
-        return functional.conv2d(maps, weight, bias, padding=padding)
-    sides = zip(maps.shape[2:], padding, layer.kernel_size, strict=True)
+    sides = zip(maps.shape[2:], padding, weight.shape[2:], strict=True)
     whole = tuple(side + 2 * pad - reach + 1 for side, pad, reach in sides)
     # Pooling ignores an odd last row and column, so they need not be made.
     wanted = tuple(side - side % 2 for side in whole) if pooled else whole

@@ -141,7 +141,7 @@ class Descent:
             blend = [labels.roll(1, 0), torch.full((len(labels),), share, device=labels.device)]
         self._seen += len(labels)
         if not self.hardware.is_cuda:
-            with self.network.quickened():
+            with nullcontext() if self.experiment.compile else self.network.quickened():
                 return self._descend(shortcuts, images, labels, *blend)
         with self.hardware.selected():
             return (self._replayed or self._descend)(shortcuts, images, labels, *blend)

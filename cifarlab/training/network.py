@@ -145,7 +145,7 @@ class Network:
     def _sweep(self, split: Split, function: Callable[[Tensor], Tensor], label: str) -> Tensor:
         pixels = max(math.prod(self.preprocess.size), math.prod(split.shape[1:]))
         size = min(2048, max(32, 2**22 // pixels) if self.hardware.is_cuda else max(32, 2**18 // pixels))
-        results, paths = [], self._paths + self._packed_paths()
+        results, paths = [], self._paths + (self._packed_paths() if len(split) > size else [])
         with self.evaluating(), cpu_paths.taking(paths), slow_work(label, len(split)) as bar:
             for start in range(0, len(split), size):
                 stored = torch.from_numpy(split.take(slice(start, start + size)))

@@ -9,6 +9,12 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 COLUMNS = ("epoch", "step", "train_loss", "train_accuracy", "val_loss", "val_accuracy", "lr", "seconds")
 Row = dict[str, Any]
+RENAMED_RECIPES = {("0.1.0", "cnn-94"): "cnn-94-gpu"}
+
+
+def current_recipe_name(version: str, name: str) -> str:
+    """Today's name for the settings that a recipe had in the version that stored it."""
+    return RENAMED_RECIPES.get((version, name), name)
 
 
 def history_columns(rows: list[Row]) -> list[str]:

@@ -17,7 +17,14 @@ from safetensors import SafetensorError, safe_open
 
 from cifarlab.data.storage import building, project_root
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.training.records import FORMAT_VERSION, Progress, Record, Row, history_columns
+from cifarlab.training.records import (
+    FORMAT_VERSION,
+    Progress,
+    Record,
+    Row,
+    current_recipe_name,
+    history_columns,
+)
 
 __all__ = ["RunStore", "check_name", "find_run", "list_runs", "project_root", "replacing"]
 
@@ -83,7 +90,9 @@ class RunStore:
             stored = json.loads(path.read_bytes())
             if stored["format"] > FORMAT_VERSION:
                 raise CifarlabError(f"Run '{self.name}' was stored by a newer cifarlab. Upgrade to open it.")
-            return Record(**stored)
+            record = Record(**stored)
+            record.recipe = record.recipe and current_recipe_name(record.versions["cifarlab"], record.recipe)
+            return record
 
     def progress(self) -> Progress:
         if not self.state_file.exists():

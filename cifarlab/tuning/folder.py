@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from cifarlab.data.storage import building
 from cifarlab.errors import CifarlabError, did_you_mean, say
+from cifarlab.training.records import current_recipe_name
 from cifarlab.training.store import Root, RunStore, check_name, project_root, replacing
 from cifarlab.tuning.journal import Journal
 
@@ -74,11 +75,14 @@ class StudyFolder:
                 raise CifarlabError(
                     f"Search '{self.name}' was stored by a newer cifarlab. Upgrade to open it."
                 )
-            return StudyRecord.model_validate_json(text)
+            record = StudyRecord.model_validate_json(text)
         except (OSError, ValidationError):
             raise CifarlabError(
                 f"{self._record_file} is damaged. Restore it, or search again with overwrite=True."
             ) from None
+        if isinstance(recipe := record.plan.settings.get("recipe"), str):
+            record.plan.settings["recipe"] = current_recipe_name(record.cifarlab, recipe)
+        return record
 
     def create(self, record: StudyRecord) -> None:
         if self.path.exists():

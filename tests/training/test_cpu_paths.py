@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 import cifarlab as cl
@@ -59,7 +60,8 @@ def calls(monkeypatch):
         names.append(function.__name__)
         return function(*arguments)
 
-    for home, name in ((spectral_conv, "spectral_conv"), (pooled_conv, "pooled_conv")):
+    quick = {spectral_conv: "spectral_conv", pooled_conv: "pooled_conv", cpu_paths: "onednn_linear"}
+    for home, name in quick.items():
         monkeypatch.setattr(home, name, partial(noting, getattr(home, name)))
     return names
 
@@ -127,11 +129,13 @@ def test_patches_are_embedded_as_the_convolution_would(size):
     assert_same_with_paths(model, torch.randn(2, 3, *size))
 
 
-def test_a_vit_is_scored_with_its_latest_weights(digits):
+@pytest.mark.skipif(not Hardware.choose("cpu").likes_packed_weights, reason="needs a CPU with bfloat16")
+def test_a_vit_is_scored_with_its_latest_weights(digits, calls):
     tiny = {"depth": 2, "embed_dim": 48}
     same = {
         "pretrained": False,
-        "image_size": 32,
+        "image_size": 48,
+        "device": "cpu",
         "lr": 2e-3,
         "epochs": 4,
         "layer_decay": 1,
@@ -139,10 +143,54 @@ def test_a_vit_is_scored_with_its_latest_weights(digits):
     }
     run = cl.train(digits, model="vit_tiny_patch16_224", model_args=tiny, **same)
     assert run.history.val_loss.is_monotonic_decreasing and run.history.val_loss.is_unique
-    assert run.validate().accuracy == pytest.approx(run.val_accuracy)
+    assert run.validate().accuracy == pytest.approx(run.val_accuracy, abs=0.02)
+    assert "onednn_linear" in calls
     with torch.no_grad():
         plain = run.model(run.predictor.preprocess(torch.tensor(digits.test.images))).softmax(1)
     torch.testing.assert_close(torch.tensor(run.test().probabilities), plain, atol=0.03, rtol=0)
+
+
+def block(inputs, width):
+    return nn.Sequential(
+        nn.Conv2d(inputs, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU(), nn.MaxPool2d(2)
+    )
+
+
+class SharedBlock(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = block(2, 4)
+
+    def forward(self, images):
+        return self.block(images[:, :, 1:]).mean((2, 3)) + self.block(images).mean((2, 3))
+
+
+class InnerGradient(SharedBlock):
+    def forward(self, images):
+        outputs = self.block(images)
+        if not self.training:
+            return outputs
+        return torch.autograd.grad(outputs.cos().sum(), images, create_graph=True)[0]
+
+
+class EditedOnTheWay(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block, self.conv = block(2, 64), nn.Conv2d(64, 64, 3, padding=1)
+
+    def forward(self, images):
+        self.conv.stride, self.conv.padding, self.block[1].forward = (2, 2), 1, torch.tanh
+        return self.conv(self.block(images)) + self.block[1].weight.sum() + self.block[1].bias.sum()
+
+
+@pytest.mark.parametrize("kind", [SharedBlock, InnerGradient, EditedOnTheWay])
+def test_unusual_models_compute_the_same(kind):
+    torch.manual_seed(0)
+    assert_same_with_paths(kind(), torch.randn(64, 2, 8, 8))
+
+
+def test_a_pruned_layer_is_not_packed():
+    assert not cpu_paths.packed_paths(prune.l1_unstructured(nn.Linear(4, 4), "weight", 0.5))
 
 
 def wide_network():
@@ -180,9 +228,7 @@ def test_a_hook_still_sees_its_layer(digits):
 
 
 def test_compiled_training_follows_eager_training(digits):
-    def small():
-        return nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 10))
-
-    same = {"model": small, "steps": 5, "precision": "float32", "progress": False}
+    model = nn.Sequential(block(1, 4), nn.Flatten(), nn.Linear(64, 10))
+    same = {"model": model, "optimizer": "sgd", "steps": 5, "precision": "float32", "progress": False}
     eager, compiled = (cl.train(digits, compile=choice, **same) for choice in (False, True))
     torch.testing.assert_close(compiled.model.state_dict(), eager.model.state_dict(), atol=1e-4, rtol=0)

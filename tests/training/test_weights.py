@@ -135,3 +135,14 @@ def test_orthogonalizing_keeps_directions_and_evens_out_singular_values(shape):
     values = middle.diagonal(dim1=1, dim2=2)
     torch.testing.assert_close(middle, torch.diag_embed(values), atol=1e-4, rtol=0)
     assert 0.6 < values.min() < values.max() < 1.3
+
+
+def test_earlier_weights_keep_their_network_under_another_recipe(digits):
+    first = cl.train(digits, "cnn", steps=1, progress=False)
+    assert same_weights(cl.Run(digits, "cnn-94", init_from=first).model.cpu(), first.model)
+
+
+def test_the_last_depth_holds_for_the_later_stages(digits):
+    stages = cl.Run(digits, "cnn-94", model_args={"widths": [4, 4, 4, 4]}).model.stages
+    counts = [sum(isinstance(layer, torch.nn.Conv2d) for layer in stage.modules()) for stage in stages]
+    assert counts == [2, 3, 3, 3]
