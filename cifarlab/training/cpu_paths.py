@@ -20,7 +20,7 @@ BLOCKS = [
     (nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d, nn.ReLU),
 ]
 SMALLEST_PATCH = 16
-FEWEST_POOLED_VALUES = 2**22  # Fewer stay in the cache, where torch's own passes are as quick.
+FEWEST_POOLED_PIXELS = 2**16  # In a batch. Below this, torch's fewer calls make up for its slower passes.
 
 
 def find_paths(model: nn.Module, spectra: bool) -> list[Path]:
@@ -92,17 +92,13 @@ def _run_sequence(sequence: nn.Sequential, values: Any) -> Any:
     layers, at = list(sequence), 0
     while at < len(layers):
         block = _block_at(layers, at)
-        if block and pooled_conv.has_shortcut(block, values) and _is_large(block[0], values):
+        if block and pooled_conv.has_shortcut(block, values) and values[:, 0].numel() >= FEWEST_POOLED_PIXELS:
             pooled = pooled_conv.pooled_conv(block[0], block[1], values)
             # This ReLU keeps its input for the gradient, so a later layer may change its output in place.
             values, at = functional.threshold(pooled, 0, 0), at + len(block)
         else:
             values, at = layers[at](values), at + 1
     return values
-
-
-def _is_large(conv: nn.Conv2d, images: Tensor) -> bool:
-    return images.numel() // conv.in_channels * conv.out_channels >= FEWEST_POOLED_VALUES
 
 
 def _cuts_patches(layer: Any) -> bool:

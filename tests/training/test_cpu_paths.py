@@ -47,7 +47,7 @@ def assert_same_with_paths(model, images):
 @pytest.fixture(scope="module", autouse=True)
 def small_blocks_count():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu_paths, "FEWEST_POOLED_VALUES", 1)
+        patch.setattr(cpu_paths, "FEWEST_POOLED_PIXELS", 1)
         yield
 
 
