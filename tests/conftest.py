@@ -1,9 +1,12 @@
 import os
+import signal
 
 import pytest
 
 # Set before huggingface_hub is imported, which reads it once.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# A shell starts background jobs with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers that each spin up a thread per core slow one another many times over.
     os.environ["OMP_NUM_THREADS"] = "1"
