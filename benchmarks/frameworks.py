@@ -149,7 +149,7 @@ def with_fastai(half, workers):
 def with_cifarlab(half, workers):
     import cifarlab as cl
 
-    train_run = cl.train
+    train_run = cl.train  # The name loads torch, and imports are no part of the job.
 
     def job(model, train, val, epochs):
         data = cl.load_data("arrays.npz")
@@ -207,10 +207,8 @@ def main():
         ("train", "val"), cl.load_data(options.data).partition(0.1, options.images), strict=True
     ):
         arrays |= {f"x_{part}": split.take(slice(None)), f"y_{part}": split.labels}
-    arrays |= {
-        "x_test": arrays["x_val"][:10, ::-1],
-        "y_test": arrays["y_val"][:10],
-    }  # Or cifarlab holds some out.
+    # Without a test split, cifarlab would hold some training images out.
+    arrays |= {"x_test": arrays["x_val"][:10, ::-1], "y_test": arrays["y_val"][:10]}
 
     results = {name: [] for name in options.only}
     for name in options.only * options.rounds:

@@ -10,11 +10,9 @@ images, scaled from a few batches. Each has a process of its own, with the syste
 
 import argparse
 import contextlib
-import multiprocessing
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import airbench_reference
@@ -80,11 +78,6 @@ def classic_epoch(source, device):
     return None, CASES["vit-5000"]["limit"] / vit_speed.rate(training, device, samples=5)
 
 
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def contestant(name, data, device):
     """A function from a seed to the accuracy, the moment when training ended, and the moment when all did."""
 
@@ -101,9 +94,9 @@ def contestant(name, data, device):
 def measure(name, options):
     """The accuracy and the seconds of each timed run."""
     if name.startswith("reference"):
-        return [in_new_process(reference, options.data, name != "reference")]
+        return [vit_speed.in_new_process(reference, options.data, name != "reference")]
     if name == "classic":
-        return [in_new_process(classic_epoch, options.data, options.device)]
+        return [vit_speed.in_new_process(classic_epoch, options.data, options.device)]
     warm_up = choose_device(options.device).type == "cuda" and not options.cold
     once, results = contestant(name, cl.load_data(options.data), options.device), []
     for seed in [99] * warm_up + options.seeds:

@@ -102,6 +102,11 @@ def measure(name, options):
     return *rates, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 LOOPS = {"classic": classic, "timm-bf16": timm_bf16, "cifarlab": cifarlab}
 
 if __name__ == "__main__":
@@ -114,8 +119,7 @@ if __name__ == "__main__":
     print(f"{'':10}{'training':>10}{'ratio':>7}{'prediction':>12}{'ratio':>7}{'peak GB':>9}")
     first = None
     for name in options.loops:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            train, predict, memory = pool.submit(measure, name, options).result()
+        train, predict, memory = in_new_process(measure, name, options)
         first = first or (train, predict)
         print(
             f"{name:10}{train:10.1f}{train / first[0]:7.2f}{predict:12.1f}{predict / first[1]:7.2f}{memory:9.1f}",

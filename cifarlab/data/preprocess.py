@@ -57,9 +57,8 @@ class Preprocess(nn.Module):
         if images.shape[2:] != size:
             shrinking = images.shape[2] > 2 * size[0] or images.shape[3] > 2 * size[1]
             if images.is_cpu and images.shape[2] < size[0]:
-                images = (
-                    images.contiguous()
-                )  # A CPU enlarges whole planes faster than three channels at a time.
+                # A CPU enlarges whole planes faster than three channels at a time.
+                images = images.contiguous()
             images = functional.interpolate(images, size, mode="bilinear", antialias=shrinking)
         return images
 

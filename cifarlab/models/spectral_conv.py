@@ -23,7 +23,9 @@ BREAK_EVEN, BREAK_EVEN_WITH_GRADIENTS = 0.5, 1.0
 
 
 @cache
-def _transforms(size: Size, kernel: Size, padding: Size, wanted: Size) -> tuple[Tensor, ...]:
+def _transforms(
+    size: Size, kernel: Size, padding: Size, wanted: Size, dtype: torch.dtype
+) -> tuple[Tensor, ...]:
     """Matrices M, F and B for which B @ ((M @ map) * (F @ filter)) is the wanted corner of the result."""
     period = np.add(size, padding)
 
@@ -42,7 +44,7 @@ def _transforms(size: Size, kernel: Size, padding: Size, wanted: Size) -> tuple[
         products += [[(part * turn).real for part in parts] for turn in turns]
     with torch.inference_mode(False):  # What is cached may later be saved for a gradient.
         of_map, of_filter, back_rows = (
-            torch.from_numpy(np.stack(rows)) for rows in zip(*products, strict=True)
+            torch.from_numpy(np.stack(rows)).to(dtype) for rows in zip(*products, strict=True)
         )
         return of_map, of_filter, back_rows.T.contiguous()
 
@@ -50,8 +52,7 @@ def _transforms(size: Size, kernel: Size, padding: Size, wanted: Size) -> tuple[
 def spectral_conv(maps: Tensor, weight: Tensor, padding: Size, wanted: Size) -> Tensor:
     """The first `wanted` rows and columns of `conv2d(maps, weight, padding=padding)`, with channels last."""
     count, channels = maps.shape[:2]
-    matrices = _transforms(maps.shape[2:], weight.shape[2:], padding, wanted)
-    of_map, of_filter, back = (matrix.to(maps.dtype) for matrix in matrices)
+    of_map, of_filter, back = _transforms(maps.shape[2:], weight.shape[2:], padding, wanted, maps.dtype)
     # Passing through one dimension makes the gradient come back with channels last, which batch norm needs.
     pixels = maps.permute(0, 2, 3, 1).flatten().view(count, -1, channels)
     spectra = of_map @ pixels.transpose(0, 1).flatten(1)
