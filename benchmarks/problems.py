@@ -18,7 +18,7 @@ from original_layered import Original
 import cifarlab as cl
 from cifarlab.api.problem import prepare_problem
 from cifarlab.errors import listening
-from cifarlab.formats.layered import read_problem
+from cifarlab.formats.layered.problem import read_problem
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "problems"
 

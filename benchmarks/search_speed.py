@@ -23,7 +23,7 @@ from torchvision import transforms
 
 import cifarlab as cl
 from cifarlab.errors import listening
-from cifarlab.formats import vega
+from cifarlab.formats.vega import pipeline as vega
 from cifarlab.training.hardware import Hardware
 from cifarlab.tuning import RandomSearch
 from cifarlab.tuning.journal import Journal

@@ -56,7 +56,7 @@ def _train(options: Options) -> Result:
         )
     config, is_problem = next(iter(configs), None), False
     if config:
-        from cifarlab.formats import layered
+        from cifarlab.formats.layered import problem as layered
 
         is_problem = layered.is_problem(read_config(config))
     if not is_problem:
@@ -84,7 +84,7 @@ def _train(options: Options) -> Result:
 
 def _open(options: Options) -> Any:
     from cifarlab.models.build import import_object
-    from cifarlab.training.store import RunStore
+    from cifarlab.runs.store import RunStore
 
     name, root = options.pop("name", None), options.get("root")
     if name and name.endswith(".rar") and not RunStore(root, Path(name).name).exists():

@@ -194,7 +194,7 @@ def recipe_for(recipe: str | None, model: Any) -> str | None:
         return recipe
     if model is None:
         return DEFAULT_RECIPE
-    if model == "cifarlab.models.classic_vit:VIT":
+    if model == "cifarlab.models.zoo.classic_vit:VIT":
         return "vit-classic"
     if not isinstance(model, str) or ":" in model.removeprefix("hf-hub:").removeprefix("local-dir:"):
         return None

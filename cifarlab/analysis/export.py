@@ -16,12 +16,11 @@ from torch import Tensor
 from torch.export import Dim, ExportedProgram
 
 from cifarlab.data.reading import Reading
-from cifarlab.data.storage import check_output
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.training.store import replacing
+from cifarlab.files import check_output, replacing
 
 if TYPE_CHECKING:
-    from cifarlab.training.predictor import Predictor
+    from cifarlab.runs.predictor import Predictor
 
 ENDINGS = {"onnx": ".onnx", "torch": ".pt2"}
 ALIASES = {"pt2": "torch", "torch.export": "torch"}

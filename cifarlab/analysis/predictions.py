@@ -10,12 +10,11 @@ import pandas as pd
 
 from cifarlab.data.labels import NUMBER
 from cifarlab.data.load import load_like
-from cifarlab.data.storage import check_output
 from cifarlab.errors import CifarlabError
-from cifarlab.training.store import Root, replacing
+from cifarlab.files import Root, check_output, replacing
 
 if TYPE_CHECKING:
-    from cifarlab.training.predictor import Predictor
+    from cifarlab.runs.predictor import Predictor
 
 FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
 

@@ -12,7 +12,8 @@ from cifarlab.analysis.comparison import Comparison, Entry
 from cifarlab.analysis.history_file import read_history
 from cifarlab.api.entries import SPLITS, stored_entries
 from cifarlab.errors import CifarlabError, did_you_mean, say
-from cifarlab.training.store import Root, RunStore, find_run, list_runs, project_root
+from cifarlab.files import Root, project_root
+from cifarlab.runs.store import RunStore, find_run, list_runs
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,9 +10,9 @@ from cifarlab.analysis.lr_curve import SMOOTHING_WINDOW, LrCurve
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import resolve
+from cifarlab.files import Root
+from cifarlab.progress_bar import bar
 from cifarlab.training.learner import Learner
-from cifarlab.training.progress_bar import bar
-from cifarlab.training.store import Root
 
 EXPLODED = 2  # times the first loss
 

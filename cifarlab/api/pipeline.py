@@ -13,9 +13,10 @@ from cifarlab.api.study import Study
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError, DivergedError, listening, say
-from cifarlab.formats import vega
-from cifarlab.formats.vega_output import StepOutput, read_descriptions
-from cifarlab.training.store import RunStore, project_root
+from cifarlab.files import project_root
+from cifarlab.formats.vega import pipeline as vega
+from cifarlab.formats.vega.output import StepOutput, read_descriptions
+from cifarlab.runs.store import RunStore
 from cifarlab.tuning.request import Options
 from cifarlab.tuning.results import Design
 

@@ -6,11 +6,12 @@ from typing import Any
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config, recipe_for, resolve
-from cifarlab.training import registry
-from cifarlab.training.reopening import recorded_object
+from cifarlab.files import Root
+from cifarlab.runs import registry
+from cifarlab.runs.loop import Trainer
+from cifarlab.runs.reopening import recorded_object
+from cifarlab.runs.store import check_name
 from cifarlab.training.setup import Origin
-from cifarlab.training.store import Root, check_name
-from cifarlab.training.trainer import Trainer
 
 
 def prepare_run(

@@ -10,16 +10,16 @@ from typing import Any
 from safetensors.torch import save as serialized
 from xxhash import xxh3_64
 
+from cifarlab.analysis.terminal import TerminalProgress
 from cifarlab.api.run import Run
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError, in_notebook, say
 from cifarlab.experiment import resolve
-from cifarlab.formats import layered
-from cifarlab.formats.layered_weights import load_weights, npy_path, save_weights
-from cifarlab.models.dense import dense_network, tie_in_place
+from cifarlab.files import Root, project_root, replacing
+from cifarlab.formats.layered import problem as layered
+from cifarlab.formats.layered.dense import dense_network, tie_in_place
+from cifarlab.formats.layered.weights import load_weights, npy_path, save_weights
 from cifarlab.training import setup
-from cifarlab.training.store import Root, project_root, replacing
-from cifarlab.training.terminal import TerminalProgress
 
 # At a constant rate the weights never settle, so long runs validate and keep their recent average.
 AVERAGED_FROM_STEPS, AVERAGE_DECAY = 1000, 0.99

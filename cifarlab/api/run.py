@@ -9,16 +9,16 @@ import numpy as np
 from torch import nn
 
 from cifarlab.analysis.report import Report
+from cifarlab.analysis.terminal import TerminalProgress
 from cifarlab.api import scoring
 from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, in_notebook, is_follower, is_overheard, say
 from cifarlab.experiment import Experiment
-from cifarlab.training.predictor import Predictor
-from cifarlab.training.records import Row, history_columns
-from cifarlab.training.reopening import recorded_data
-from cifarlab.training.terminal import TerminalProgress
-from cifarlab.training.trainer import Step, Trainer
+from cifarlab.runs.loop import Step, Trainer
+from cifarlab.runs.predictor import Predictor
+from cifarlab.runs.records import Row, history_columns
+from cifarlab.runs.reopening import recorded_data
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,10 +9,11 @@ from cifarlab.analysis.report import Report
 from cifarlab.data.dataset import Split
 from cifarlab.data.load import load_data, load_like
 from cifarlab.errors import CifarlabError, say
+from cifarlab.files import Root
 from cifarlab.formats.classic import classic_predictor
+from cifarlab.runs.predictor import Predictor
+from cifarlab.runs.store import RunStore
 from cifarlab.training.network import has_tta_views
-from cifarlab.training.predictor import Predictor
-from cifarlab.training.store import Root, RunStore
 
 
 def score(

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from cifarlab.api.study import Study
+from cifarlab.checking import checked
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment, read_config
-from cifarlab.formats.vega import is_pipeline
-from cifarlab.models.checking import checked
+from cifarlab.files import Root
+from cifarlab.formats.vega.pipeline import is_pipeline
 from cifarlab.training.hardware import choose_device
-from cifarlab.training.store import Root
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import StudyFolder
 from cifarlab.tuning.registry import find_or_create

@@ -5,9 +5,9 @@ from typing import Any
 from cifarlab.analysis.model_view import model_html
 from cifarlab.data.load import load_data
 from cifarlab.experiment import resolve
+from cifarlab.files import Root
 from cifarlab.markup import Html
 from cifarlab.training.learner import Learner
-from cifarlab.training.store import Root
 
 
 def show_model(data: Any, recipe: str | None = None, *, root: Root = None, **settings: Any) -> Html:

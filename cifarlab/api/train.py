@@ -8,9 +8,10 @@ from cifarlab.api.run import Run
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, read_config, resolve
-from cifarlab.training.reopening import matching_data
-from cifarlab.training.store import Root, find_run
-from cifarlab.training.trainer import Trainer
+from cifarlab.files import Root
+from cifarlab.runs.loop import Trainer
+from cifarlab.runs.reopening import matching_data
+from cifarlab.runs.store import find_run
 
 
 def train(
@@ -39,7 +40,7 @@ def train(
     if seeds is not None:
         return _train_seeds(data, recipe, config, name, seeds, progress, options)
     if config is not None:
-        from cifarlab.formats.layered import is_problem
+        from cifarlab.formats.layered.problem import is_problem
 
         if is_problem(read_config(config)):
             from cifarlab.api.problem import train_problem

@@ -16,10 +16,8 @@ from cifarlab.data.layouts import check_layout
 from cifarlab.data.readers.memory import is_picture, read_keyed, read_objects
 from cifarlab.data.readers.paths import read_labelled_path, read_path
 from cifarlab.data.reading import Reading
-from cifarlab.data.storage import project_root
 from cifarlab.errors import CifarlabError, did_you_mean, say
-
-Root = str | os.PathLike[str] | None
+from cifarlab.files import Root, project_root
 
 
 def load_data(

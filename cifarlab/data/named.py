@@ -10,8 +10,8 @@ import numpy as np
 from cifarlab.data import hub, synthetic
 from cifarlab.data.found import Found, Part
 from cifarlab.data.readers.paths import read_path
-from cifarlab.data.storage import building
 from cifarlab.errors import CifarlabError
+from cifarlab.files import building
 
 FOUR_FILES = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
 MISSPELT_ON_THE_HUB = {"cra": "crab"}

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_128
 
-from cifarlab.data.storage import allocate, building, cache_folder, require_space
+from cifarlab.data.storage import allocate, cache_folder, require_space
+from cifarlab.files import building
 
 FOLDER = "photos-1"  # A change to what decoding gives needs a new number.
 KEPT_SECONDS = 30 * 24 * 3600

@@ -1,11 +1,10 @@
-"""Where data lives: the project folder, the cache, and disk for arrays too large for memory."""
+"""Where data lives: the cache, and disk for arrays too large for memory."""
 
 import math
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +14,6 @@ from cifarlab.errors import CifarlabError
 
 MAX_BYTES_IN_MEMORY = 256 * 2**20
 CHUNK_VALUES = 2**22
-RUN_FOLDERS = frozenset({"checkpoint", "history_csv"})
-
-
-def project_root(root: str | os.PathLike[str] | None = None) -> Path:
-    """`root`, else the nearest folder upward that holds checkpoint/ and history_csv/, else this one."""
-    if root is not None:
-        return Path(root).expanduser().resolve()
-    here = Path.cwd()
-    for folder in (here, *here.parents):
-        if all((folder / name).is_dir() for name in RUN_FOLDERS):
-            return folder
-    return here
 
 
 def cache_folder(name: str) -> Path:
@@ -64,32 +51,3 @@ def chunks(shape: tuple[int, ...]) -> Iterator[slice]:
     """Slices of the first axis, each small enough to convert in memory."""
     rows = max(1, CHUNK_VALUES // max(1, math.prod(shape[1:])))
     return (slice(start, start + rows) for start in range(0, shape[0], rows))
-
-
-@contextmanager
-def building(folder: Path) -> Iterator[Path]:
-    """A draft that takes the name `folder` once it is complete, so that no reader meets half of it."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = folder.with_name(f".partial-{os.urandom(6).hex()}")
-    draft.mkdir()
-    try:
-        yield draft
-        try:
-            draft.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # Otherwise another process has just finished the same work.
-                raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def check_output(path: str | os.PathLike[str]) -> Path:
-    """The file to write, with its folder made: called first, so that no long work ends in a bad path."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise CifarlabError(f"{path} exists and is not a plain file. Give the name of a file to write.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CifarlabError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
-    return target

@@ -6,10 +6,10 @@ from torch import nn
 
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
-from cifarlab.models.classic_vit import VIT
+from cifarlab.files import Root, project_root
 from cifarlab.models.weights import load_weights, read_weights, unwrapped
-from cifarlab.training.predictor import Predictor
-from cifarlab.training.store import Root, project_root
+from cifarlab.models.zoo.classic_vit import VIT
+from cifarlab.runs.predictor import Predictor
 
 SUFFIX = ".rar"
 

@@ -12,13 +12,13 @@ from cifarlab.errors import CifarlabError
 from cifarlab.models import backbones
 
 BUILT_IN = {
-    "fast-cnn": "cifarlab.models.fast_cnn:FastCnn",
-    "simple-cnn": "cifarlab.models.simple_cnn:SimpleCnn",
-    "vit-classic": "cifarlab.models.classic_vit:VIT",
-    "design": "cifarlab.models.network:build_network",
-    "cells": "cifarlab.models.cells:CellNetwork",
-    "transformer": "cifarlab.models.cells:CellNetwork",
-    "evolved-transformer": "cifarlab.models.cells:CellNetwork",
+    "fast-cnn": "cifarlab.models.zoo.fast_cnn:FastCnn",
+    "simple-cnn": "cifarlab.models.zoo.simple_cnn:SimpleCnn",
+    "vit-classic": "cifarlab.models.zoo.classic_vit:VIT",
+    "design": "cifarlab.models.design.network:build_network",
+    "cells": "cifarlab.models.zoo.cells:CellNetwork",
+    "transformer": "cifarlab.models.zoo.cells:CellNetwork",
+    "evolved-transformer": "cifarlab.models.zoo.cells:CellNetwork",
 }
 
 

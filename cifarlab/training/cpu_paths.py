@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cifarlab.models import pooled_conv, spectral_conv
-from cifarlab.models.fast_cnn import Stage
 from cifarlab.models.spectral_conv import FEWEST_CHANNELS
+from cifarlab.models.zoo.fast_cnn import Stage
 from cifarlab.training.hardware import onednn_linear, packed_for_onednn
 
 Path = tuple[nn.Module, str, Callable[..., Any]]  # A layer, one of its methods, and what stands in for it.

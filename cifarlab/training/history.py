@@ -3,7 +3,7 @@
 from typing import Any
 
 from cifarlab.errors import CifarlabError
-from cifarlab.training.records import COLUMNS, Progress, Row
+from cifarlab.runs.records import COLUMNS, Progress, Row
 
 
 def add_row(

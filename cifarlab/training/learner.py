@@ -14,15 +14,16 @@ from cifarlab.data.dataset import Data, Split
 from cifarlab.data.preprocess import Preprocess
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
+from cifarlab.files import Root
 from cifarlab.models import backbones
 from cifarlab.models.build import is_own
-from cifarlab.models.fast_cnn import FastCnn
-from cifarlab.training import checks, setup, witness
+from cifarlab.models.zoo.fast_cnn import FastCnn
+from cifarlab.runs import witness
+from cifarlab.runs.fingerprint import fingerprint
+from cifarlab.training import checks, setup
 from cifarlab.training.descent import Descent
-from cifarlab.training.fingerprint import fingerprint
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.network import Network
-from cifarlab.training.store import Root
 
 WHITENING_PIXELS = 2**21
 SMALLEST_SHRUNK = 16

@@ -15,9 +15,9 @@ from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
 from cifarlab.models import backbones
 from cifarlab.models.vit_forward import is_plain_vit
+from cifarlab.progress_bar import slow_work
 from cifarlab.training import cpu_paths
 from cifarlab.training.hardware import Hardware
-from cifarlab.training.progress_bar import slow_work
 
 SMALLEST_SHIFTED = 16  # On smaller images a shift of one pixel changes too much.
 

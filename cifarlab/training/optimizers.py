@@ -13,7 +13,7 @@ from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.experiment import Code, Experiment
 from cifarlab.models import backbones
 from cifarlab.models.build import accepted, call
-from cifarlab.models.fast_cnn import FastCnn
+from cifarlab.models.zoo.fast_cnn import FastCnn
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.muon import FilterMuon
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from statistics import mean
 
 from cifarlab.errors import CifarlabError, say
+from cifarlab.progress_bar import in_words
 from cifarlab.training import ranks
 from cifarlab.training.graphs import EAGER_CALLS
 from cifarlab.training.learner import Learner
-from cifarlab.training.progress_bar import in_words
 
 LONG_RUN_SECONDS = 3600
 BUDGET_MARGIN = 0.92  # Leaves room for saving, and for a machine that slows down.

@@ -17,13 +17,14 @@ from cifarlab.data.dataset import Data, Split
 from cifarlab.data.preprocess import channel_statistics
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
+from cifarlab.files import Root
 from cifarlab.models import build
 from cifarlab.models.weights import head_keys, load_weights, read_weights
-from cifarlab.training import checkpoint
-from cifarlab.training.fingerprint import holds_weights_of
+from cifarlab.runs import checkpoint
+from cifarlab.runs.fingerprint import holds_weights_of
+from cifarlab.runs.records import Record
+from cifarlab.runs.store import RunStore, find_run
 from cifarlab.training.hardware import Hardware
-from cifarlab.training.records import Record
-from cifarlab.training.store import Root, RunStore, find_run
 
 SMALLEST_FITTED_BATCH = 16
 WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".rar", ".ckpt", ".bin")

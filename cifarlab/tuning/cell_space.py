@@ -6,8 +6,8 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from cifarlab.models import cells_genome as cells
-from cifarlab.models.cells_genome import Block, Branch, Genome, read_genome
+from cifarlab.models.zoo import cells_genome as cells
+from cifarlab.models.zoo.cells_genome import Block, Branch, Genome, read_genome
 from cifarlab.tuning.genes import Point
 
 WINDOW = 0.15  # How far a design's parameter count may lie from the target, as a share of it.

@@ -13,8 +13,8 @@ from typing import Any
 import cloudpickle
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
-from cifarlab.data.storage import building
 from cifarlab.errors import CifarlabError, say
+from cifarlab.files import building
 from cifarlab.tuning.task import Outcome, Task, Workshop, finish
 from cifarlab.tuning.workers import POLL_SECONDS
 

@@ -9,10 +9,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from cifarlab.data.storage import building
 from cifarlab.errors import CifarlabError, did_you_mean, say
-from cifarlab.training.records import current_recipe_name
-from cifarlab.training.store import Root, RunStore, check_name, project_root, replacing
+from cifarlab.files import Root, building, project_root, replacing
+from cifarlab.runs.records import current_recipe_name
+from cifarlab.runs.store import RunStore, check_name
 from cifarlab.tuning.journal import Journal
 
 FORMAT_VERSION = 1  # Of study.json, and of the attributes that the journal's trials carry.

@@ -11,16 +11,17 @@ from optuna.samplers import BaseSampler
 from pydantic import BaseModel, BeforeValidator, Field
 
 import cifarlab
+from cifarlab.checking import checked
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.experiment import Code, Experiment, Seconds, resolve
+from cifarlab.files import Root
 from cifarlab.models import build
-from cifarlab.models.checking import checked
-from cifarlab.models.plan import plan
-from cifarlab.models.simple_cnn import simple_cnn_layers
-from cifarlab.training import checkpoint, setup
-from cifarlab.training.fingerprint import fingerprint
-from cifarlab.training.store import Root
+from cifarlab.models.design.plan import plan
+from cifarlab.models.zoo.simple_cnn import simple_cnn_layers
+from cifarlab.runs import checkpoint
+from cifarlab.runs.fingerprint import fingerprint
+from cifarlab.training import setup
 from cifarlab.tuning.evolution import EvolutionSampler
 from cifarlab.tuning.folder import Plan, StudyRecord
 from cifarlab.tuning.genes import Point, draw_point, seeded

@@ -8,7 +8,7 @@ from optuna.distributions import CategoricalDistribution
 
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.experiment import Code, Experiment, resolve
-from cifarlab.models.designer import ModelDesigner
+from cifarlab.models.design.designer import ModelDesigner
 from cifarlab.tuning.cell_space import CellSpace
 from cifarlab.tuning.choices import Choice, Place, Range, leaves, nest, read_choice, tidy
 from cifarlab.tuning.genes import Genes, Point, draw_point, holds, seeded

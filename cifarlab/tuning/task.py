@@ -13,10 +13,10 @@ import numpy as np
 from cifarlab.data.dataset import Data, Split
 from cifarlab.errors import CifarlabError, DivergedError, listening
 from cifarlab.experiment import Code, Experiment
-from cifarlab.training import registry
+from cifarlab.runs import registry
+from cifarlab.runs.loop import Trainer
+from cifarlab.runs.store import RunStore
 from cifarlab.training.setup import input_side
-from cifarlab.training.store import RunStore
-from cifarlab.training.trainer import Trainer
 
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 

@@ -7,9 +7,9 @@ from typing import Any
 import ipywidgets as widgets
 
 from cifarlab import markup
-from cifarlab.models.design_view import COLOURS
-from cifarlab.models.layers import KINDS
-from cifarlab.models.ops import ACTIVATIONS
+from cifarlab.models.design.design_view import COLOURS
+from cifarlab.models.design.layers import KINDS
+from cifarlab.models.design.ops import ACTIVATIONS
 from cifarlab.ui.parts import labelled, set_visible
 
 OPTIONS = {"activation": list(ACTIVATIONS), "mode": ["max", "avg"], "floor": [False, True]}

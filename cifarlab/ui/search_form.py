@@ -10,7 +10,7 @@ import ipywidgets as widgets
 from cifarlab.api.search import split_options
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config
-from cifarlab.formats.vega import is_pipeline
+from cifarlab.formats.vega.pipeline import is_pipeline
 from cifarlab.tuning.choices import leaves
 from cifarlab.tuning.request import ALGORITHMS, DEFAULT_TRIALS
 from cifarlab.tuning.space import Space, simple_cnn_space

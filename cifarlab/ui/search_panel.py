@@ -13,7 +13,7 @@ from cifarlab.api.run import Run
 from cifarlab.api.search import prepare_search
 from cifarlab.api.study import Study
 from cifarlab.errors import CifarlabError
-from cifarlab.training.store import Root, project_root
+from cifarlab.files import Root, project_root
 from cifarlab.tuning.display import overview
 from cifarlab.ui.parts import PANEL_WIDTH, button
 from cifarlab.ui.search_form import SearchForm

@@ -12,7 +12,7 @@ from cifarlab.analysis.views import result_text
 from cifarlab.api.run import Run
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Change, explain
-from cifarlab.training.store import Root, project_root
+from cifarlab.files import Root, project_root
 from cifarlab.ui.as_code import command_line, python_code
 from cifarlab.ui.form import SettingsForm
 from cifarlab.ui.overlay import OverlayPicker

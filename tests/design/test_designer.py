@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import cifarlab as cl
 from cifarlab.errors import CifarlabError
-from cifarlab.models.designer import ModelDesigner
+from cifarlab.models.design.designer import ModelDesigner
 
 
 def reference():

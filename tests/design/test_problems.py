@@ -11,11 +11,11 @@ import cifarlab as cl
 from cifarlab.api.problem import prepare_problem, train_problem
 from cifarlab.cli import main
 from cifarlab.errors import CifarlabError, DivergedError
-from cifarlab.formats.layered import read_problem
-from cifarlab.formats.layered_weights import flat_weights, load_weights
-from cifarlab.models.dense import dense_network
-from cifarlab.training import costs
-from cifarlab.training.problem_sgd import DirectStep, ProblemSGD
+from cifarlab.formats.layered import costs
+from cifarlab.formats.layered.dense import dense_network
+from cifarlab.formats.layered.problem import read_problem
+from cifarlab.formats.layered.problem_sgd import DirectStep, ProblemSGD
+from cifarlab.formats.layered.weights import flat_weights, load_weights
 
 REPOSITORY = Path(__file__).parents[2]
 EXAMPLES = REPOSITORY / "examples" / "problems"

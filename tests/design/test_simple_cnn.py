@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.simple_cnn import SimpleCnn
+from cifarlab.models.zoo.simple_cnn import SimpleCnn
 
 
 def description(units=32, **stage):

@@ -11,7 +11,8 @@ from own_code import NOISY, ViewNet
 from tqdm import tqdm
 
 import cifarlab as cl
-from cifarlab.training import store, trainer
+from cifarlab.runs import loop as trainer
+from cifarlab.runs import store
 
 KILLS = 20
 SETTINGS = NOISY | {"model": ViewNet, "epochs": 60, "progress": False}

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import cifarlab as cl
 from cifarlab.models import pooled_conv, spectral_conv
-from cifarlab.models.fast_cnn import FastCnn
+from cifarlab.models.zoo.fast_cnn import FastCnn
 from cifarlab.training import cpu_paths
 from cifarlab.training.hardware import Hardware
 

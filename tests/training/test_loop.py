@@ -11,7 +11,8 @@ from torch.nn import functional
 from torchvision.transforms import v2
 
 import cifarlab as cl
-from cifarlab.training import checkpoint, pace
+from cifarlab.runs import checkpoint
+from cifarlab.training import pace
 from cifarlab.training.hardware import Hardware
 
 PLAIN = {"normalize": "none", "precision": "float32", "schedule": "constant", "warmup": 0, "device": "cpu"}
@@ -217,7 +218,7 @@ def test_a_probe_computes_features_once_and_moves_only_the_head(digits):
 
 
 def test_a_long_run_says_so_and_names_a_quicker_recipe(digits, capsys, monkeypatch):
-    monkeypatch.setattr("cifarlab.training.trainer.PACE_KNOWN_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr("cifarlab.runs.loop.PACE_KNOWN_AFTER_SECONDS", 0.01)
     for step in cl.Run(digits, model=Mlp, epochs=10**8).steps():
         if step.step == 300:
             break

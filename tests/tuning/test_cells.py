@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.cells import Attention, CellNetwork, LightweightConv, combine
-from cifarlab.models.cells_genome import GENOMES, read_genome
+from cifarlab.models.zoo.cells import Attention, CellNetwork, LightweightConv, combine
+from cifarlab.models.zoo.cells_genome import GENOMES, read_genome
 from cifarlab.tuning.cell_space import CellSpace
 from cifarlab.tuning.genes import draw_point
 

@@ -8,7 +8,7 @@ import yaml
 import cifarlab as cl
 from cifarlab.cli import main
 from cifarlab.errors import CifarlabError
-from cifarlab.formats import vega
+from cifarlab.formats.vega import pipeline as vega
 from cifarlab.tuning.genes import count_points
 from cifarlab.tuning.space import Space
 

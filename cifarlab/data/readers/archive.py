@@ -12,8 +12,9 @@ from typing import IO
 from xxhash import xxh3_128_hexdigest
 
 from cifarlab.data.found import is_clutter
-from cifarlab.data.storage import building, cache_folder, require_space
+from cifarlab.data.storage import cache_folder, require_space
 from cifarlab.errors import CifarlabError
+from cifarlab.files import building
 
 ZIP_ENDINGS = (".zip", ".npz")
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from cifarlab.data.found import SPLIT_WORDS, Encoded, Found, Part, is_clutter, listed, split_named
-from cifarlab.data.storage import RUN_FOLDERS
 from cifarlab.errors import CifarlabError, say
+from cifarlab.files import RUN_FOLDERS
 
 IMAGE_ENDINGS = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),

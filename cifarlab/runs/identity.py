@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from cifarlab.data.dataset import Data
 from cifarlab.experiment import Experiment
-from cifarlab.training.records import Record
-from cifarlab.training.store import RunStore
+from cifarlab.runs.records import Record
+from cifarlab.runs.store import RunStore
 
 FIRST_WEIGHTS, EDITED = "first_weights", "edited_by_hand"
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from cifarlab.checking import checked, one_of
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.models import ops
-from cifarlab.models.checking import checked, one_of
-from cifarlab.models.ops import Op, Shape, Window
+from cifarlab.models.design import ops
+from cifarlab.models.design.ops import Op, Shape, Window
 
 
 def _size_or_keep(value: int) -> int:

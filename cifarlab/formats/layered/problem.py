@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from cifarlab.checking import checked, one_of
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config, setting_key
-from cifarlab.models.checking import checked, one_of
-from cifarlab.models.layers import Size
-from cifarlab.models.plan import LayerError, plan
-from cifarlab.models.tying import parse_ties
+from cifarlab.formats.layered.tying import parse_ties
+from cifarlab.models.design.layers import Size
+from cifarlab.models.design.plan import LayerError, plan
 
 ACTIVATIONS = {
     "Identity": "none",
@@ -25,7 +25,7 @@ ACTIVATIONS = {
     "SparseField": "sparse_field",
     "SparseRange": "sparse_range",
 }
-MODEL = "cifarlab.models.dense:dense_network"
+MODEL = "cifarlab.formats.layered.dense:dense_network"
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -66,8 +66,8 @@ class Problem(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_
         return {
             "model": MODEL,
             "model_args": self.model_args(),
-            "loss": f"cifarlab.training.costs:{self.cost}",
-            "optimizer": "cifarlab.training.problem_sgd:ProblemSGD",
+            "loss": f"cifarlab.formats.layered.costs:{self.cost}",
+            "optimizer": "cifarlab.formats.layered.problem_sgd:ProblemSGD",
             "optimizer_args": {"weight_tying": self.weight_tying} if self.weight_tying else {},
             "lr": self.learning_rate,
             "schedule": "constant",

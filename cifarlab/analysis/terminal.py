@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
+from cifarlab import progress_bar
 from cifarlab.errors import say
-from cifarlab.training import progress_bar
-from cifarlab.training.records import Row
-from cifarlab.training.trainer import Step, Trainer
+from cifarlab.runs.loop import Step, Trainer
+from cifarlab.runs.records import Row
 
 LOSS_EVERY_SECONDS = 0.5
 LINE_EVERY_SECONDS = 1.0

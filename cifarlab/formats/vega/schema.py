@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from cifarlab.models.checking import one_of
+from cifarlab.checking import one_of
 
 DATA_SETS = {"Cifar10": "cifar10", "Cifar100": "cifar100", "Mnist": "mnist", "FashionMnist": "fashion-mnist"}
 T = TypeVar("T")

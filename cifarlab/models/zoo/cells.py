@@ -9,7 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.cells_genome import LIGHTWEIGHT_GROUPS, SCALE, STEM_WIDTH, Branch, Genome, read_genome
+from cifarlab.models.zoo.cells_genome import (
+    LIGHTWEIGHT_GROUPS,
+    SCALE,
+    STEM_WIDTH,
+    Branch,
+    Genome,
+    read_genome,
+)
 
 GRID = 8  # The most patches along a side.
 MAX_PARAMETERS = 500_000_000

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from cifarlab.errors import CifarlabError
-from cifarlab.training import checkpoint
-from cifarlab.training.store import RunStore, replacing
+from cifarlab.files import replacing
+from cifarlab.runs import checkpoint
+from cifarlab.runs.store import RunStore
 from cifarlab.yaml_file import MAX_BYTES
 
 

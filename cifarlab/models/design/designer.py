@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel, Field
 
+from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
-from cifarlab.models import design_view, render
-from cifarlab.models.checking import checked
-from cifarlab.models.layers import SPATIAL_KINDS, Size, parse_layer
-from cifarlab.models.ops import Shape
-from cifarlab.models.plan import Planned, plan
+from cifarlab.models.design import design_view, render
+from cifarlab.models.design.layers import SPATIAL_KINDS, Size, parse_layer
+from cifarlab.models.design.ops import Shape
+from cifarlab.models.design.plan import Planned, plan
 
 if TYPE_CHECKING:
     from torch import nn
@@ -181,7 +181,7 @@ class ModelDesigner:
 
     def build(self) -> nn.Module:
         """A new torch module with fresh weights."""
-        from cifarlab.models.network import assemble
+        from cifarlab.models.design.network import assemble
 
         self._require_no_choices()
         return assemble(self.plan())

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.formats import vega_schema as schema
-from cifarlab.models.checking import checked
+from cifarlab.formats.vega import schema
 from cifarlab.yaml_file import read_yaml
 
 RECIPE = "simple-cnn"  # It supplies what a file leaves unsaid, Vega's pad-and-crop included.

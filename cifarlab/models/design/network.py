@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models import modules
-from cifarlab.models.ops import Op, Shape
-from cifarlab.models.plan import Planned, by_block, check_fit, plan
+from cifarlab.models.design import modules
+from cifarlab.models.design.ops import Op, Shape
+from cifarlab.models.design.plan import Planned, by_block, check_fit, plan
 
 
 def module_for(op: Op) -> nn.Module:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.layers import Block, ConvBlock, parse_layer
-from cifarlab.models.ops import Op, Shape, describe
+from cifarlab.models.design.layers import Block, ConvBlock, parse_layer
+from cifarlab.models.design.ops import Op, Shape, describe
 
 MAX_PARAMETERS = 1_000_000_000
 OWN_MODULES = ("Residual", "SparseField", "SparseRange")

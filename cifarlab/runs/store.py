@@ -15,9 +15,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
-from cifarlab.data.storage import building, project_root
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.training.records import (
+from cifarlab.files import Root, building, project_root, replacing
+from cifarlab.runs.records import (
     FORMAT_VERSION,
     Progress,
     Record,
@@ -26,9 +26,6 @@ from cifarlab.training.records import (
     history_columns,
 )
 
-__all__ = ["RunStore", "check_name", "find_run", "list_runs", "project_root", "replacing"]
-
-Root = str | os.PathLike[str] | None
 LONGEST_NAME = 150
 FORBIDDEN_IN_NAMES = '/\\<>:"|?*' if os.name == "nt" else "/\\"
 
@@ -42,27 +39,6 @@ def check_name(name: object) -> str:
             f"than {' '.join(FORBIDDEN_IN_NAMES)}, with no dot or space at either end."
         )
     return text
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` once it is whole and on the disk."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        draft.touch()
-        mode = draft.stat().st_mode
-        yield draft
-        draft.chmod(mode)  # safetensors makes files that only their owner can read.
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except (OSError, SafetensorError) as error:
-        raise CifarlabError(
-            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. What was saved before is "
-            "intact. Make room or mend that, then run the same thing again to go on."
-        ) from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class RunStore:

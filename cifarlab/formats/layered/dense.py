@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.models.network import Network, build_network
-from cifarlab.models.ops import Shape
-from cifarlab.models.tying import parse_ties
+from cifarlab.formats.layered.tying import parse_ties
+from cifarlab.models.design.network import Network, build_network
+from cifarlab.models.design.ops import Shape
 
 
 def dense_network(

@@ -14,15 +14,16 @@ from torch import Tensor, nn
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, DivergedError
 from cifarlab.experiment import Change, Code, Experiment, explain
-from cifarlab.training import checkpoint, history, pace, ranks
-from cifarlab.training.fingerprint import fingerprint
-from cifarlab.training.identity import EDITED
-from cifarlab.training.interrupts import Uninterrupted
+from cifarlab.runs import checkpoint
+from cifarlab.runs.fingerprint import fingerprint
+from cifarlab.runs.identity import EDITED
+from cifarlab.runs.interrupts import Uninterrupted
+from cifarlab.runs.records import Row
+from cifarlab.runs.reopening import recorded_code, recorded_data
+from cifarlab.runs.store import RunStore
+from cifarlab.training import history, pace, ranks
 from cifarlab.training.learner import Learner
-from cifarlab.training.records import Row
-from cifarlab.training.reopening import recorded_code, recorded_data
 from cifarlab.training.schedule import Schedule, steps_per_epoch
-from cifarlab.training.store import RunStore
 
 SAVE_EVERY_SECONDS = 30
 WORK_PER_SAVE = 20  # Saves are spaced out so that they take at most a twentieth of the time.

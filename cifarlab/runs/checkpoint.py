@@ -15,8 +15,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cifarlab.errors import CifarlabError
-from cifarlab.training.records import Progress
-from cifarlab.training.store import RunStore, replacing
+from cifarlab.files import replacing
+from cifarlab.runs.records import Progress
+from cifarlab.runs.store import RunStore
 
 BEST, NEXT_BEST = "best.safetensors", "next-best.safetensors"
 

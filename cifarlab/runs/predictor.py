@@ -13,12 +13,12 @@ from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
 from cifarlab.models.weights import load_weights
-from cifarlab.training import checkpoint, witness
+from cifarlab.runs import checkpoint, witness
+from cifarlab.runs.reopening import recorded_object
+from cifarlab.runs.store import RunStore
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.network import Network, averaged, laid_out
-from cifarlab.training.reopening import recorded_object
 from cifarlab.training.setup import fresh_model
-from cifarlab.training.store import RunStore
 
 
 def _to_probabilities(model: nn.Module, outputs: Tensor, regression: bool) -> Tensor:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from cifarlab import markup
 from cifarlab.markup import Html
-from cifarlab.models import render
-from cifarlab.models.ops import Shape, describe
-from cifarlab.models.plan import Planned
+from cifarlab.models.design import render
+from cifarlab.models.design.ops import Shape, describe
+from cifarlab.models.design.plan import Planned
 
 GREY = "#858585"  # readable on light and dark pages
 COLOURS = {

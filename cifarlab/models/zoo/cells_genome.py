@@ -6,8 +6,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from cifarlab.checking import checked, one_of
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.models.checking import checked, one_of
 
 BLOCKS, MAX_CELLS, MAX_WIDTH = 6, 6, 10
 STEM_WIDTH = 64

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.models.dense import Tying
-from cifarlab.models.modules import SparseField, SparseRange
-from cifarlab.models.network import Network
-from cifarlab.training.costs import Cost, as_values
+from cifarlab.formats.layered.costs import Cost, as_values
+from cifarlab.formats.layered.dense import Tying
+from cifarlab.models.design.modules import SparseField, SparseRange
+from cifarlab.models.design.network import Network
 from cifarlab.training.hardware import has_onednn_linear, onednn_linear
 
 MANY_ROWS = 16  # Below this, oneDNN takes longer to start than it saves.

@@ -15,17 +15,18 @@ import cifarlab
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Code, Experiment
+from cifarlab.files import Root
 from cifarlab.models import blueprint
 from cifarlab.models.build import is_own
+from cifarlab.runs.identity import FIRST_WEIGHTS, Identity
+from cifarlab.runs.loop import Trainer
+from cifarlab.runs.records import Record
+from cifarlab.runs.reopening import classes_digest, code_digests
+from cifarlab.runs.store import RunStore, list_runs
 from cifarlab.training import ranks, setup
 from cifarlab.training.hardware import choose_device
-from cifarlab.training.identity import FIRST_WEIGHTS, Identity
 from cifarlab.training.learner import Learner
-from cifarlab.training.records import Record
-from cifarlab.training.reopening import classes_digest, code_digests
 from cifarlab.training.schedule import Schedule, steps_per_epoch
-from cifarlab.training.store import Root, RunStore, list_runs
-from cifarlab.training.trainer import Trainer
 
 
 def start(

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.layers import KINDS
-from cifarlab.models.ops import Op, describe
-from cifarlab.models.plan import OWN_MODULES, Planned, by_block
+from cifarlab.models.design.layers import KINDS
+from cifarlab.models.design.ops import Op, describe
+from cifarlab.models.design.plan import OWN_MODULES, Planned, by_block
 
 HEADER = ("#", "block", "layer", "output", "parameters", "multiply-adds", "receptive field")
 WORD_COLUMNS = 4
@@ -103,7 +103,7 @@ def _python(blocks: dict[str, list[Op]]) -> list[str]:
     lines = ["from collections import OrderedDict", "", "import torch", "from torch import nn", ""]
     used = {op.name for ops in blocks.values() for op in ops}
     for name in (name for name in OWN_MODULES if name in used):
-        from cifarlab.models import modules
+        from cifarlab.models.design import modules
 
         lines += ["", inspect.getsource(getattr(modules, name)), ""]
     if used.isdisjoint(OWN_MODULES):

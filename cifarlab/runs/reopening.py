@@ -9,10 +9,10 @@ from cifarlab.data.load import reopen
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code
 from cifarlab.models import blueprint, build
-from cifarlab.training.fingerprint import fingerprint
-from cifarlab.training.records import Record
+from cifarlab.runs.fingerprint import fingerprint
+from cifarlab.runs.records import Record
+from cifarlab.runs.store import RunStore
 from cifarlab.training.setup import Origin, input_side
-from cifarlab.training.store import RunStore
 
 
 def code_digests(code: Code, origin: Origin | None) -> dict[str, str | None]:

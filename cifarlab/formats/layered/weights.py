@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.dense import as_matrix, from_matrix, matrix_shapes
-from cifarlab.training.store import replacing
+from cifarlab.files import replacing
+from cifarlab.formats.layered.dense import as_matrix, from_matrix, matrix_shapes
 
 
 def npy_path(path: str | Path) -> Path:

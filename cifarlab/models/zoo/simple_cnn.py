@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
-from cifarlab.models.checking import checked
-from cifarlab.models.layers import Size
-from cifarlab.models.network import module_for
-from cifarlab.models.ops import Shape
-from cifarlab.models.plan import plan
+from cifarlab.models.design.layers import Size
+from cifarlab.models.design.network import module_for
+from cifarlab.models.design.ops import Shape
+from cifarlab.models.design.plan import plan
 from cifarlab.models.pooled_conv import PooledConv
 
 SMALLEST_POOLED = 4  # shorter sides are kept, so that small images do not shrink to one pixel
