@@ -1,4 +1,4 @@
-"""The schema of an experiment, and how recipes, files and keywords combine into one."""
+"""The schema of an experiment, its recipes, and how one layer of settings overrides another."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -16,7 +16,7 @@ from cifarlab.yaml_file import read_yaml
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "vit"
 COMMON_SETTINGS = ("epochs", "lr", "batch_size", "weight_decay", "seed", "limit")
-CODE_SETTINGS = ("model", "loss", "optimizer", "augment")
+CODE_SETTINGS = ("model", "loss", "optimizer", "augment", "step", "callbacks", "metric")
 AUGMENTATIONS = ("flip", "crop", "cutout", "jitter", "mixup", "cutmix", "augment", "patch_drop")
 Code = dict[str, Any]  # The user's own objects, keyed by the setting that each stands for.
 
@@ -53,6 +53,13 @@ def _plain(value: Any) -> Any:
     return read_exponents(json.loads(value if isinstance(value, str) else json.dumps(value, default=convert)))
 
 
+def _paths(value: Any) -> Any:
+    """A flag or a form gives a list as JSON, or with commas."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith("[") else re.findall(r"[^,\s]+", value)
+
+
 Arguments = Annotated[dict[str, Any], BeforeValidator(_plain)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 
@@ -74,6 +81,8 @@ class Experiment(BaseModel):
     """Every setting that decides a result. The defaults suit a network trained from scratch."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+    noun: ClassVar[str] = "setting"
+    aliases: ClassVar[dict[str, str]] = {"learning_rate": "lr", "optimiser": "optimizer"}
 
     model: str = Field("simple-cnn", description="A built-in model, a timm name, or module:Name.")
     model_args: Arguments = Field({}, description="Keyword arguments for the model.")
@@ -123,6 +132,14 @@ class Experiment(BaseModel):
     loss: str = Field("cross-entropy", description="cross-entropy, a torch.nn class name, or module:Name.")
     loss_args: Arguments = Field({}, description="Keyword arguments for the loss.")
     label_smoothing: float = Field(0.0, ge=0, lt=1, description="Label smoothing of cross-entropy.")
+    step: str | None = Field(None, description="Your own function from a batch to its loss, as module:name.")
+    callbacks: Annotated[tuple[str, ...], BeforeValidator(_paths)] = Field(
+        (), description="Your own callbacks, as module:Name with commas between them."
+    )
+    metric: str | None = Field(
+        None,
+        description="What picks the best epoch: accuracy, balanced_accuracy, f1, auc, top5, loss or module:name.",
+    )
 
     flip: bool | None = Field(None, description="Mirror images at random; unset follows the data set.")
     crop: int = Field(0, ge=0, description="Largest random shift in pixels, at most an eighth of the side.")
@@ -147,15 +164,16 @@ class Experiment(BaseModel):
         "auto", description="Arithmetic; auto follows the hardware."
     )
     compile: bool = Field(False, description="Fuse the training pass with torch.compile; slow to start.")
+    fast_paths: bool = Field(True, description="Take the shortcuts that give plain torch's results sooner.")
     changes: tuple[Change, ...] = Field((), description="Changes made along the way, to be replayed.")
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "Experiment":
         if self.epochs is None and self.steps is None and self.budget is None:
             raise ValueError("the run has no length; give epochs, steps or budget")
-        if self.patience and not self.val_fraction:
-            raise ValueError("patience needs validation images, but val_fraction is 0")
-        if self.freeze == "backbone" and (used := [key for key in AUGMENTATIONS if getattr(self, key)]):
+        if not self.val_fraction and (used := [key for key in ("patience", "metric") if getattr(self, key)]):
+            raise ValueError(f"{used[0]} needs validation images, but val_fraction is 0")
+        if self.freeze == "backbone" and (used := [k for k in (*AUGMENTATIONS, "step") if getattr(self, k)]):
             raise ValueError(f"a frozen backbone sees each image once, as it is, so {used[0]} cannot be used")
         return self
 
@@ -165,12 +183,12 @@ def recipe_names() -> list[str]:
 
 
 @cache
-def _read_recipe(name: str) -> dict[str, Any]:
+def read_recipe(name: str) -> dict[str, Any]:
     if name not in recipe_names():
         names = recipe_names()
         raise CifarlabError(f"recipe is {name!r}.{did_you_mean(name, names)} Recipes: {', '.join(names)}.")
     settings = read_yaml(RECIPE_FOLDER / f"{name}.yaml")
-    return (_read_recipe(settings.pop("recipe")) if "recipe" in settings else {}) | settings
+    return (read_recipe(settings.pop("recipe")) if "recipe" in settings else {}) | settings
 
 
 def setting_key(key: str) -> str:
@@ -188,54 +206,7 @@ def read_config(config: str | Path | None) -> dict[str, Any]:
     return settings
 
 
-def recipe_for(recipe: str | None, model: Any) -> str | None:
-    """The recipe whose settings suit `model` when none is named; None stands for the schema's defaults."""
-    if recipe is not None:
-        return recipe
-    if model is None:
-        return DEFAULT_RECIPE
-    if model == "cifarlab.models.zoo.classic_vit:VIT":
-        return "vit-classic"
-    if not isinstance(model, str) or ":" in model.removeprefix("hf-hub:").removeprefix("local-dir:"):
-        return None
-    own = {"fast-cnn": "cnn", "simple-cnn": "simple-cnn", "vit-classic": "vit-classic"}
-    if model in own or model in ("design", "cells", "transformer", "evolved-transformer"):
-        return own.get(model)
-    return DEFAULT_RECIPE if "vit" in model or "deit" in model else "finetune"
-
-
-def resolve(
-    recipe: str | None = None, config: str | Path | None = None, **settings: Any
-) -> tuple[Experiment, Code]:
-    """Combine a recipe, a YAML file and keywords, each overriding the one before."""
-    from_file = read_config(config)
-    named_in_file = from_file.pop("recipe", None)
-    for key in (*CODE_SETTINGS, "recipe"):
-        if settings.get(key, "") is None:
-            del settings[key]
-    if hasattr(settings.get("model"), "as_settings"):
-        settings |= settings["model"].as_settings()
-    code = {key: settings[key] for key in CODE_SETTINGS if not isinstance(settings.get(key, ""), str)}
-    settings |= {key: _import_path(value) for key, value in code.items()}
-    start = settings.get("init_from")
-    if isinstance(start, os.PathLike):
-        settings["init_from"] = os.fspath(start)
-    elif start is not None and hasattr(start, "store"):
-        # A name alone could mean another run in another project.
-        settings["init_from"] = str(start.store.folder / "best.safetensors")
-
-    recipe = recipe_for(recipe or named_in_file, (from_file | settings).get("model"))
-    values = dict(_read_recipe(str(recipe))) if recipe else {}
-    for layer in (from_file, settings):
-        values = _overlay(values, layer)
-    try:
-        return Experiment(**values), code
-    except ValidationError as error:
-        places = {key: f"{config}: " for key in from_file if key not in settings}
-        raise CifarlabError(explain(error, places)) from None
-
-
-def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     """Override settings, dropping those from below that only made sense beside what was replaced."""
     below = dict(below)
     for key in ("model", "optimizer", "loss", "schedule"):
@@ -257,22 +228,31 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     return below | above
 
 
-def _import_path(code: Any) -> str:
+def import_path(code: Any) -> str:
+    """module:Name of a class or function, or of what an object or a partial was made from."""
+    if isinstance(code, str):
+        return code
     named = getattr(code, "func", code)
     named = named if hasattr(named, "__qualname__") else type(named)
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def explain(error: ValidationError, places: dict[str, str] | None = None) -> str:
-    """Every bad setting, one to a line."""
-    lines: dict[str, str] = {}
-    for problem in error.errors():
-        key = str(problem["loc"][0]) if problem["loc"] else ""
-        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-            aliases = {"learning_rate": "lr", "optimiser": "optimizer"}
-            text = f"'{key}' is not a setting.{did_you_mean(aliases.get(key, key), Experiment.model_fields)}"
-        else:
-            text = f"{key} is {problem['input']!r}: {reason}." if key else f"{reason[0].upper()}{reason[1:]}."
-        lines.setdefault(key, (places or {}).get(key, "") + text)
-    return "\n".join(lines.values())
+def separate_code(settings: dict[str, Any]) -> tuple[dict[str, Any], Code]:
+    """The settings as plain data, with import paths standing for the user's objects; and those objects."""
+    plain = {key: value for key, value in settings.items() if value is not None or key not in CODE_SETTINGS}
+    if hasattr(plain.get("model"), "as_settings"):
+        plain |= plain["model"].as_settings()
+    code = {key: plain[key] for key in CODE_SETTINGS if not isinstance(plain.get(key, ""), str)}
+    plain |= {key: import_path(value) for key, value in code.items()}
+    if "callbacks" in code:
+        given = code.pop("callbacks")
+        callbacks = list(given) if isinstance(given, list | tuple) else [given]
+        plain["callbacks"] = list(map(import_path, callbacks))
+        if not all(isinstance(callback, str) for callback in callbacks):
+            code["callbacks"] = callbacks
+    start = plain.get("init_from")
+    if isinstance(start, os.PathLike):
+        plain["init_from"] = os.fspath(start)
+    elif hasattr(start, "store"):  # A name alone could mean another run in another project.
+        plain["init_from"] = str(plain["init_from"].store.folder / "best.safetensors")
+    return plain, code

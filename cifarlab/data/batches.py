@@ -26,12 +26,14 @@ def batch_edges(count: int, size: int) -> list[int]:
 class Batches:
     """Cuts and augments the images for many steps at once, so that a step only takes a slice.
 
-    `upload` moves a tensor to the device. `resident` holds all the images, if they are kept there.
+    `rows` number the split's images for the user. `upload` moves a tensor to the device, and `resident` holds
+    all the images if they are kept there.
     """
 
     def __init__(
         self,
         split: Split,
+        rows: np.ndarray,
         size: int,
         augmentation: Augmentation,
         seed: int,
@@ -45,12 +47,12 @@ class Batches:
         fitting = min(MOST_STEPS_PER_CHUNK, chunk_values // (size * math.prod(split.shape)))
         self._steps_per_chunk = 1 if split.live else max(1, fitting)
         self._images = resident
-        self._labels = upload(torch.tensor(split.labels))
+        self._labels, self._rows = upload(torch.tensor(split.labels)), upload(torch.tensor(rows))
         self._epoch = -1
         self._chunk_steps = range(0)
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
-        """Float NCHW images and their labels. Steps count from 0."""
+    def __getitem__(self, step: int) -> tuple[Tensor, ...]:
+        """Float NCHW images, their labels and their rows. Steps count from 0."""
         if step not in self._chunk_steps:
             self._cut_chunk(step)
         return self._chunk[step - self._chunk_steps.start]
@@ -78,7 +80,7 @@ class Batches:
             stored = self.upload(torch.from_numpy(self.split.take(self._order[span], seed=draw_seed)))
         images = self.augmentation.apply(stored, {kind: drawn[span] for kind, drawn in self._choices.items()})
         sizes = np.diff(edges).tolist()
-        labels = self._labels[self._device_order[span]]
-        self._chunk = list(zip(images.split(sizes), labels.split(sizes), strict=True))
+        parts = images, self._labels[self._device_order[span]], self._rows[self._device_order[span]]
+        self._chunk = list(zip(*(part.split(sizes) for part in parts), strict=True))
         start = epoch * self.per_epoch + first
         self._chunk_steps = range(start, start + len(sizes))

@@ -1,4 +1,4 @@
-"""Every decision that depends on the device: precision, transfers, memory and random state."""
+"""Every decision that depends on the device: precision, transfers and random state."""
 
 import ctypes
 import platform
@@ -7,13 +7,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cifarlab.accelerate.guard import Guard
 from cifarlab.errors import CifarlabError
 from cifarlab.training import ranks
 
@@ -47,32 +48,6 @@ def fastest_precision(device: torch.device) -> str:
     return "bfloat16" if has_bfloat16 else "float32"
 
 
-@cache
-def _reuse_freed_memory() -> None:
-    """Keep freed tensors in the heap. glibc hands large ones back, and every step then faults them in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 2**30)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(top_pad, 2**27)  # Other threads allocate in heaps of 64 MB, which only this keeps.
-
-
-def has_onednn_linear(inputs: Tensor) -> bool:
-    return inputs.is_cpu and inputs.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-
-
-def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear` without a gradient. On AMD CPUs it takes half the time of torch's float32 default."""
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-
-
-def packed_for_onednn(weight: Tensor) -> Tensor:
-    """A weight in the layout into which `onednn_linear` would otherwise copy it on every call."""
-    rows_expected = 1024
-    return torch.ops.mkldnn._reorder_linear_weight(weight, rows_expected)
-
-
 def release_cpu_threads() -> None:
     """Dismiss the OpenMP threads that this thread has gathered, before another thread trains.
 
@@ -100,8 +75,6 @@ class Hardware:
             raise CifarlabError(
                 "precision is 'float64', which Apple's MPS lacks. Use float32, or device 'cpu'."
             )
-        if chosen.type == "cpu":
-            _reuse_freed_memory()
         return cls(chosen, fastest_precision(chosen) if precision in (None, "auto") else str(precision))
 
     def __str__(self) -> str:
@@ -116,31 +89,13 @@ class Hardware:
     def is_cpu(self) -> bool:
         return self.device.type == "cpu"
 
-    @property
+    @cached_property
     def weight_type(self) -> torch.dtype:
         return torch.float64 if self.precision == "float64" else torch.float32
 
-    @property
+    @cached_property
     def half_type(self) -> torch.dtype | None:
         return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(self.precision)
-
-    @property
-    def likes_channels_last(self) -> bool:
-        return self.device.type != "mps"
-
-    @property
-    def likes_spectra(self) -> bool:
-        """Whether to trade products for passes over memory. GPUs and AMX CPUs have products to spare."""
-        return (
-            self.is_cpu
-            and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-            and not torch.cpu._is_amx_tile_supported()
-            and self.precision == fastest_precision(self.device)
-        )
-
-    @property
-    def likes_packed_weights(self) -> bool:
-        return self.is_cpu and self.precision == fastest_precision(self.device) == "bfloat16"
 
     @property
     def fuses_optimizers(self) -> bool:
@@ -173,8 +128,12 @@ class Hardware:
         """Makes this GPU the current one, on which streams and graphs are made."""
         return torch.cuda.device(self.device) if self.is_cuda else nullcontext()
 
-    def loss_scaler(self) -> torch.amp.GradScaler | None:
-        return torch.amp.GradScaler(self.device.type) if self.precision == "float16" else None
+    def loss_scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(self.device.type, enabled=self.precision == "float16")
+
+    def guard(self, model: nn.Module, enabled: bool, **options: Any) -> Guard:
+        native = self.precision == fastest_precision(self.device)
+        return Guard(model, self.device, self.precision, native_precision=native, enabled=enabled, **options)
 
     def wait(self) -> None:
         if not self.is_cpu:

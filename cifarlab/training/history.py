@@ -1,54 +1,78 @@
-"""The rows of a run's history, which of them is best, and when to give up waiting for a better one."""
+"""How far a run has come, and the rows of its history. Plain data, readable without torch."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from cifarlab.errors import CifarlabError
-from cifarlab.runs.records import COLUMNS, Progress, Row
+
+COLUMNS = ("epoch", "step", "train_loss", "train_accuracy", "val_loss", "val_accuracy", "lr", "seconds")
+Row = dict[str, Any]
 
 
-def add_row(
-    progress: Progress, train: tuple[float, float | None], val: tuple[float | None, float | None]
-) -> Row:
-    """Close the row in the making with these losses and accuracies, and note it if it is the best."""
-    epochs, rest = divmod(progress.step, progress.steps_per_epoch)
-    epoch = round(progress.step / progress.steps_per_epoch, 6) if rest else epochs
-    values = (epoch, progress.step, *train, *val, progress.lr, round(progress.seconds, 4))
-    row = dict(zip(COLUMNS, values, strict=True)) | _logged_means(progress)
-    best = progress.best
-    if best is None or row["val_loss"] is None or _merit(row) > _merit(best):
-        progress.best_step = progress.step
-    progress.rows.append(row)
-    progress.seconds = 0.0
-    return row
+def history_columns(rows: list[Row]) -> list[str]:
+    """The standard columns, then the others in the order that they first appear."""
+    return list(dict.fromkeys([*COLUMNS, *(key for row in rows for key in row)]))
 
 
-def _merit(row: Row) -> tuple[float, float]:
-    return row["val_accuracy"] or 0.0, -row["val_loss"]
+@dataclass
+class Progress:
+    """Everything but tensors that changes as the run trains."""
 
+    status: Literal["unfinished", "finished", "stopped early", "diverged"] = "unfinished"
+    step: int = 0
+    steps_per_epoch: int = 0
+    planned_steps: int = 0
+    total_steps: int = 0
+    rows: list[Row] = field(default_factory=list)
+    best_step: int | None = None
+    # The user's model's outputs on two fixed images, with the best weights.
+    witness: list[float] | None = None
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    # The time spent on the row in the making, and the sums and counts of the values logged for it.
+    seconds: float = 0.0
+    logged: dict[str, list[float]] = field(default_factory=dict)
+    lr: float | None = None
+    device: str | None = None
+    precision: str | None = None
+    updated: float = 0.0
+    stopping: bool = False  # A callback has asked to end the run, after one more validation.
+    shortcuts: dict[str, bool] = field(default_factory=dict)  # Those that matched, and whether each still holds.
 
-def has_stalled(progress: Progress, patience: int | None) -> bool:
-    """A change, such as added epochs, starts the count afresh."""
-    changed = [change["step"] for change in progress.changes if change["step"] <= progress.step]
-    since = max([progress.best_step or 0, *changed])
-    return patience is not None and sum(row["step"] > since for row in progress.rows[-patience:]) >= patience
+    @property
+    def best(self) -> Row | None:
+        """The row whose weights are kept."""
+        return next((row for row in reversed(self.rows) if row["step"] == self.best_step), None)
 
+    @property
+    def is_at_a_row(self) -> bool:
+        return bool(self.rows) and self.rows[-1]["step"] == self.step
 
-def log(progress: Progress, values: dict[str, Any]) -> None:
-    """Each value goes into the row of the step just taken, as the mean of all that were logged for it."""
-    for name, value in values.items():
-        if name in COLUMNS or not name[:1].isalpha():
-            raise CifarlabError(
-                f"Cannot log {name!r}: start the name with a letter, and avoid {', '.join(COLUMNS)}."
-            )
+    def add_row(self, scores: Row, merit: Callable[[Row], Any]) -> Row:
+        """Close the row in the making with these scores, and note it if it is the best."""
+        epochs, rest = divmod(self.step, self.steps_per_epoch)
+        epoch = round(self.step / self.steps_per_epoch, 6) if rest else epochs
+        place = {"epoch": epoch, "step": self.step, "lr": self.lr, "seconds": round(self.seconds, 4)}
+        row, best = dict.fromkeys(COLUMNS) | place | scores | self._logged_means(), self.best
+        if best is None or row["val_loss"] is None or merit(row) > merit(best):
+            self.best_step = self.step
+        self.rows.append(row)
+        self.seconds = 0.0
+        return row
+
+    def log(self, name: str, value: Any, taken: str) -> None:
+        """The value goes into the row of the step just taken, as the mean of all that were logged for it."""
+        if name in (*COLUMNS, taken) or not name[:1].isalpha():
+            avoid = ", ".join(dict.fromkeys((*COLUMNS, taken)))
+            raise CifarlabError(f"Cannot log {name!r}: start the name with a letter, and avoid {avoid}.")
         try:
             number = float(value.item() if hasattr(value, "item") else value)
         except (TypeError, ValueError, RuntimeError):
             raise CifarlabError(f"Cannot log {name}={value!r}: give a single number.") from None
-        total, count = progress.logged.get(name, (0.0, 0))
-        progress.logged[name] = [total + number, count + 1]
-    if progress.rows and progress.rows[-1]["step"] == progress.step:
-        progress.rows[-1].update(_logged_means(progress))
+        total, count = self.logged.get(name, (0.0, 0))
+        self.logged[name] = [total + number, count + 1]
+        if self.is_at_a_row:
+            self.rows[-1].update(self._logged_means())
 
-
-def _logged_means(progress: Progress) -> dict[str, float]:
-    return {name: total / count for name, (total, count) in progress.logged.items()}
+    def _logged_means(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self.logged.items()}

@@ -1,4 +1,4 @@
-"""Makes the optimiser and the loss that an experiment names."""
+"""Makes the optimiser that an experiment names, and sets its rates."""
 
 import inspect
 from collections.abc import Callable
@@ -16,44 +16,10 @@ from cifarlab.models.build import accepted, call
 from cifarlab.models.zoo.fast_cnn import FastCnn
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.muon import FilterMuon
+from cifarlab.training.torch_names import torch_class
 
-Loss = Callable[[Tensor, Tensor], Tensor]
 OF_THIS_DEVICE = ("lr", "fused", "foreach", "capturable")
 OWN_OPTIMIZERS = ("adamw", "sgd", "muon")
-
-
-def torch_class(setting: str, name: str, home: Any, base: type, own: tuple[str, ...]) -> Any:
-    """The subclass of `base` in the torch module `home` with this name, in any letter case."""
-    classes = {
-        key: found
-        for key, found in vars(home).items()
-        if isinstance(found, type) and issubclass(found, base) and found is not base and key[0] != "_"
-    }
-    for key, found in classes.items():
-        if key.lower() == name.lower():
-            return found
-    raise CifarlabError(
-        f"{setting} is {name!r}.{did_you_mean(name, [*own, *classes])} "
-        f"Use {', '.join(own)}, or a class name from {home.__name__}."
-    )
-
-
-def make_loss(experiment: Experiment, code: Code, regression: bool) -> Loss:
-    loss = code.get("loss")
-    if loss is None and experiment.loss == "cross-entropy":
-        if regression:
-            return functional.mse_loss
-        if not experiment.loss_args:
-            return partial(functional.cross_entropy, label_smoothing=experiment.label_smoothing)
-        loss = nn.CrossEntropyLoss
-    if loss is None:
-        loss = torch_class("loss", experiment.loss, nn, nn.modules.loss._Loss, ("cross-entropy",))
-    arguments = dict(experiment.loss_args)
-    if not isinstance(loss, type):
-        return partial(loss, **arguments) if arguments else loss
-    if isinstance(arguments.get("weight"), list):
-        arguments["weight"] = torch.tensor(arguments["weight"], dtype=torch.float32)
-    return call("loss", loss, **accepted(loss, {"label_smoothing": experiment.label_smoothing}) | arguments)
 
 
 @cache
@@ -64,53 +30,83 @@ def _quick_to_start(kind: Any) -> Any:
     return type(kind.__name__, (kind,), methods)
 
 
+class Rates:
+    """Sets the rate of each of an optimiser's groups, in the proportions that they were made with."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, peak: float) -> None:
+        self.optimizer, self.peak = optimizer, peak
+        self._shares = [float(group["lr"]) / peak for group in optimizer.param_groups]
+        self._on_device: tuple[Tensor, Tensor] | None = None
+
+    def move_to(self, device: torch.device) -> None:
+        """As tensors, rates can still change once a CUDA graph holds the step."""
+        shares = torch.tensor(self._shares, device=device)
+        self._on_device = shares, shares * self.peak
+        for group, rate in zip(self.optimizer.param_groups, self._on_device[1].unbind(), strict=True):
+            group.update({"lr": rate} | ({"capturable": True} if "capturable" in group else {}))
+
+    def set(self, lr: float) -> None:
+        if self._on_device:
+            torch.mul(self._on_device[0], lr, out=self._on_device[1])
+        else:
+            for group, share in zip(self.optimizer.param_groups, self._shares, strict=True):
+                group["lr"] = lr * share
+
+
 def make_optimizer(
-    model: nn.Module, experiment: Experiment, code: Code, hardware: Hardware, batch_size: int
+    model: nn.Module, experiment: Experiment, factory: Any, hardware: Hardware, unused: dict[str, str]
 ) -> tuple[torch.optim.Optimizer, float]:
     """The optimiser, and its peak rate: the experiment's, unless the user's own factory fixes another."""
-    name, factory = experiment.optimizer, code.get("optimizer")
-    offered: dict[str, Any] = {key: getattr(experiment, key) for key in ("lr", "weight_decay", "momentum")}
+    name, quick = experiment.optimizer, _quick_to_start if experiment.fast_paths else lambda kind: kind
+    settings = {key: getattr(experiment, key) for key in ("lr", "weight_decay", "momentum")}
+    offered: dict[str, Any] = dict(settings)
     trained: Any = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not trained:
-        raise CifarlabError(
-            f"model {experiment.model} has no weights to train. Lower freeze, or unfreeze some."
-        )
+        raise CifarlabError(f"model {experiment.model} has no weights to train. Lower freeze, or unfreeze some.")
     if factory is not None and not callable(factory):
         raise CifarlabError(
             "optimizer is already bound to weights, but a run trains its own copy of the model. Pass the "
             "class, as in optimizer=torch.optim.SGD, or a function of (params, lr)."
         )
+    if name in OWN_OPTIMIZERS or experiment.layer_decay < 1:
+        trained = _groups(model, experiment)
     if name == "muon" and isinstance(model, FastCnn):
-        factory, trained = _quick_to_start(FilterMuon), model
-        offered |= {
-            "batch_size": batch_size,
-            "half_type": torch.bfloat16 if hardware.precision == "bfloat16" else None,
-        }
+        factory, trained = quick(FilterMuon), model
+        offered["batch_size"] = experiment.batch_size * experiment.accumulate
+        offered["half_type"] = torch.bfloat16 if hardware.precision == "bfloat16" else None
+        unused["layer_decay"] = "muon gives all the filters of fast-cnn one rate"
     elif name == "muon":
         from timm.optim import Muon
 
-        factory, trained = Muon, _groups(model, experiment)
+        factory = Muon
     elif factory is None:
         factory = torch_class("optimizer", name, torch.optim, torch.optim.Optimizer, OWN_OPTIMIZERS)
-        offered["fused"] = hardware.fuses_optimizers and name.lower() in ("adam", "adamw", "sgd") or None
-        if name in OWN_OPTIMIZERS or experiment.layer_decay < 1:
-            trained = _groups(model, experiment)
+        fuses = experiment.fast_paths and hardware.fuses_optimizers
+        offered["fused"] = fuses and name.lower() in ("adam", "adamw", "sgd") or None
         if name in OWN_OPTIMIZERS:
-            factory = _quick_to_start(factory)
+            factory = quick(factory)
             offered |= {"betas": (experiment.momentum, 0.999), "nesterov": experiment.momentum > 0}
     passed = accepted(factory, offered) | experiment.optimizer_args
+    taken = {"momentum": passed.get("betas", [None])[0]} | passed
+    for key in (key for key, value in settings.items() if taken.get(key) != value):
+        unused[key] = f"optimizer {name} takes no {key}, or has its own"
     try:
         optimizer = call("optimizer", factory, trained, **passed)
     except ValueError as error:
         raise CifarlabError(f"optimizer {name} refuses its settings: {error}.") from error
-    return optimizer, float(passed.get("lr", optimizer.param_groups[0]["lr"]))
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    if closure is not None and closure.default is closure.empty:
+        raise CifarlabError(f"optimizer {name} needs a closure, which is not supported. Use another.")
+    peak = float(passed.get("lr", optimizer.defaults.get("lr") or optimizer.param_groups[0]["lr"]))
+    for group in optimizer.param_groups:
+        if "rate_share" in group:
+            group["lr"] = peak * group.pop("rate_share")
+    return optimizer, peak
 
 
 def _groups(model: nn.Module, experiment: Experiment) -> list[dict[str, Any]]:
-    """Biases, norms and embeddings are not decayed, and a backbone's lower layers learn more slowly."""
-    depths = (
-        backbones.layer_numbers(model) if experiment.layer_decay < 1 and backbones.is_backbone(model) else {}
-    )
+    """Biases, norms and embeddings are not decayed, and lower layers learn more slowly."""
+    depths = backbones.layer_numbers(model) if experiment.layer_decay < 1 else {}
     deepest = max(depths.values(), default=0)
     exempt: set[str] = getattr(model, "no_weight_decay", set)()
     members: dict[tuple[int, bool], list[Tensor]] = {}
@@ -118,9 +114,8 @@ def _groups(model: nn.Module, experiment: Experiment) -> list[dict[str, Any]]:
         if parameter.requires_grad:
             decayed = parameter.ndim > 1 and name not in exempt
             members.setdefault((deepest - depths.get(name, deepest), decayed), []).append(parameter)
-    lr = experiment.optimizer_args.get("lr", experiment.lr)
     return [
-        {"params": parameters, "lr": lr * experiment.layer_decay**below}
+        {"params": parameters, "rate_share": experiment.layer_decay**below}
         | ({} if decayed else {"weight_decay": 0.0})
         for (below, decayed), parameters in members.items()
     ]

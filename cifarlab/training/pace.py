@@ -4,57 +4,71 @@ import copy
 import itertools
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import mean
 
+from cifarlab.accelerate.graphs import EAGER_CALLS
 from cifarlab.errors import CifarlabError, say
+from cifarlab.inspection.snapshot import Snapshot
+from cifarlab.models import backbones
 from cifarlab.progress_bar import in_words
 from cifarlab.training import ranks
-from cifarlab.training.graphs import EAGER_CALLS
-from cifarlab.training.learner import Learner
+from cifarlab.training.history import Progress
+from cifarlab.training.state import TrainingState
+from cifarlab.training.step import take_step
 
 LONG_RUN_SECONDS = 3600
+PACE_KNOWN_AFTER_SECONDS = 10
 BUDGET_MARGIN = 0.92  # Leaves room for saving, and for a machine that slows down.
 TRAINING_COST = 3  # A training step does about three times the arithmetic of a forward pass.
 
 
-def _seconds_each(learner: Learner, work: Callable[[], object], warm_ups: int, patience: float) -> float:
+def _seconds_each(training: TrainingState, work: Callable[[], object], warm_ups: int, patience: float) -> float:
     for _ in range(warm_ups):
         work()
-    learner.hardware.wait()
+    training.hardware.wait()
     start = time.perf_counter()
     for count in itertools.count(1):
         work()
-        if count % 8 == 0 or learner.hardware.is_cpu:
-            learner.hardware.wait()
+        if count % 8 == 0 or training.hardware.is_cpu:
+            training.hardware.wait()
             if ranks.from_leader(lambda: time.perf_counter() - start >= patience):
                 break
     return (time.perf_counter() - start) / count
 
 
-def forward_seconds(learner: Learner, images: int) -> float:
+def _forward_seconds(training: TrainingState, images: int) -> float:
     """The time to score one image, judged on a few."""
-    few = learner.train.subset(slice(images))
-    return _seconds_each(learner, lambda: learner.network.outputs(few), 1, 0) / len(few)
+    few = training.train.subset(slice(images))
+    return _seconds_each(training, lambda: training.scorer.outputs(few), 1, 0) / len(few)
 
 
-def steps_within(learner: Learner, budget: float, started: float) -> int:
-    """How many steps fit, with their validations, into what is left of the budget. The learner is unchanged."""
-    experiment, batches = learner.experiment, learner.prepare()
-    untouched = copy.deepcopy(learner.state())
-    steps = itertools.count()
-    stages = (0.1, 0.35, 0.6, 0.85) if experiment.start_scale < 1 or experiment.patch_drop else (1.0,)
-    warm_ups = 1 if learner.hardware.is_cpu else EAGER_CALLS + 1
-    patience = min(3.0, budget / 30) / len(stages)
-    per_step = mean(
-        _seconds_each(learner, lambda done=done: learner.update(next(steps), 1e-8, done), warm_ups, patience)  # type: ignore[misc]
-        for done in stages
-    )
-    learner.load(untouched)
-    images = len(learner.val or ())
-    if experiment.freeze == "backbone" or images <= 4 * learner.batch_size or not learner.hardware.is_cpu:
-        validation = _seconds_each(learner, learner.validate, int(not learner.hardware.is_cpu), 0)
+def _step_seconds(training: TrainingState, patience: float) -> float:
+    """The mean over the parts of a run that may differ in cost. The state is left as it was."""
+    experiment, progress, untouched = training.experiment, training.progress, copy.deepcopy(training.state_dict())
+    stages = (0.1, 0.35, 0.6, 0.85) if experiment.start_scale < 1 or experiment.patch_drop else (0.85,)
+    warm_ups = 1 if training.hardware.is_cpu else EAGER_CALLS + 1
+    training.progress = pretended = Progress(step=20, steps_per_epoch=progress.steps_per_epoch)
+
+    def step(done: float) -> None:
+        pretended.planned_steps = pretended.total_steps = round(pretended.step / done)
+        take_step(training, 1e-8)
+
+    with Snapshot(training.method, training.callbacks, training.criterion.function, training.augment):
+        seconds = mean(_seconds_each(training, partial(step, done), warm_ups, patience / len(stages)) for done in stages)
+    training.progress = progress
+    training.load_state_dict(untouched)
+    return seconds
+
+
+def steps_within(training: TrainingState, budget: float, started: float) -> int:
+    """How many steps fit, with their validations, into what is left of the budget."""
+    experiment, batches, on_cpu = training.experiment, training.batches, training.hardware.is_cpu
+    per_step, images = _step_seconds(training, min(3.0, budget / 30)), len(training.val or ())
+    if images and (experiment.freeze == "backbone" or images <= 4 * experiment.batch_size or not on_cpu):
+        validation = _seconds_each(training, partial(training.val_outputs, training), int(not on_cpu), 0)
     else:
-        validation = images * forward_seconds(learner, learner.batch_size)
+        validation = images and images * _forward_seconds(training, experiment.batch_size)
     steps_per_row = batches.per_epoch
     if experiment.evaluate_every:
         steps_per_row = min(steps_per_row, max(1, experiment.evaluate_every // batches.edges[1]))
@@ -69,24 +83,35 @@ def steps_within(learner: Learner, budget: float, started: float) -> int:
     return count
 
 
-def foresee(learner: Learner, steps: int) -> float:
-    """A rough time for the whole run, for when preparing it is too slow to wait for real steps."""
-    images = learner.slow_start_images
-    if not images or not learner.hardware.is_cpu:
-        return 0.0
-    if learner.experiment.freeze != "backbone":
-        images += TRAINING_COST * steps * learner.batch_size * learner.experiment.accumulate
-    return images * forward_seconds(learner, 16)
+class Forecast:
+    """Says once, as soon as it can be told, that a run will take hours. Make it before the state has begun."""
 
+    def __init__(self, training: TrainingState, steps: int) -> None:
+        experiment = training.experiment
+        self.is_open, self._steps, self._seconds = not experiment.budget, -1, 0.0
+        # Where setting up is slow, real steps come too late, so a rough time is made from a few images.
+        slow = [each for each in (training.method, *training.callbacks.values()) if hasattr(each, "images_first")]
+        if self.is_open and slow and training.hardware.is_cpu and not training.has_begun:
+            images = sum(each.images_first(training) for each in slow)
+            if experiment.freeze != "backbone":
+                images += TRAINING_COST * steps * experiment.batch_size * experiment.accumulate
+            self._tell(training, images * _forward_seconds(training, 16))
 
-def warn_if_long(learner: Learner, seconds: float) -> bool:
-    if seconds < LONG_RUN_SECONDS or learner.experiment.budget:
-        return False
-    quicker = ["--recipe cnn (from scratch, in minutes)"] if learner.experiment.model != "fast-cnn" else []
-    if learner.network.is_vit and learner.experiment.freeze != "backbone":
-        quicker.append("--recipe probe (a frozen backbone)")
-    say(
-        f"This run will take about {in_words(seconds)} on {learner.hardware}. Ctrl-C stops it, and it can be "
-        f"resumed. Quicker: {', '.join([*quicker, '--budget 10min'])}, or --limit 5000."
-    )
-    return True
+    def note_step(self, training: TrainingState, seconds: float) -> None:
+        self._seconds += seconds * (self._steps >= 0)  # The first step is a slow one.
+        self._steps += 1
+        if self._seconds >= PACE_KNOWN_AFTER_SECONDS:
+            self._tell(training, self._seconds / self._steps * (training.total_steps - training.step))
+            self.is_open = False
+
+    def _tell(self, training: TrainingState, seconds: float) -> None:
+        if seconds < LONG_RUN_SECONDS:
+            return
+        self.is_open, experiment = False, training.experiment
+        quicker = ["--recipe cnn (from scratch, in minutes)"] if experiment.model != "fast-cnn" else []
+        if backbones.is_backbone(training.model) and experiment.freeze != "backbone":
+            quicker.append("--recipe probe (a frozen backbone)")
+        say(
+            f"This run will take about {in_words(seconds)} on {training.hardware}. Ctrl-C stops it, and it can be "
+            f"resumed. Quicker: {', '.join([*quicker, '--budget 10min'])}, or --limit 5000."
+        )

@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -12,10 +13,11 @@ from torch import Tensor, distributed, nn
 from cifarlab.errors import CifarlabError
 
 Value = TypeVar("Value")
+_alone = ContextVar("alone", default=False)
 
 
 def count() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
+    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ and not _alone.get() else 1
 
 
 def rank() -> int:
@@ -23,7 +25,7 @@ def rank() -> int:
 
 
 def local_rank() -> int | None:
-    return int(os.environ["LOCAL_RANK"]) if count() > 1 else None
+    return int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else None
 
 
 def join() -> None:
@@ -69,32 +71,38 @@ def _wait_for_all() -> None:
         distributed.all_reduce(torch.zeros(1))
 
 
-class _Call(nn.Module):
-    """Lets DistributedDataParallel wrap a forward pass that is not the model's own `forward`."""
+@contextmanager
+def alone() -> Iterator[None]:
+    """Inside, this rank trains as if there were no others."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
-    def __init__(self, model: nn.Module, forward: Callable[..., Tensor]) -> None:
-        super().__init__()
-        self.model, self.forward = model, forward
+
+def copy_from_leader(tensors: Iterable[Tensor]) -> None:
+    if count() > 1:
+        join()
+        for tensor in tensors:
+            distributed.broadcast(tensor.data, 0)
 
 
-class Parallel:
-    """The training pass across ranks. Gradients are averaged, and so are batch norm's statistics."""
-
-    def __init__(self, model: nn.Module, forward: Callable[..., Tensor]) -> None:
-        self.forward = nn.parallel.DistributedDataParallel(_Call(model, forward), broadcast_buffers=False)
-        self._buffers = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
-
-    @staticmethod
-    def own_part(batch: Iterable[Tensor]) -> list[Tensor]:
-        return [tensor.tensor_split(count())[rank()] for tensor in batch]
-
-    def accumulating(self, more_to_come: bool) -> AbstractContextManager[Any]:
-        return self.forward.no_sync() if more_to_come else nullcontext()
-
-    def agree_on(self, *values: Tensor) -> None:
-        """Replace these values, and the model's buffers, by their means over the ranks."""
-        tensors = [*values, *self._buffers]
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
-        distributed.all_reduce(flat)
-        for tensor, part in zip(tensors, flat.div_(count()).split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(part.view_as(tensor))
+def add_up(totals: dict[str, Any], weights: list[Tensor], model: nn.Module) -> dict[str, Any]:
+    """Sum these numbers and the weights' gradients over the ranks, and average the model's running statistics."""
+    buffers = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
+    loss = totals["loss"]
+    numbers = torch.stack([torch.as_tensor(value).to(loss).reshape(()) for value in totals.values()])
+    has_gradient = loss.new_tensor([weight.grad is not None for weight in weights])
+    distributed.all_reduce(has_gradient)
+    trained = [weight for weight, needed in zip(weights, has_gradient.tolist(), strict=True) if needed]
+    for weight in trained:
+        weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+    tensors: list[Any] = [numbers, *(weight.grad for weight in trained), *buffers]
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    distributed.all_reduce(flat)
+    for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))
+    for buffer in buffers:
+        buffer.div_(count())
+    return dict(zip(totals, numbers, strict=True))

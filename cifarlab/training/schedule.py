@@ -10,7 +10,7 @@ from cifarlab.data.batches import batch_edges
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Change, Experiment
 from cifarlab.models.build import accepted, call
-from cifarlab.training.optimizers import torch_class
+from cifarlab.training.torch_names import torch_class
 
 SHAPES = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,

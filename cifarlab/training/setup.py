@@ -1,10 +1,11 @@
-"""What a run starts from: its images, its network's input, and its first weights."""
+"""What a run starts from: its images, its network's input, its code and its model."""
 
 import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,28 +19,73 @@ from cifarlab.data.preprocess import channel_statistics
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
 from cifarlab.files import Root
-from cifarlab.models import build
+from cifarlab.models import backbones, build, catalogue
 from cifarlab.models.weights import head_keys, load_weights, read_weights
 from cifarlab.runs import checkpoint
-from cifarlab.runs.fingerprint import holds_weights_of
+from cifarlab.inspection.fingerprint import Walk
 from cifarlab.runs.records import Record
 from cifarlab.runs.store import RunStore, find_run
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.schedule import SHAPES
 
 SMALLEST_FITTED_BATCH = 16
-WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".rar", ".ckpt", ".bin")
 _RESULTS: WeakKeyDictionary[Data, dict[str, tuple[np.ndarray, Any]]] = WeakKeyDictionary()
-NO_IMAGES = np.empty(0, np.uint64)
 
 
 def complete_code(experiment: Experiment, code: Code) -> Code:
     """Add the objects that the experiment names by import path."""
-    paths = {key: getattr(experiment, key) for key in CODE_SETTINGS if key not in code}
-    if paths.get("augment") and not build.is_import_path(paths["augment"]):
-        raise CifarlabError(f"augment is {paths['augment']!r}. Give a function, or its path as module:name.")
-    return code | {
-        key: build.import_object(key, path) for key, path in paths.items() if build.is_import_path(path)
-    }
+    found = {key: code.get(key, getattr(experiment, key)) for key in CODE_SETTINGS}
+    named = [(key, value) for key in ("augment", "step") for value in [found[key]]]
+    for key, value in (*named, *(("callbacks", value) for value in found["callbacks"])):
+        if isinstance(value, str) and not catalogue.is_import_path(value):
+            raise CifarlabError(f"{key} is {value!r}. Give your own object, or its path as module:name.")
+
+    def imported(key: str, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return catalogue.import_object(key, value) if catalogue.is_import_path(value) else None
+
+    callbacks = [imported("callbacks", value) for value in found.pop("callbacks")]
+    found = {key: imported(key, value) for key, value in found.items()} | {"callbacks": callbacks or None}
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def has_own_code(experiment: Experiment, code: Code) -> bool:
+    """Whether any of this code is the user's. An instance of one of our classes may hold some."""
+    return any(
+        not (isinstance(value, type | FunctionType) and catalogue.is_own(getattr(experiment, key)))
+        for key, value in code.items()
+    )
+
+
+def own_copy(setting: str, thing: Any) -> Any:
+    """The run's own instance of a step, callback or loss, so that the user's is as new for the next run."""
+    try:
+        return build.copied(thing) if isinstance(thing, nn.Module) else copy.deepcopy(thing)
+    except (TypeError, RuntimeError) as error:
+        if setting == "loss":
+            return thing
+        raise CifarlabError(
+            f"{setting}: each run copies {type(thing).__name__}, which fails: {error}. Open files in set_up."
+        ) from error
+
+
+def placed(thing: Any, hardware: Hardware) -> Any:
+    return thing.to(hardware.device, hardware.weight_type) if isinstance(thing, nn.Module) else thing
+
+
+def has_linear_head(model: Any) -> bool:
+    return backbones.is_backbone(model) and isinstance(model.get_classifier(), nn.Linear)
+
+
+def unused_settings(experiment: Experiment, data: Data) -> dict[str, str]:
+    """The settings that the schedule or the data leave without effect, each with the reason."""
+    idle = ["warmup"] * (experiment.schedule not in SHAPES)
+    idle += ["schedule_args"] * (experiment.schedule in (*SHAPES, "one-cycle"))
+    unused = dict.fromkeys(idle, f"schedule {experiment.schedule} takes none")
+    if data.train.live:
+        unused |= dict.fromkeys(("flip", "crop", "cutout", "jitter"), "the Dataset has its own random transform")
+    return unused
 
 
 def fresh_model(
@@ -54,17 +100,21 @@ def fresh_model(
     with hardware.seeded(experiment.seed):
         model = build.build_model(experiment.model, source, experiment.model_args, outputs, shape, pretrained)
     is_factory = source is not None and not isinstance(source, nn.Module)
-    return copy.deepcopy(model) if is_factory and holds_weights_of(source, model) else model
+    reached = Walk(source, contents=False) if is_factory else None
+    # A factory may wrap a global backbone.
+    shares = reached and (not reached.digest or any(id(each) in reached.seen for each in model.state_dict(keep_vars=True).values()))
+    return build.copied(model) if shares else model
 
 
 def input_side(experiment: Experiment) -> int | None:
-    return experiment.image_size or build.native_size(experiment.model, experiment.pretrained)
+    return experiment.image_size or catalogue.native_size(experiment.model, experiment.pretrained)
 
 
-def fitted_batch_size(experiment: Experiment, images: int) -> int:
+def with_fitted_batch(experiment: Experiment, images: int) -> Experiment:
     if not experiment.min_batches:
-        return experiment.batch_size
-    return min(experiment.batch_size, max(SMALLEST_FITTED_BATCH, images // experiment.min_batches))
+        return experiment
+    size = min(experiment.batch_size, max(SMALLEST_FITTED_BATCH, images // experiment.min_batches))
+    return experiment.model_copy(update={"batch_size": size, "min_batches": 0})
 
 
 def output_count(data: Data) -> int:
@@ -74,7 +124,7 @@ def output_count(data: Data) -> int:
 def input_shape(data: Data, experiment: Experiment) -> tuple[int, int, int]:
     channels, height, width = data.shape
     side = input_side(experiment)
-    return 3 if build.wants_colour(experiment.model) else channels, side or height, side or width
+    return 3 if catalogue.wants_colour(experiment.model) else channels, side or height, side or width
 
 
 def normalization(
@@ -106,72 +156,3 @@ def _remembered(data: Data, kind: str, split: Split, make: Callable[[], Any]) ->
     return results[kind][1]
 
 
-@dataclass
-class Origin:
-    """The weights that `init_from` names, with what is known of how they were trained."""
-
-    name: str
-    weights: dict[str, Tensor]
-    record: Record | None = None
-    trained: np.ndarray | None = None
-
-    @staticmethod
-    def run_named(init_from: str, root: Root) -> RunStore | None:
-        """None if `init_from` names a file."""
-        path = Path(init_from).expanduser()
-        is_file = path.is_file() or (path.suffix in WEIGHTS_SUFFIXES and path.name != init_from)
-        if is_file and not (path.name == checkpoint.BEST and (path.parent / "run.json").exists()):
-            return None
-        return (
-            RunStore(path.resolve().parents[2], path.resolve().parent.name)
-            if is_file
-            else find_run(init_from, root)
-        )
-
-    @classmethod
-    def find(cls, init_from: str | None, root: Root) -> "Origin | None":
-        if init_from is None:
-            return None
-        store = cls.run_named(init_from, root)
-        if store is None:
-            path = Path(init_from).expanduser()
-            if not path.is_file():
-                raise CifarlabError(f"init_from is {init_from!r}, but there is no such file.")
-            return cls(init_from, read_weights(path))
-        trained = np.union1d(store.hashes("trained"), store.hashes("inherited"))
-        return cls(f"run '{store.name}'", checkpoint.best_weights(store)[0], store.record(), trained)
-
-    def load_into(self, model: nn.Module, classes: list[Any]) -> bool:
-        """Load the weights, but not a head that was trained for other classes. True if the head was loaded."""
-        head, own = head_keys(model), model.state_dict()
-        if self.record is not None:
-            same_head = self.record.data["classes"] == classes
-        else:
-            same_head = all(self.weights.get(key, own[key]).shape == own[key].shape for key in head)
-        load_weights(model, self.weights, self.name, keep=() if same_head else head)
-        return same_head
-
-
-def fit_head(head: nn.Linear, features: Tensor, labels: Tensor, label_smoothing: float) -> None:
-    """Set a head by logistic regression, so that a random one does not wreck the features in the first steps."""
-    features = features.float().cpu()
-    centre = features.mean(0) if head.bias is not None else torch.zeros(features.shape[1])
-    spread = (features - centre).square().mean().sqrt().clamp_min(1e-6)
-    standard = (features - centre) / spread
-    weight = torch.zeros(head.weight.shape, requires_grad=True)
-    bias = torch.zeros(len(weight), requires_grad=True)
-    solver = torch.optim.LBFGS([weight, bias], max_iter=60, line_search_fn="strong_wolfe")
-    penalty = 0.05 * features.shape[1] / len(features)
-
-    def objective() -> Tensor:
-        solver.zero_grad()
-        loss = functional.cross_entropy(standard @ weight.T + bias, labels, label_smoothing=label_smoothing)
-        loss = loss + penalty * (weight.square().sum() + 0.01 * bias.square().sum())
-        loss.backward()
-        return loss
-
-    solver.step(objective)
-    with torch.no_grad():
-        head.weight.copy_(weight / spread)
-        if head.bias is not None:
-            head.bias.copy_(bias - weight @ centre / spread)

@@ -2,10 +2,12 @@
 
 import dis
 import importlib
+import os
+import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 import torch
 from xxhash import xxh3_128
 
-from cifarlab.data.dataset import Data
+from cifarlab.moved import first_path
 
 _KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | {
     "cifarlab",
@@ -22,6 +24,7 @@ _KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | {
     "torch",
     "torchvision",
 }
+_CACHED = type(cache(len))
 _OPAQUE = (TypeError, ValueError, RuntimeError, ImportError)
 # What Python adds to a class by itself, sometimes only later.
 _BOOKKEEPING = {
@@ -32,22 +35,11 @@ _BOOKKEEPING = {
 
 def fingerprint(code: Any) -> str | None:
     """None when some part cannot be inspected, in which case sameness is never assumed."""
-    digest = _Digest()
-    try:
-        digest.add(code)
-    except _OPAQUE:
-        return None
-    return digest.hash.hexdigest()
+    return Walk(code).digest
 
 
-def holds_weights_of(code: Any, model: torch.nn.Module) -> bool:
-    """Whether `code` refers to some of the model's tensors, as a factory that wraps a global backbone does."""
-    digest = _Digest()
-    try:
-        digest.add(code)
-    except _OPAQUE:
-        return True
-    return any(id(tensor) in digest.seen for tensor in (*model.parameters(), *model.buffers()))
+def is_library(module: str) -> bool:
+    return module.partition(".")[0] in _KNOWN_BY_NAME
 
 
 def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -57,22 +49,61 @@ def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _code_objects(constant)
 
 
-class _Digest:
-    def __init__(self) -> None:
-        self.hash = xxh3_128()
+def _scripted_source(module: Any) -> str:
+    """Without the numbers that tell apart the classes compiled in one process."""
+    code = repr(module.code_with_constants[1].const_mapping) + module.code if hasattr(module, "code") else ""
+    return re.sub(r"___torch_mangle_\d+\.", "", code)
+
+
+class Walk:
+    """Visits all that some code refers to. Stored runs hold its `digest`, so what that covers is fixed.
+
+    Without `contents`, the numbers in tensors and arrays are left out.
+    """
+
+    def __init__(self, code: Any, contents: bool = True) -> None:
+        self._hash, self._contents, self._is_whole = xxh3_128(), contents, True
         self.seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
+        self.variables: list[tuple[Any, str]] = []  # Namespaces, each with a name that is read from it.
+        self._words: set[str] = set()
+        self.add(code)
+
+    @property
+    def digest(self) -> str | None:
+        return self._hash.hexdigest() if self._is_whole else None
+
+    def further(self) -> "Walk":
+        """Go on to what code reaches in roundabout ways: through caches, modules and the environment."""
+        count = 0
+        while count < len(self.seen):
+            count = len(self.seen)
+            for _, thing in list(self.seen.values()):
+                if isinstance(thing, types.FunctionType | _CACHED):
+                    self.add(*(item for item in vars(thing).items() if item[0] not in _BOOKKEEPING))
+                elif isinstance(thing, types.ModuleType) and not self._add_library(thing.__name__):
+                    self._add_variables(vars(thing), sorted(self._words & vars(thing).keys() - _BOOKKEEPING))
+        if not self._words.isdisjoint(("environ", "getenv")):
+            self._add_variables(os.environ, sorted(word for word in self._words if word.isidentifier()))
+        return self
 
     def add(self, *values: Any) -> None:
         for value in values:
             if value is None or value is ... or type(value) in (bool, int, float, complex, str, bytes):
-                self.hash.update(f"{value!r};".encode(errors="backslashreplace"))
+                self._hash.update(f"{value!r};".encode(errors="backslashreplace"))
             elif type(value) is tuple:
                 self.add("tuple", len(value), *value)
             elif id(value) in self.seen:
                 self.add("seen", self.seen[id(value)][0])
             else:
                 self.seen[id(value)] = (len(self.seen), value)
-                self._add_object(value)
+                try:
+                    self._add_object(value)
+                except _OPAQUE:
+                    self._is_whole = False
+
+    def _add_variables(self, namespace: Any, names: list[str]) -> None:
+        self.variables += [(namespace, name) for name in names]
+        self.add(*(namespace.get(name) for name in names))
 
     def _add_object(self, value: Any) -> None:
         match value:
@@ -80,10 +111,11 @@ class _Digest:
                 self._add_tensor(value)
             case np.ndarray() if value.dtype != object:
                 self.add(str(value.dtype), value.shape)
-                self.hash.update(np.ascontiguousarray(value).data)
-            case Data():
+                self._hash.update(np.ascontiguousarray(value).data if self._contents else b"")
+            case _ if is_library(type(value).__module__) and hasattr(type(value), "fingerprint"):
                 self.add(value.fingerprint)
             case types.CodeType():
+                self._words |= {*value.co_names, *(each for each in value.co_consts if isinstance(each, str))}
                 self.add(value.co_code, value.co_names, value.co_varnames, value.co_consts)
             case types.ModuleType():
                 self.add(value.__name__)
@@ -99,6 +131,9 @@ class _Digest:
                 self.add(value.func)
             case set() | frozenset():
                 self.add(*sorted(map(repr, value)))
+            case torch.jit.ScriptModule():
+                tensors = dict(value.named_parameters(recurse=False)) | dict(value.named_buffers(recurse=False))
+                self.add(_scripted_source(value), tensors, *value.named_children())
             case torch.nn.Module():
                 self.add(type(value), tuple(item for item in vars(value).items() if item[0] != "training"))
             case Mapping() if not hasattr(value, "__dict__") or not vars(value):
@@ -113,7 +148,8 @@ class _Digest:
             self.add("lazy")
             return
         self.add(str(tensor.dtype), tuple(tensor.shape), tensor.requires_grad)
-        self.hash.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+        if self._contents:
+            self._hash.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
 
     def _add_definition(self, definition: Any) -> None:
         home = definition.__module__ or "builtins"
@@ -123,6 +159,7 @@ class _Digest:
             # Decorated functions carry the wrapped one's name and module, and hold it in a cell.
             home = definition.__globals__.get("__name__", home)
             self.add(*(cell.cell_contents for cell in definition.__closure__ or ()))
+        home = first_path(f"{home}:{definition.__qualname__}").partition(":")[0]
         if self._add_library(home) or isinstance(definition, types.BuiltinFunctionType):
             return
         if is_function:
@@ -134,13 +171,13 @@ class _Digest:
 
     def _add_library(self, module: str) -> bool:
         """Whether this is a library, known by its name or else by the text of its file."""
-        if module.partition(".")[0] in _KNOWN_BY_NAME:
+        if is_library(module):
             self.add(module)
             return True
         file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
         installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts) and module != "__main__"
         if installed:
-            self.hash.update(file.read_bytes())
+            self._hash.update(file.read_bytes())
         return installed
 
     def _add_references(self, function: types.FunctionType) -> None:
@@ -151,6 +188,7 @@ class _Digest:
         for instruction in (instruction for code in codes for instruction in dis.get_instructions(code)):
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 found.append(function.__globals__.get(instruction.argval))
+                self.variables.append((function.__globals__, instruction.argval))
             elif instruction.opname == "IMPORT_NAME":
                 found.append(importlib.import_module(instruction.argval))
         opened = set()

@@ -1,0 +1,101 @@
+"""Readies a training state for its steps: the batches, the callbacks' set-up, and the shortcuts' check."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from cifarlab.accelerate import graphs
+from cifarlab.data.augment import Augmentation
+from cifarlab.errors import CifarlabError
+from cifarlab.inspection.snapshot import Snapshot
+from cifarlab.training import ranks
+from cifarlab.training.batch import Batch
+from cifarlab.training.muon import FilterMuon
+from cifarlab.training.scorer import Scorer
+from cifarlab.training.state import TrainingState
+
+CHECKED_IMAGES = 8
+CHECKED_PIXELS = 2**16  # Fewer images where they are large.
+
+
+def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
+    """`saved` is the state of a run that goes on."""
+    experiment, hardware, model = training.experiment, training.hardware, training.model
+    refused = [name for name, holds in training.progress.shortcuts.items() if not holds]
+    training.guard = hardware.guard(model, experiment.fast_paths, compiled=experiment.compile, refused=refused)
+    training.scorer = Scorer(model, training.scorer.preprocess, hardware, experiment.fast_paths, refused)
+    training.feed(training.train, Augmentation.of(experiment, training.data))
+    if saved:
+        model.load_state_dict(saved["model"])
+    names = list(model.state_dict())
+    with hardware.seeded(experiment.seed, -1, 2):
+        training.call("set_up")
+    if list(model.state_dict()) != names:
+        raise CifarlabError("A set_up added or removed weights, which a stored run cannot rebuild. Do that in model.")
+    ranks.copy_from_leader([*training.weights, *model.state_dict().values(), *training.scored.state_dict().values()])
+    training.guard.check(lambda: _first_batch(training))
+    if _can_replay(training) and "graphs" not in refused:
+        training.rates.move_to(training.device)
+        training.graph = StepGraph()
+    if saved:
+        training.load_state_dict(saved)
+    training.has_begun = True
+
+
+def _first_batch(training: TrainingState) -> list[Tensor]:
+    """The model's outputs and gradients on a few images of the run's first batch. The model stays as it is."""
+    model, hardware = training.model, training.hardware
+    count = max(2, min(CHECKED_IMAGES, CHECKED_PIXELS // (training.size[0] * training.size[1])))
+    images = training.to_inputs(training.batches[0][0][:count], training.size).to(hardware.weight_type)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    with Snapshot(model), hardware.seeded(0):
+        for weight in weights:
+            if weight.ndim > 1 and not weight.any():  # A new head of zeros would hide all that is below it.
+                weight.data.normal_(0, 0.02)
+        with hardware.autocast():
+            returned = model(training.guard.laid_out(images))
+        # For its user's own step, a model may give more than its scores.
+        outputs = [each.float() for each in tree_leaves(returned) if isinstance(each, Tensor) and each.requires_grad]
+        total = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
+        return [*outputs, *(torch.autograd.grad(total, weights, materialize_grads=True) if outputs else ())]
+
+
+def _can_replay(training: TrainingState) -> bool:
+    """A graph freezes Python's side of a step, which is safe only for code that is known to us."""
+    optimizer = training.optimizer
+    return (
+        training.hardware.replays_graphs
+        and training.experiment.fast_paths
+        and not training.has_own_code
+        and training.ranks == 1
+        and (isinstance(optimizer, FilterMuon) or bool(optimizer.defaults.get("fused")))
+        and graphs.can_replay(training.model)
+    )
+
+
+class StepGraph:
+    """Runs the device's part of a step as a CUDA graph, for as long as that works."""
+
+    def __init__(self) -> None:
+        self.holds = True
+        self.forget()
+
+    def forget(self) -> None:
+        self._replayed: graphs.Replayed | None = None
+
+    def __call__(self, descend: Any, training: TrainingState, batch: Batch) -> Tensor:
+        with training.hardware.selected():
+            if self.holds:
+                # A cycle would keep a finished run's weights and graphs on the GPU until the collector ran.
+                state = weakref.proxy(training)
+                self._replayed = self._replayed or graphs.Replayed(
+                    lambda _, *tensors: (descend(state, state.batch.holding(*tensors)),)
+                )
+                try:
+                    return self._replayed(training.variant, *batch.tensors)[0]
+                except RuntimeError:
+                    self.holds = False
+            return descend(training, batch)

@@ -1,0 +1,104 @@
+"""Runs a method on a batch, piece by piece and rank by rank, and leaves the whole batch's gradients."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cifarlab.errors import CifarlabError
+from cifarlab.training import ranks
+from cifarlab.training.batch import Batch, usual_step
+from cifarlab.training.state import TrainingState
+
+Result = dict[str, Any]  # "loss", the count that is "right" if there were outputs, and the method's own keys.
+
+
+def gradients(training: TrainingState, batch: Batch) -> Result:
+    guard = training.guard
+    # The user's code may do what a shortcut cannot take. Then the pass is undone, and done plainly.
+    buffers = list(training.model.buffers()) if training.has_own_code and guard.used else []
+    before = [buffer.clone() for buffer in buffers]
+    try:
+        with guard.applied():
+            return _in_pieces(training, batch)
+    except (RuntimeError, TypeError, AttributeError):
+        if not guard.give_way():
+            raise
+    for buffer, kept in zip(buffers, before, strict=True):
+        buffer.data.copy_(kept)
+    return _in_pieces(training, batch)
+
+
+def _in_pieces(training: TrainingState, batch: Batch) -> Result:
+    count, size, weights = batch.index.shape[0], training.experiment.batch_size, training.weights
+    for weight in weights:
+        weight.grad = None
+    pieces = min(math.ceil(count / size), training.experiment.accumulate)
+    if size == 2 and count < 2 * pieces:
+        pieces = max(1, count // 2)  # Batch norm refuses a piece of one image.
+    if pieces == 1 and training.ranks == 1:
+        return _backward(training, batch, 1.0)
+    totals: Result = {}
+    for piece in batch.split(training.ranks)[ranks.rank()].split(pieces):
+        share = len(piece.index) / count
+        # The user's step may clear or read gradients, so it never sees those of the earlier pieces.
+        earlier = {} if training.method is usual_step else {w: w.grad for w in weights if w.grad is not None}
+        for weight in earlier:
+            weight.grad = None
+        for key, value in _backward(training, piece, share).items():
+            totals[key] = totals.get(key, 0) + (value if key == "right" else value * share)
+        for weight, gradient in earlier.items():
+            weight.grad = gradient if weight.grad is None else gradient.add_(weight.grad)
+    if totals.get("updated"):
+        raise CifarlabError("A step that updates the weights itself cannot accumulate, nor run under torchrun.")
+    return ranks.add_up(totals, weights, training.model) if training.ranks > 1 else totals
+
+
+def _backward(training: TrainingState, batch: Batch, share: float) -> Result:
+    batch.images = training.guard.laid_out(batch.images)
+    with training.hardware.autocast():
+        result = training.method(training.forward, batch)
+    if training.method is usual_step:
+        training.scaler.scale(result["loss"] if share == 1 else result["loss"] * share).backward()
+    elif not (result := _read(result, batch)).get("updated"):
+        _finish_own(training, result["loss"], share)
+    result["loss"] = result["loss"].detach()
+    if (outputs := result.pop("outputs", None)) is not None and training.data.classes:
+        result["right"] = batch.blended(_count_right, outputs)
+    return result
+
+
+def _read(returned: Any, batch: Batch) -> Result:
+    result = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
+    loss, outputs = result.get("loss"), result.get("outputs")
+    if not isinstance(loss, Tensor) or loss.ndim:
+        raise CifarlabError("step must return {'loss': ..., 'outputs': ...}, with the loss a tensor of one number.")
+    if outputs is not None and not (isinstance(outputs, Tensor) and len(outputs) == len(batch.index)):
+        raise CifarlabError("The outputs that step returns must have a row for each image. Or leave them out.")
+    if "right" in result:
+        raise CifarlabError("step returns the key 'right', which cifarlab uses. Choose another name.")
+    return {key: value if key == "loss" or not isinstance(value, Tensor) else value.detach() for key, value in result.items()}
+
+
+def _finish_own(training: TrainingState, loss: Tensor, share: float) -> None:
+    """The user's step may have run backward itself, knowing nothing of pieces or of float16's scale."""
+    made = [weight.grad for weight in training.weights if weight.grad is not None]
+    factor = training.scaler.scale(torch.full_like(loss, share, dtype=training.hardware.weight_type))
+    if made and (share != 1 or training.scaler.is_enabled()):
+        torch._foreach_mul_(made, factor)
+    if loss.requires_grad:
+        try:
+            (loss * factor).backward()
+        except RuntimeError as error:
+            if not (made and "a second time" in str(error)):
+                raise
+    elif not made:
+        raise CifarlabError("The loss that step returns has no gradient, and step did not call backward itself.")
+
+
+def _count_right(outputs: Tensor, labels: Tensor) -> Tensor:
+    answers = outputs.argmax(1)
+    # The user's own mixing gives each image a share of several classes.
+    return labels.gather(1, answers[:, None]).sum() if labels.ndim == 2 else (answers == labels).sum()

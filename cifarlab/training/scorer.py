@@ -1,0 +1,99 @@
+"""The one pass that scores images, behind validation, testing and prediction."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cifarlab.data.dataset import Split
+from cifarlab.data.preprocess import Preprocess, to_float
+from cifarlab.progress_bar import slow_work
+from cifarlab.training.hardware import Hardware
+
+SMALLEST_SHIFTED = 16  # On smaller images a shift of one pixel changes too much.
+CHECKED_IMAGES = 2
+
+
+def tta_views(images: Tensor, flip: bool) -> list[tuple[Tensor, float]]:
+    """NCHW images as they are and shifted each way along the diagonal, with mirrors, and each view's weight."""
+    views = [(images, 1.0)]
+    if min(images.shape[2:]) >= SMALLEST_SHIFTED:
+        padded = functional.pad(images, (1, 1, 1, 1), mode="reflect")
+        views = [(images, 0.5), (padded[:, :, :-2, :-2], 0.25), (padded[:, :, 2:, 2:], 0.25)]
+    if flip:
+        return [(side, weight / 2) for view, weight in views for side in (view, view.flip(3))]
+    return views
+
+
+def has_tta_views(shape: Sequence[int], flip: bool) -> bool:
+    return flip or min(shape[1:]) >= SMALLEST_SHIFTED
+
+
+def averaged(forward: Callable[[Tensor], Tensor], images: Tensor, flip: bool) -> Tensor:
+    return torch.stack([forward(view) * weight for view, weight in tta_views(images, flip)]).sum(0)
+
+
+@contextmanager
+def evaluating(model: nn.Module, hardware: Hardware, seed: int = 0) -> Iterator[None]:
+    modes = [(layer, layer.training) for layer in model.modules()]
+    model.eval()
+    try:
+        # The seed keeps a model that draws at random from disturbing, or depending on, anything else.
+        with torch.no_grad(), hardware.seeded(seed):
+            yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
+
+
+class Scorer:
+    """`model` must be on the hardware. `refused` names the shortcuts that gave way earlier in its run."""
+
+    def __init__(
+        self, model: nn.Module, preprocess: Preprocess, hardware: Hardware, fast_paths: bool, refused: Collection[str] = ()
+    ) -> None:
+        self.model, self.preprocess, self.hardware = model, preprocess.to(hardware.device), hardware
+        self.guard, self._is_checked = hardware.guard(model, fast_paths, refused=refused), False
+
+    def outputs(self, split: Split, tta: bool = False, flip: bool = False) -> Tensor:
+        forward = partial(self._run, self.model)
+        return self._sweep(split, partial(averaged, forward, flip=flip) if tta else forward, "Scoring")
+
+    def features(self, split: Split) -> Tensor:
+        """What a backbone's head would be given for each image."""
+        return self._sweep(split, partial(self._run, self.guard.features), "Features")
+
+    def _run(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        inputs = self.guard.laid_out(self.preprocess.finish(images).to(self.hardware.weight_type))
+        with self.hardware.autocast():
+            # A copy, since a view of one token would keep all the others alive.
+            return function(inputs).to(self.hardware.weight_type, copy=True)
+
+    def _sweep(self, split: Split, function: Callable[[Tensor], Tensor], label: str) -> Tensor:
+        def images(start: int, count: int) -> Tensor:
+            return to_float(self.hardware.upload(torch.from_numpy(split.take(slice(start, start + count)))))
+
+        def sample() -> list[Tensor]:
+            with self.hardware.seeded(0):
+                return [function(images(0, CHECKED_IMAGES))]
+
+        pixels = max(math.prod(self.preprocess.size), math.prod(split.shape[1:]))
+        size, results = min(2048, max(32, 2 ** (22 if self.hardware.is_cuda else 18) // pixels)), []
+        try:
+            with evaluating(self.model, self.hardware), slow_work(label, len(split)) as bar:
+                if not self._is_checked:
+                    self.guard.check(sample)
+                    self._is_checked = True
+                with self.guard.applied(fixed_weights=len(split) > size):
+                    for start in range(0, len(split), size):
+                        results.append(function(images(start, size)))
+                        bar.update(len(results[-1]))
+        except (RuntimeError, TypeError, AttributeError):
+            if not self.guard.give_way():
+                raise
+            return self._sweep(split, function, label)
+        return torch.cat(results)

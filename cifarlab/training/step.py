@@ -1,0 +1,52 @@
+"""The whole training step, and validation."""
+
+import torch
+from torch import Tensor, nn
+
+from cifarlab.training import ranks
+from cifarlab.training.batch import Batch
+from cifarlab.training.gradients import gradients
+from cifarlab.training.history import Row
+from cifarlab.training.metrics import METRICS
+from cifarlab.training.state import TrainingState
+
+
+def take_step(training: TrainingState, lr: float) -> None:
+    """Train on the next batch. Nothing here waits for the device."""
+    training.begin_step(lr)
+    with training.seeded():
+        training.call("before_step")
+        training.rates.set(training.lr)
+        training.batch = batch = training.next_batch()
+        training.loss = training.graph(descend, training, batch) if training.graph else descend(training, batch)
+        training.progress.step += 1
+        training.call("after_step")
+
+
+def descend(training: TrainingState, batch: Batch) -> Tensor:
+    result = gradients(training, batch)  # This runs the method: `usual_step`, or the user's `step`.
+    training.count(batch, result)
+    if not result.get("updated"):
+        training.scaler.unscale_(training.optimizer)
+        training.call("after_backward")
+        if limit := training.experiment.grad_clip:
+            nn.utils.clip_grad_norm_(training.weights, limit, foreach=training.hardware.fuses_optimizers)
+        training.scaler.step(training.optimizer)  # The scaler matters in float16 alone.
+        training.scaler.update()
+    return result["loss"]
+
+
+def validate(training: TrainingState) -> Row:
+    """The scores on the validation images, if there are any."""
+
+    def scores() -> Row:
+        assert training.val is not None
+        outputs, labels = training.val_outputs(training), training.hardware.upload(torch.tensor(training.val.labels))
+        metrics = {METRICS["accuracy"], training.metric} if training.data.classes else {training.metric}
+        with torch.no_grad():
+            loss = training.criterion(outputs, labels).item()
+            usable = [metric for metric in metrics if metric.function and outputs.isfinite().all()]
+            return {"val_loss": loss} | {metric.column: metric(outputs, labels) for metric in usable}
+
+    training.call_seeded("before_validation")
+    return {} if training.val is None else ranks.from_leader(scores)
