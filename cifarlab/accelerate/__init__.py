@@ -1,0 +1,1 @@
+"""Every shortcut, behind one guard. Start reading at shortcut.py, then guard.py."""

@@ -1,0 +1,147 @@
+"""Decides which shortcuts a model gets, checks them against plain torch, and drops those that fail."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cifarlab.accelerate import layout, packed, patches, pool_first, spectral, vit
+from cifarlab.accelerate.shortcut import Scope, StandIn, is_plain
+
+__all__ = ["SHORTCUTS", "Guard", "is_plain"]
+
+# The layout comes first, since those for convolutions build on it.
+SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, patches, vit, packed)]
+# By precision: the relative error allowed in the outputs and in the rest, and a nudge well above its rounding.
+TOLERANCES = {
+    "float64": (1e-7, 1e-6, 1e-11),
+    "float32": (1e-3, 1e-2, 1e-4),
+    "float16": (1e-2, 0.1, 2e-3),
+    "bfloat16": (5e-2, 0.3, 1e-2),
+}
+NOISE_MARGIN = 3
+
+
+class Guard:
+    """`native_precision` says that `precision` is the hardware's fastest. `refused` shortcuts stay off."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        device: torch.device,
+        precision: str,
+        *,
+        native_precision: bool,
+        enabled: bool = True,
+        compiled: bool = False,
+        refused: Collection[str] = (),
+    ) -> None:
+        self._scope = scope = Scope(model, device, precision, native_precision)
+        self._refused, self._compiled, self._nudge = list(refused), compiled, 0.0
+        self._stand_ins: list[StandIn] = []
+        for shortcut in SHORTCUTS if enabled else []:
+            is_layout = shortcut.name == layout.NAME
+            if shortcut.name not in refused and (is_layout or not compiled) and shortcut.suits(scope):
+                found = [
+                    StandIn(shortcut, layer, scope) for layer in model.modules() if shortcut.matches(layer)
+                ]
+                self._stand_ins += found
+                scope.on += [shortcut.name] if found or is_layout else []
+
+    @property
+    def used(self) -> list[str]:
+        """The shortcuts that are on and have done some work, in the check or since."""
+        return [name for name in self._scope.on if name in self._scope.taken]
+
+    @property
+    def refused(self) -> list[str]:
+        return list(self._refused)
+
+    @contextmanager
+    def applied(self, *, fixed_weights: bool = False) -> Iterator[None]:
+        """Keep a backward pass inside too, since it may run layers again and expect the same steps."""
+        scope, before = self._scope, self._scope.prepared
+        wanted = self._stand_ins if scope.on and (scope.forced or not self._compiled) else []
+        placed = [stand_in for stand_in in wanted if stand_in.layer._compiled_call_impl is None]
+        try:
+            scope.prepared = {} if fixed_weights else before
+            for stand_in in placed:
+                vars(stand_in.layer)["_compiled_call_impl"] = stand_in
+            yield
+        finally:
+            scope.prepared = before
+            for stand_in in placed:
+                if stand_in.layer._compiled_call_impl is stand_in:
+                    del vars(stand_in.layer)["_compiled_call_impl"]
+
+    def laid_out(self, images: Tensor) -> Tensor:
+        if self._nudge:
+            noise = torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
+            images = images * (1 + self._nudge * noise.to(images))
+        if images.dim() != 4:
+            return images.contiguous()
+        self._scope.taken.add(layout.NAME)
+        return layout.laid_out(images, layout.NAME in self._scope.on)
+
+    def features(self, images: Tensor) -> Tensor:
+        """What a timm backbone gives its classifier. It is quicker inside `applied`."""
+        model: Any = self._scope.model
+        stand_in = model._compiled_call_impl
+        if isinstance(stand_in, StandIn) and stand_in.shortcut.name == vit.NAME and stand_in.accepts(images):
+            return vit.features(model, images, self._scope)
+        return model.forward_head(model.forward_features(images), pre_logits=True)
+
+    def give_way(self) -> bool:
+        """Turn every shortcut off, and say whether any was on."""
+        were_on, self._scope.on = self._scope.on, []
+        self._refused += were_on
+        return bool(were_on)
+
+    def check(self, compute: Callable[[], Sequence[Tensor]]) -> None:
+        """Drop what changes the results of `compute`: outputs first, then any loss and gradients."""
+        if not (names := self._scope.on):
+            return
+        first, rest, nudge = TOLERANCES[self._scope.precision]
+        plain = [result.detach().clone() for result in self._run(compute, [])]
+        sizes = _sizes(plain)
+        # Some gradients, such as a bias's before a norm, are rounding and nothing else.
+        allowed = rest * (sizes + 0.1 * sizes.nanmedian())
+        allowed[:1] = first * sizes[:1]
+
+        def gaps(names: list[str], nudge: float = 0.0) -> Tensor:
+            try:
+                results = self._run(compute, names, nudge)
+                return _sizes([got - wanted for got, wanted in zip(results, plain, strict=True)])
+            except Exception:
+                return torch.full_like(sizes, torch.nan)
+
+        def are_small(gaps: Tensor) -> bool:
+            return bool(((gaps <= allowed) | ~sizes.isfinite()).all())
+
+        if are_small(together := gaps(names)):
+            return
+        # Rounding flips some ReLUs and poolings, which a deep network magnifies. Nudged images show by how much.
+        allowed = torch.fmax(allowed, NOISE_MARGIN * gaps([], nudge))
+        if not are_small(together):
+            kept: list[str] = []
+            for name in names:
+                (kept if are_small(gaps([*kept, name])) else self._refused).append(name)
+            self._scope.on = kept
+
+    def _run(
+        self, compute: Callable[[], Sequence[Tensor]], names: list[str], nudge: float = 0.0
+    ) -> Sequence[Tensor]:
+        scope, before = self._scope, self._scope.on
+        scope.on, scope.forced, self._nudge = names, True, nudge
+        try:
+            with self.applied(fixed_weights=True):
+                return compute()
+        finally:
+            scope.on, scope.forced, self._nudge = before, False, 0.0
+
+
+def _sizes(tensors: Sequence[Tensor]) -> Tensor:
+    exact = (tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32)) for tensor in tensors)
+    return torch.tensor([tensor.norm().item() for tensor in exact], dtype=torch.float64)
