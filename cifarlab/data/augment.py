@@ -1,17 +1,14 @@
 """Augmentation of whole batches. The random choices are drawn apart from the work on pixels."""
 
-import inspect
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cifarlab.data.preprocess import to_float
-from cifarlab.errors import CifarlabError
 
 
 @dataclass(frozen=True)
@@ -124,30 +121,6 @@ class Augmentation:
         mixed = images.clone()
         mixed[box] = others[box]
         return mixed, 1 - tall * wide / (height * width)
-
-
-def as_pair_function(augment: Any) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    """The user's augmentation takes images, or images and labels, and gives back one or both."""
-    if not callable(augment):
-        raise CifarlabError(
-            f"augment is {augment!r}. Give a function of a batch of images, or of images and labels."
-        )
-    augment = augment() if isinstance(augment, type) else augment
-    parameters = inspect.signature(
-        augment.forward if isinstance(augment, nn.Module) else augment
-    ).parameters.values()
-    required = [parameter for parameter in parameters if parameter.default is parameter.empty]
-    takes_labels = len(required) > 1 or any(
-        parameter.kind is parameter.VAR_POSITIONAL for parameter in required
-    )
-
-    def apply(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        result = augment(images, labels) if takes_labels else augment(images)
-        if result is None:
-            raise CifarlabError("augment returned nothing. Return the images, or the images and the labels.")
-        return (result, labels) if isinstance(result, Tensor) else (result[0], result[1])
-
-    return apply
 
 
 def _reflect(positions: Tensor, size: int) -> Tensor:

@@ -93,6 +93,17 @@ class Split:
         """The images that are not among `hashes`."""
         return self.subset(~np.isin(self.hashes, hashes))
 
+    def rows_in(self, whole: "Split") -> np.ndarray:
+        """The position in `whole` of each of these images, which must have been taken from it."""
+        own, every = np.arange(len(self)), np.arange(len(whole))
+        if self is whole:
+            return own
+        positions = np.full(len(whole._pixels), -1)
+        positions[whole._stored_rows(every)] = every
+        if self._pixels is not whole._pixels or ((rows := positions[self._stored_rows(own)]) < 0).any():
+            raise ValueError("These images were not taken from that split.")
+        return rows
+
     def _positions(self, indices: ArrayLike | slice) -> np.ndarray:
         if isinstance(indices, slice):
             return np.arange(*indices.indices(len(self)))

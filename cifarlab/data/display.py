@@ -87,7 +87,8 @@ def show_augmentation(data: Data, recipe: str | None = "cnn", **settings: Any) -
     """Each row is one image, then what training makes of it in successive epochs."""
     import torch
 
-    from cifarlab.data.augment import Augmentation, as_pair_function
+    from cifarlab.data.augment import Augmentation
+    from cifarlab.data.own_augment import OwnAugment
     from cifarlab.experiment import resolve
 
     experiment, code = resolve(recipe, **settings)
@@ -102,7 +103,7 @@ def show_augmentation(data: Data, recipe: str | None = "cnn", **settings: Any) -
             stored, {kind: torch.from_numpy(choice) for kind, choice in drawn.items()}
         )
         if "augment" in code:
-            images, _ = as_pair_function(code["augment"])(images, torch.tensor(sample.labels))
+            images, _ = OwnAugment(code["augment"])(images, torch.tensor(sample.labels))
         if augmentation.mixes:
             images, _ = augmentation.mix(images, experiment.seed, epoch)
         pixels = images.permute(0, 2, 3, 1).numpy()

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.data.augment import Augmentation, as_pair_function
+from cifarlab.data.augment import Augmentation
+from cifarlab.data.own_augment import OwnAugment
 from cifarlab.experiment import Code, Experiment
 from cifarlab.formats.layered.problem_sgd import DirectStep
 from cifarlab.models.build import is_own
@@ -47,7 +48,7 @@ class Descent:
         # Cross-entropy applies a softmax of its own, which leaves the logarithms of probabilities as they are.
         is_cross_entropy = experiment.loss == "cross-entropy" and not regression
         self._wants_logarithms = is_cross_entropy and getattr(network.model, "gives_probabilities", False)
-        self._augment = as_pair_function(code["augment"]) if "augment" in code else None
+        self._augment = OwnAugment(code["augment"]) if "augment" in code else None
         per_step = batch_size * experiment.accumulate
         self.optimizer, self.peak_lr = optimizers.make_optimizer(
             network.model, experiment, code, self.hardware, per_step

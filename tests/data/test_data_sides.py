@@ -123,3 +123,12 @@ def test_check_finds_what_was_planted():
     assert findings.counts["train"].tolist() == [40, 10]
     for text in ("imbalance: 'a' has 40", "both train and test: 1 image", "No test images of class 'b'"):
         assert text in str(data)
+
+
+def test_a_subset_knows_its_rows_in_the_split_it_came_from():
+    images = np.random.default_rng(0).integers(0, 256, (200, 4, 4, 3), dtype=np.uint8)
+    data = load_data(images, np.arange(200) % 2)
+    for part in (data.train, *data.partition(0.2, limit=100)):
+        assert np.array_equal(data.train.take(part.rows_in(data.train)), part.images)
+    with pytest.raises(ValueError, match="not taken from"):
+        data.test.rows_in(data.train)
