@@ -1,9 +1,9 @@
 """Reads a history CSV, the classic script's or our own, into history rows."""
 
-import csv
 import re
 from pathlib import Path
 
+from cifarlab.data.ingest import table
 from cifarlab.errors import CifarlabError
 
 LARGEST_FILE = 20_000_000
@@ -14,56 +14,45 @@ COLUMNS = {"loss": "train_loss", "train_accuracy_history": "train_accuracy"} | {
 
 def read_history(path: Path) -> list[dict[str, float]]:
     """Rows in epoch order. The classic file counts epochs from 0, in a column with no name."""
-    lines = _lines(path)
-    start, delimiter, columns = _header(path, lines)
-    rows: list[dict[str, float]] = []
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     try:
-        for cells in reader:
-            place = f"{path}, line {start + 1 + reader.line_num}"
-            if not "".join(cells).strip() or cells[0].startswith("#") or _names(cells) == columns:
-                continue
-            if len(cells) < len(columns) or "".join(cells[len(columns) :]).strip():
-                raise CifarlabError(
-                    f"{place} has {len(cells)} values under {len(columns)} headings. Mend or remove the line."
-                )
-            pairs = zip(columns, cells, strict=False)
-            row = {key: _number(cell, key, place) for key, cell in pairs if key and cell.strip()}
-            epoch = row.pop("index", len(rows)) + 1
-            rows.append({"epoch": epoch} | row)
-    except csv.Error as error:
-        raise CifarlabError(
-            f"{path} is not a history table: {error}. Give a file from history_csv."
-        ) from None
+        if path.stat().st_size > LARGEST_FILE:
+            raise CifarlabError(f"{path} is over {LARGEST_FILE:,} bytes. Give a file with one row an epoch.")
+        table.check_packed_size(path)
+        lines = table.read_rows(path)
+    except OSError as error:
+        raise CifarlabError(f"Cannot read {path}: {error}. Give a history file saved as UTF-8 CSV.") from None
+    start, columns = _header(path, lines)
+    rows: list[dict[str, float]] = []
+    for line, cells in lines[start + 1 :]:
+        place = f"{path}, line {line}"
+        if cells[0].startswith("#") or _names(cells) == columns:
+            continue
+        if len(cells) < len(columns) or any(cells[len(columns) :]):
+            raise CifarlabError(
+                f"{place} has {len(cells)} values under {len(columns)} headings. Mend or remove the line."
+            )
+        row = {
+            key: _number(cell, key, place) for key, cell in zip(columns, cells, strict=False) if key and cell
+        }
+        rows.append({"epoch": row.pop("index", len(rows)) + 1} | row)
     if not rows:
         raise CifarlabError(f"{path} has headings but no epochs. Give the file of a run that has trained.")
     return sorted(rows, key=lambda row: row["epoch"])
 
 
-def _lines(path: Path) -> list[str]:
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise CifarlabError(f"{path} is over {LARGEST_FILE:,} bytes. Give a file with one row an epoch.")
-        return path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise CifarlabError(f"Cannot read {path}: {error}. Give a history file saved as UTF-8 CSV.") from None
-
-
 def _names(cells: list[str]) -> list[str]:
     """Our name for each heading, or nothing for a column that is not plotted."""
-    keys = [re.sub(r"[\s-]+", "_", cell.strip().strip('"').lower()) for cell in cells]
+    keys = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
     return ["index" if i == 0 and k in ("", "unnamed:_0") else COLUMNS.get(k, "") for i, k in enumerate(keys)]
 
 
-def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:20]):
-        for delimiter in ",;\t|":
-            columns = _names(line.split(delimiter))
-            known = [name for name in columns if name]
-            if len(known) > len(set(known)):
-                raise CifarlabError(f"{path}, line {number + 1} repeats a heading: {line}. Keep one.")
-            if len(known) > 1 and set(known) - {"index", "epoch"}:
-                return number, delimiter, columns
+def _header(path: Path, lines: list[table.Row]) -> tuple[int, list[str]]:
+    for position, (line, cells) in enumerate(lines[:20]):
+        known = list(filter(None, columns := _names(cells)))
+        if len(known) > len(set(known)):
+            raise CifarlabError(f"{path}, line {line} repeats a heading: {', '.join(cells)}. Keep one.")
+        if len(known) > 1 and set(known) - {"index", "epoch"}:
+            return position, columns
     raise CifarlabError(
         f"{path} has no history headings. It needs loss and train_accuracy_history, or epoch with "
         "train_loss, train_accuracy, val_loss or val_accuracy."
@@ -72,7 +61,7 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 
 def _number(cell: str, column: str, place: str) -> float:
     # No value in a history reaches the thousands with a separator, so a comma is a decimal mark.
-    digits = cell.strip().replace(",", ".")
+    digits = cell.replace(",", ".")
     try:
         value = float(digits.removesuffix("%")) / (100 if digits.endswith("%") else 1)
     except ValueError:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.dataset import Data, Split
-from cifarlab.data.found import listed
+from cifarlab.data.messages import counted, listed
+from cifarlab.data.split import Split
 from cifarlab.data.storage import chunks
 
 IMBALANCE = 3
@@ -37,32 +37,27 @@ class Findings:
         return "\n".join(self.warnings) or "Nothing suspicious found."
 
 
-def examine(data: Data) -> Findings:
-    every = {"train": data.train, "val": data.val, "test": data.test}
-    splits = {name: split for name, split in every.items() if split}
+def examine(splits: dict[str, Split], classes: list[Any], skipped: dict[str, str]) -> Findings:
     counts = {
-        name: np.bincount(split.labels, minlength=len(data.classes))
+        name: np.bincount(split.labels, minlength=len(classes))
         for name, split in splits.items()
-        if data.classes and split.labels is not None
+        if classes and split.labels is not None
     }
     blanks = [(name, blank) for name, split in splits.items() for blank in _blank_ids(split)]
-    findings = Findings(counts, [], [], [], blanks, _balance_warnings(counts, data.classes))
+    findings = Findings(counts, [], [], [], blanks, _balance_warnings(counts, classes))
     for copies in _identical_images(splits):
         group = [(name, splits[name].ids[row].item()) for name, row in copies]
         by_split = [[image for image in group if image[0] == name] for name in splits]
         findings.duplicates += [own for own in by_split if len(own) > 1]
         if sum(map(bool, by_split)) > 1:
             findings.leaks.append(group)
-        labels = {
-            labels[row].tobytes() for name, row in copies if (labels := splits[name].labels) is not None
-        }
-        if len(labels) > 1:
+        if len({own[row].tobytes() for name, row in copies if (own := splits[name].labels) is not None}) > 1:
             findings.conflicts.append(group)
     findings.warnings += _copy_warnings(findings, list(splits))
     if blanks:
-        findings.warnings.append(f"Blank: {_images(len(blanks))} of one colour, such as {_show(blanks[:1])}.")
-    if data.skipped:
-        findings.warnings.append(f"Skipped files: {listed(data.skipped, 3)}. data.skipped has the reasons.")
+        findings.warnings.append(f"Blank: {counted(len(blanks))} of one colour, such as {_show(blanks[:1])}.")
+    if skipped:
+        findings.warnings.append(f"Skipped files: {listed(skipped, 3)}. data.skipped has the reasons.")
     return findings
 
 
@@ -72,8 +67,7 @@ def _balance_warnings(counts: dict[str, np.ndarray], classes: list[Any]) -> list
         for name, count in counts.items()
         if not count.all()
     ]
-    if "train" in counts:
-        train = counts["train"]
+    if (train := counts.get("train")) is not None:
         most, least = train.argmax(), np.where(train > 0, train, np.inf).argmin()
         if train[most] >= IMBALANCE * train[least]:
             warnings.append(
@@ -87,25 +81,24 @@ def _copy_warnings(findings: Findings, splits: list[str]) -> list[str]:
     warnings = []
     if duplicates := findings.duplicates:
         extra = sum(len(group) - 1 for group in duplicates)
-        warnings.append(f"Duplicates: {_images(extra)} repeating another, such as {_show(duplicates[0])}.")
+        warnings.append(f"Duplicates: {counted(extra)} repeating another, such as {_show(duplicates[0])}.")
     if conflicts := findings.conflicts:
         warnings.append(
-            f"Conflicting labels: {_images(len(conflicts))} under more than one label, "
+            f"Conflicting labels: {counted(len(conflicts))} under more than one label, "
             f"such as {_show(conflicts[0])}."
         )
     for pair in combinations(splits, 2):
         if shared := [group for group in findings.leaks if set(pair) <= {name for name, _ in group}]:
             warnings.append(
-                f"In both {pair[0]} and {pair[1]}: {_images(len(shared))}, such as {_show(shared[0])}. "
+                f"In both {pair[0]} and {pair[1]}: {counted(len(shared))}, such as {_show(shared[0])}. "
                 f"This flatters the {pair[1]} score."
             )
     return warnings
 
 
 def _identical_images(splits: dict[str, Split]) -> list[list[tuple[str, int]]]:
-    distinct, counts = np.unique(
-        np.concatenate([split.hashes for split in splits.values()]), return_counts=True
-    )
+    hashes = np.concatenate([split.hashes for split in splits.values()])
+    distinct, counts = np.unique(hashes, return_counts=True)
     groups: dict[int, list[tuple[str, int]]] = {}
     for name, split in splits.items():
         for row in np.flatnonzero(np.isin(split.hashes, distinct[counts > 1])).tolist():
@@ -122,10 +115,6 @@ def _blank_ids(split: Split) -> list[Any]:
         values = split.take(rows).reshape(len(split.ids[rows]), -1)
         blanks += split.ids[rows][(values[:, channels:] == values[:, :-channels]).all(axis=1)].tolist()
     return blanks
-
-
-def _images(count: int) -> str:
-    return f"{count:,} image{'s' * (count != 1)}"
 
 
 def _show(group: list[tuple[str, Any]]) -> str:

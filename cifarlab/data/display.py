@@ -1,47 +1,38 @@
 """Data as a notebook shows it: pictures, class counts and anything suspicious."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from cifarlab import markup
-from cifarlab.data.dataset import describe_shape
+from cifarlab.data.check import Findings
+from cifarlab.data.split import Split
 from cifarlab.markup import Html
-
-if TYPE_CHECKING:
-    from cifarlab.data.dataset import Data, Split
 
 CLASSES_SHOWN = 20
 PICTURES_PER_CLASS = 8
 PREVIEW_ROWS = 5
 
 
-def data_html(data: Data) -> Html:
-    findings = data.check()
-    splits = {"train": data.train, "validation": data.val, "test": data.test}
-    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
-    task = f"{len(data.classes):,} classes" if data.classes else "regression"
-    parts = [markup.heading(data.name, f"{sizes}; {describe_shape(data.shape)}; {task}")]
+def data_html(title: str, summary: str, train: Split, classes: Sequence[Any], findings: Findings) -> Html:
+    parts = [markup.heading(title, summary)]
     parts += [markup.note(warning, alarm=True) for warning in findings.warnings]
-    if not data.classes or data.train.labels is None:
-        return markup.page(*parts, *pictures(data.train.take(slice(2 * PICTURES_PER_CLASS)), 40))
+    if not classes or train.labels is None:
+        return markup.page(*parts, *pictures(train.take(slice(2 * PICTURES_PER_CLASS)), 40))
 
     counts = {name: column for name, column in findings.counts.items() if column.any()}
-    sizes_by_class = np.bincount(data.train.labels, minlength=len(data.classes))
     rows = []
-    for index, name in enumerate(data.classes[:CLASSES_SHOWN]):
-        examples = data.train.take(np.flatnonzero(data.train.labels == index)[:PICTURES_PER_CLASS])
+    for index, name in enumerate(classes[:CLASSES_SHOWN]):
+        examples = train.take(np.flatnonzero(train.labels == index)[:PICTURES_PER_CLASS])
         strip = markup.tag("div", *pictures(examples, 40), style="display:flex")
-        share = markup.bar(sizes_by_class[index] / sizes_by_class.max(), 60)
+        share = markup.bar(counts["train"][index] / counts["train"].max(), 60)
         rows.append((name, strip, share, *(f"{column[index]:,}" for column in counts.values())))
     parts.append(markup.table(("class", "", "", *counts), rows, left=3))
-    if (more := len(data.classes) - CLASSES_SHOWN) > 0:
+    if (more := len(classes) - CLASSES_SHOWN) > 0:
         parts.append(markup.note(f"{more:,} more classes: data.check().counts has them all."))
     return markup.page(*parts)
 
@@ -83,7 +74,7 @@ def _picture(pixels: np.ndarray, side: int) -> Html:
     return Html(f'<img alt="example" src="{source}" style="{style}">')
 
 
-def show_augmentation(data: Data, recipe: str | None = "cnn", **settings: Any) -> Html:
+def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) -> Html:
     """Each row is one image, then what training makes of it in successive epochs."""
     import torch
 
@@ -96,14 +87,13 @@ def show_augmentation(data: Data, recipe: str | None = "cnn", **settings: Any) -
     rows = np.unique(np.linspace(0, len(data.train) - 1, PREVIEW_ROWS).astype(int))
     sample = data.train.subset(rows)
     columns = []
+    own = OwnAugment(code["augment"]) if "augment" in code else None
     for epoch in range(PICTURES_PER_CLASS):
         drawn = augmentation.draw(len(rows), experiment.seed, epoch)
         stored = torch.from_numpy(sample.take(slice(None), seed=epoch))
-        images = augmentation.apply(
-            stored, {kind: torch.from_numpy(choice) for kind, choice in drawn.items()}
-        )
-        if "augment" in code:
-            images, _ = OwnAugment(code["augment"])(images, torch.tensor(sample.labels))
+        images = augmentation.apply(stored, {kind: torch.tensor(choice) for kind, choice in drawn.items()})
+        if own:
+            images, _ = own(images, torch.tensor(sample.labels))
         if augmentation.mixes:
             images, _ = augmentation.mix(images, experiment.seed, epoch)
         pixels = images.permute(0, 2, 3, 1).numpy()

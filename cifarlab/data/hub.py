@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from cifarlab.errors import say
+from cifarlab.data.storage import DISK_FULL
+from cifarlab.errors import CifarlabError, say
 
 
 def download(repository: str, file: str, kind: str, notice: str, folder: Path | None = None) -> Path:
@@ -19,6 +20,11 @@ def download(repository: str, file: str, kind: str, notice: str, folder: Path | 
         say(notice)
         return Path(hf_hub_download(repository, file, repo_type=kind, local_dir=folder, endpoint=endpoint))
     except Exception as error:  # The types differ with the HTTP library that huggingface_hub uses.
-        raise ConnectionError(
-            (str(error) or type(error).__name__).splitlines()[0][:200].rstrip(".")
-        ) from None
+        if getattr(error, "errno", None) in DISK_FULL or (isinstance(error, OSError) and error.filename):
+            if folder:
+                raise
+            raise CifarlabError(
+                f"Cannot keep {repository}: {error}. Set HF_HOME to a writable folder."
+            ) from None
+        reason = str(error) or type(error).__name__
+        raise ConnectionError(reason.splitlines()[0][:200].rstrip(".")) from None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.found import listed, natural_order
+from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError, did_you_mean
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -16,7 +16,12 @@ MOST_FRACTIONAL_CODES = 20
 MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#DIV/0!")
 
 
-def as_label_array(labels: Any, count: int, place: str) -> np.ndarray:
+def read_labels(labels: Any, count: int, place: str, regression: bool) -> np.ndarray:
+    array = _as_array(labels, count, place)
+    return as_targets(array, place) if regression else _as_class_labels(array, place)
+
+
+def _as_array(labels: Any, count: int, place: str) -> np.ndarray:
     if not count:
         raise CifarlabError(f"{place} holds no images. Give at least one.")
     try:
@@ -54,7 +59,7 @@ def as_targets(labels: np.ndarray, place: str) -> np.ndarray:
         raise CifarlabError(f"{place}: regression needs numbers, not {listed(labels.flat[:3])}.") from None
 
 
-def as_class_labels(labels: np.ndarray, place: str) -> np.ndarray:
+def _as_class_labels(labels: np.ndarray, place: str) -> np.ndarray:
     """One integer, truth value or text per image."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -71,11 +76,8 @@ def as_class_labels(labels: np.ndarray, place: str) -> np.ndarray:
     labels = labels.astype(str, copy=False)
     # A table's fractions arrive as text, since 1.1 and 1.10 can be codes. Codes repeat; measurements do not.
     distinct = set(labels.tolist())
-    if (
-        len(distinct) > max(MOST_FRACTIONAL_CODES, len(labels) / 2)
-        and all(map(NUMBER.fullmatch, distinct))
-        and not all(map(str.isdigit, distinct))
-    ):
+    are_many = len(distinct) > max(MOST_FRACTIONAL_CODES, len(labels) / 2)
+    if are_many and all(map(NUMBER.fullmatch, distinct)) and not all(map(str.isdigit, distinct)):
         raise _not_classes(labels, place)
     return labels
 
@@ -131,6 +133,13 @@ def typed_labels(texts: Sequence[str], lines: Sequence[int], place: str) -> np.n
     return np.array(texts)
 
 
+def natural_order(name: object) -> list[Any]:
+    """A sort key that puts 2 before 10."""
+    pieces: list[Any] = re.split(r"(\d{1,18})", str(name))
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces
+
+
 def class_list(*labels: np.ndarray) -> list[Any]:
     distinct = {_key(label): label for array in labels for label in np.unique(array).tolist()}.values()
     if any(isinstance(label, str) for label in distinct):
@@ -138,7 +147,7 @@ def class_list(*labels: np.ndarray) -> list[Any]:
     return sorted(distinct)
 
 
-def named(labels: np.ndarray, names: Sequence[Any], place: str) -> np.ndarray:
+def with_names(labels: np.ndarray, names: Sequence[Any], place: str) -> np.ndarray:
     """Numbered labels, replaced by their names."""
     if labels.dtype.kind not in "biu":
         return labels

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data import matching, named
-from cifarlab.data.assemble import Options, assemble
+from cifarlab.data import named
 from cifarlab.data.dataset import Data, Split
-from cifarlab.data.found import Found
-from cifarlab.data.layouts import check_layout
-from cifarlab.data.readers.memory import is_picture, read_keyed, read_objects
-from cifarlab.data.readers.paths import read_labelled_path, read_path
+from cifarlab.data.ingest import matching
+from cifarlab.data.ingest.assemble import LoadOptions, assemble
+from cifarlab.data.ingest.found import Found
+from cifarlab.data.ingest.layouts import check_layout
+from cifarlab.data.ingest.memory import is_picture, read_keyed, read_objects
+from cifarlab.data.ingest.paths import read_labelled_path, read_path
 from cifarlab.data.reading import Reading
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
@@ -74,13 +75,13 @@ def load_data(
     if test_fraction is not None and not 0 < test_fraction < 1:
         raise CifarlabError(f"test_fraction is {test_fraction}. Give a share between 0 and 1, such as 0.1.")
     known = named.SETS.get(named.canonical(what)) if _is_name(what) else None
-    options = Options(
+    options = LoadOptions(
         classes=None if classes is None else [c.item() if hasattr(c, "item") else c for c in classes],
         layout=layout,
         image_shape=(image_shape, image_shape) if isinstance(image_shape, int) else image_shape,
         scale=scale,
         label_column=label_column,
-        test_fraction=test_fraction or (known.test_fraction if known else Options.test_fraction),
+        test_fraction=test_fraction or (known.test_fraction if known else LoadOptions.test_fraction),
         flip=known.flip if known and flip is None else flip,
         regression=regression or bool(known and known.regression),
     )
@@ -218,9 +219,9 @@ def _name_of(what: Any) -> str:
     return "arrays" if isinstance(what, (list, Mapping)) or hasattr(what, "shape") else type(what).__name__
 
 
-def _source(inputs: dict[str, Any], name: str, root: Root, options: Options) -> dict[str, Any] | None:
+def _source(inputs: dict[str, Any], name: str, root: Root, options: LoadOptions) -> dict[str, Any] | None:
     """The keywords that load this data again from any working folder, unless some of it is only in memory."""
-    source = {key: value for key, value in asdict(options).items() if value != getattr(Options, key)}
+    source = {key: value for key, value in asdict(options).items() if value != getattr(LoadOptions, key)}
     source["name"] = name
     for key, value in inputs.items():
         if key == "what" and _is_name(value):

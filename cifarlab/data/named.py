@@ -3,13 +3,16 @@
 import json
 import shutil
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from cifarlab.data import hub, synthetic
-from cifarlab.data.found import Found, Part
-from cifarlab.data.readers.paths import read_path
+from cifarlab.data.ingest.found import Found, Part
+from cifarlab.data.ingest.paths import read_path
+from cifarlab.data.ingest.photos import choose_shape, read_photos
+from cifarlab.data.storage import cache_root
 from cifarlab.errors import CifarlabError
 from cifarlab.files import building
 
@@ -54,16 +57,23 @@ def read_named(name: str, data_folder: Path) -> Found:
     if name in ("modulo", "regression"):
         return synthetic.modulo() if name == "modulo" else synthetic.regression()
     folder, theirs = data_folder / name, data_folder / SETS[name].torchvision_folder
-    if not folder.is_dir() or not any(folder.iterdir()):
-        if theirs.is_dir():
-            return read_path(theirs)
-        _download(name, folder)
-    return read_path(folder)
+    spare = cache_root() / "sets" / name  # For a project that is read-only, or on a full disk.
+    for place in (folder, theirs, spare):
+        if place.is_dir() and any(place.iterdir()):
+            return read_path(place)
+    for place in (folder, spare):
+        try:
+            _download(name, place)
+            return read_path(place)
+        except OSError as error:
+            reason = error.strerror
+    raise CifarlabError(
+        f"{name} cannot be kept in {data_folder} or in {spare.parent}: {reason}. "
+        "Make room, or set CIFARLAB_CACHE to a writable folder."
+    )
 
 
 def _digits() -> Found:
-    from importlib.util import find_spec
-
     # Importing scikit-learn to open its bundled file would take a second.
     package = find_spec("sklearn")
     assert package is not None and package.origin is not None
@@ -73,8 +83,7 @@ def _digits() -> Found:
 
 
 def _download(name: str, folder: Path) -> None:
-    from cifarlab.data.photos import choose_shape, read_photos
-    from cifarlab.data.readers.parquet import read_parquet
+    from cifarlab.data.ingest.parquet import read_parquet
 
     downloads = folder.with_name(f".{name}-download")
     files = [_fetch(name, split, downloads) for split in ("train", "test")]
@@ -82,10 +91,9 @@ def _download(name: str, folder: Path) -> None:
         found = read_parquet(files, None)
         with building(folder) as draft:
             for split, part in found.parts.items():
-                skipped: dict[str, str] = {}
-                images, _ = read_photos(part, choose_shape(part.images, None), skipped, cached=False)
-                if skipped:
-                    raise CifarlabError(f"{len(skipped):,} of its images are damaged.")
+                images, is_whole = read_photos(part, choose_shape(part.images, None), {}, cached=False)
+                if not is_whole.all():
+                    raise CifarlabError(f"{(~is_whole).sum():,} of its images are damaged.")
                 np.save(draft / f"x_{split}.npy", images.images)
                 np.save(draft / f"y_{split}.npy", part.labels)
             if found.names and not found.names[0].isdigit():

@@ -1,50 +1,93 @@
 """Where data lives: the cache, and disk for arrays too large for memory."""
 
+import errno
+import functools
 import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from cifarlab.errors import CifarlabError
+from cifarlab.files import building
 
 MAX_BYTES_IN_MEMORY = 256 * 2**20
 CHUNK_VALUES = 2**22
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("CIFARLAB_CACHE") or Path.home() / ".cache" / "cifarlab") / name
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CifarlabError(
-            f"Cannot create the cache {folder}: {error.strerror}. Set CIFARLAB_CACHE to a writable folder."
-        ) from None
-    return folder
+def cache_root() -> Path:
+    return Path(os.environ.get("CIFARLAB_CACHE") or Path.home() / ".cache" / "cifarlab")
+
+
+@functools.cache
+def _stand_in() -> tempfile.TemporaryDirectory[str]:
+    """Takes the place of a cache that is read-only or full, until this process ends."""
+    return tempfile.TemporaryDirectory(prefix="cifarlab-", ignore_cleanup_errors=True)
+
+
+def cached(key: str, fill: Callable[[Path], object]) -> Path:
+    """The cache's folder `key`. If it is not there, `fill` writes it, whole or not at all."""
+    failures = []
+    for root in (cache_root, lambda: Path(_stand_in().name)):
+        try:
+            if not (folder := root() / key).is_dir():
+                with building(folder) as draft:
+                    fill(draft)
+            return folder
+        except OSError as error:
+            failures.append(error)
+    raise no_room(failures[0])
+
+
+class NoRoom(CifarlabError):
+    """Neither the cache nor a temporary folder can be written."""
+
+
+def no_room(error: OSError) -> NoRoom:
+    return NoRoom(
+        f"Cannot write to the cache {cache_root()} or to a temporary folder: {error.strerror or error}. "
+        "Make room, or set CIFARLAB_CACHE to a writable folder on a larger disk."
+    )
 
 
 def require_space(folder: Path, size: int) -> None:
-    free = shutil.disk_usage(folder).free
-    if size > free:
-        raise CifarlabError(
-            f"This data needs {size / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free. "
-            "Make room, or set CIFARLAB_CACHE to a folder on a larger disk."
-        )
+    """Writing to a mapped file on a full disk would end the process, not raise."""
+    if size > (free := shutil.disk_usage(folder).free):
+        raise OSError(errno.ENOSPC, f"this data needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+
+
+def scratch_file(size: int = 0) -> IO[bytes]:
+    """A nameless file, which goes when nothing has it open or mapped."""
+    failures = []
+    for root in (cache_root, tempfile.gettempdir):
+        try:
+            (folder := Path(root())).mkdir(parents=True, exist_ok=True)
+            require_space(folder, size)
+            return tempfile.TemporaryFile(buffering=0, dir=folder)
+        except OSError as error:
+            failures.append(error)
+    raise no_room(failures[0])
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An array to fill. A large one is backed by a nameless file, which goes when the array does."""
+    """An array to fill. A large one lies on disk."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= MAX_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
-    folder = cache_folder("scratch")
-    require_space(folder, size)
-    with tempfile.TemporaryFile(dir=folder) as file:
+    with scratch_file(size) as file:
         return np.memmap(file, dtype=dtype, mode="w+", shape=shape)
+
+
+def copy_of(array: np.ndarray) -> np.ndarray:
+    result = allocate(array.shape, array.dtype)
+    result[...] = array
+    return result
 
 
 def chunks(shape: tuple[int, ...]) -> Iterator[slice]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cifarlab.data.dataset import Split
-from cifarlab.data.sides import rows_by_class, stratified_sample
+from cifarlab.data.sides import rows_by_class
+from cifarlab.data.split import Split
 
 SAMPLE_SIZE = 1000
 MAX_LOPSIDEDNESS = 0.02
@@ -18,7 +18,7 @@ def may_flip(split: Split) -> bool:
     _, height, width = split.shape
     if height == 1 or split.live or split.labels is None or split.labels.ndim > 1:
         return False
-    sample = split.subset(stratified_sample(split.hashes, split.labels, SAMPLE_SIZE))
+    sample = split.sample(SAMPLE_SIZE)
     step = max(1, max(height, width) // 16)
     shared = total = 0.0
     for rows in rows_by_class(sample.labels, len(sample)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cifarlab.data.found import Found, Part
+from cifarlab.data.ingest.found import Found, Part
 
 
 def modulo() -> Found:

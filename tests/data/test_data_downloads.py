@@ -110,3 +110,13 @@ def test_no_network_gives_one_message_and_no_other_data(monkeypatch, said, caplo
     assert not said
     assert "Retrying" not in caplog.text
     assert not Path("data").exists()
+
+
+def test_a_project_that_cannot_be_written_downloads_into_the_cache(hub, splits, monkeypatch):
+    write_parquet(hub.folder / "datasets/uoft-cs/cifar10/plain_text", splits, NAMES)
+    Path("data").touch()  # Permissions do not bind root, but nobody can write beneath a file.
+    assert load_data("cifar10").fingerprint == load_data("cifar10").fingerprint
+    assert hub.downloads == 2
+    monkeypatch.setenv("CIFARLAB_CACHE", "data/cache")
+    with pytest.raises(CifarlabError, match="cannot be kept.*CIFARLAB_CACHE"):
+        load_data("cifar10")

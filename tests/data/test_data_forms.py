@@ -149,7 +149,7 @@ def test_a_file_that_was_cut_short_is_named(form, file, splits, tmp_path):
 
 @pytest.mark.parametrize("batch", [2, 5])
 def test_a_missing_cifar_batch_is_named(batch, splits, tmp_path, monkeypatch):
-    monkeypatch.setattr("cifarlab.data.readers.cifar.OFFICIAL_BATCH_SIZE", 12)
+    monkeypatch.setattr("cifarlab.data.ingest.cifar.OFFICIAL_BATCH_SIZE", 12)
     forms.write_cifar_python(tmp_path, splits)
     Path(f"cifar-10-batches-py/data_batch_{batch}").unlink()
     with pytest.raises(CifarlabError, match=f"lacks data_batch_{batch}"):
@@ -196,7 +196,7 @@ def test_links_in_an_archive_are_refused(tmp_path):
 
 def test_expansion_past_the_limit_is_refused_before_anything_is_written(cache, monkeypatch):
     Path("x-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">HBB3I", 0, 8, 3, 10**6, 999, 999)))
-    monkeypatch.setattr("cifarlab.data.readers.archive.ALWAYS_ALLOWED_BYTES", 2**20)
+    monkeypatch.setattr("cifarlab.data.ingest.archive.ALWAYS_ALLOWED_BYTES", 2**20)
     np.savez_compressed("zeros.npz", x=np.zeros((4096, 32, 32), np.uint8))
     Path("zeros").mkdir()
     Path("zeros/0.png").write_bytes(bytes(2**22))
@@ -223,7 +223,7 @@ def test_a_changed_archive_is_unpacked_again(splits, tmp_path):
 @pytest.mark.parametrize("convert", [lambda x: x, lambda x: x.transpose(0, 3, 1, 2) / 255])
 def test_large_data_stays_on_disk(convert, splits, tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "MAX_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr("cifarlab.data.pixels.MAX_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr("cifarlab.data.ingest.pixels.MAX_BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr(storage, "CHUNK_VALUES", 20_000)
     data = load_data(forms.write_npy(tmp_path, {name: (convert(x), y) for name, (x, y) in splits.items()}))
     assert isinstance(data.train.images, np.memmap)

@@ -25,7 +25,6 @@ def test_reordering_the_classes_relabels_nothing(names, order):
 
 
 def test_a_regression_run_is_tested_on_the_numbers_not_their_class_indices():
-    data = load_data(IMAGES, LABELS, IMAGES, LABELS)
-    data.classes = [5, 50, 500]
+    data = load_data(IMAGES, 5 * 10**LABELS, IMAGES, 5 * 10**LABELS)
     split = load_like(data, classes=[], shape=data.shape, reading=data.reading, labelled=True)
     np.testing.assert_array_equal(split.labels, 5 * 10 ** LABELS[:, None])

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image, ImageOps
 from saved_forms import pictures, png, save, write_class_folders
 
-from cifarlab.data import decode, photos
+from cifarlab.data.ingest import decode, photos
+from cifarlab.data.ingest.png_stack import PngStack
 from cifarlab.data.load import load_data, load_like
-from cifarlab.data.png_stack import PngStack
 from cifarlab.errors import CifarlabError
 
 IMAGES, LABELS = pictures(30)
@@ -178,7 +178,7 @@ def test_stacked_pngs_decode_as_each_does_alone(channels):
         assert not stack.add(content[:-20])
         assert not stack.add(content[:33] + chunk(b"tRNS", bytes(6)) + content[33:])
         assert stack.add(content)
-        alone.append(decode.decode(content, "", (channels, 5, 7)).pixels)
+        alone.append(decode.decode(content, "", (channels, 5, 7))[0])
     np.testing.assert_array_equal(stack.decode(), alone)
 
 

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.found import Encoded, Found, Part, is_clutter, listed, natural_order, split_named
-from cifarlab.data.readers import archive, cifar, folders, idx
-from cifarlab.data.readers.memory import role_of
-from cifarlab.data.readers.npy import read_npy, read_npy_files
+from cifarlab.data.ingest import archive, cifar, folders
+from cifarlab.data.ingest.array_files import IDX_ENDING, array_name, read_array, read_array_files
+from cifarlab.data.ingest.found import Encoded, Found, Part, is_clutter, split_named
+from cifarlab.data.ingest.memory import role_of
+from cifarlab.data.ingest.tables import read_tables
+from cifarlab.data.labels import natural_order
+from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
 TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz")
@@ -25,13 +28,11 @@ def read_path(path: Path, label_column: str | None = None, labelled: bool = True
     if path.is_dir():
         return _read_folder(path, label_column, labelled)
     name = path.name.lower()
-    if name.endswith(archive.ZIP_ENDINGS + archive.TAR_ENDINGS):
+    if name.endswith(archive.ENDINGS):
         return _read_archive(path, label_column, labelled)
     if folders.is_image(name):
         return Found({"all": Part(str(path), Encoded([str(path)]), ids=[path.name])})
     if name.endswith((*TABLE_ENDINGS, ".txt")):
-        from cifarlab.data.readers.tables import read_tables
-
         found = read_tables([path], path.parent, None, label_column, chosen=True)
     else:
         found = _read_files([path, *(_labels_beside(path) if labelled else ())], path, label_column)
@@ -43,15 +44,13 @@ def read_path(path: Path, label_column: str | None = None, labelled: bool = True
 def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Found:
     """Images whose labels are given apart: a table to join by id, or an array in the images' order."""
     if isinstance(labels, Path) and path.is_dir():
-        from cifarlab.data.readers.tables import read_tables
-
         found = read_tables([labels], path, folders.list_images(path), label_column, chosen=True)
         assert found is not None
         return found.as_whole()
     if isinstance(labels, Path):
-        if labels.suffix != ".npy" and not idx.ENDING.search(labels.name):
+        if not array_name(labels):
             raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
-        labels = np.array(read_npy(labels) if labels.suffix == ".npy" else idx.read_idx(labels))
+        labels = np.array(read_array(labels))
     elif path.is_dir():
         raise CifarlabError(
             f"The files in {path} have no order to match labels to. Give a CSV of id and label."
@@ -73,27 +72,22 @@ def _read_archive(path: Path, label_column: str | None, labelled: bool) -> Found
 
 def _labels_beside(path: Path) -> list[Path]:
     """y_test.npy for x_test.npy, and likewise for IDX files."""
-    is_idx = idx.ENDING.search(path.name)
-    role = role_of(idx.ENDING.sub("", path.name) if is_idx else path.stem)
-    if not (is_idx or path.suffix == ".npy") or role is None or role[1] != "images":
+    if (role := role_of(array_name(path))) is None or role[1] != "images":
         return []
-    return [
-        other
-        for other in path.parent.glob(f"*{path.suffix}")
-        if role_of(idx.ENDING.sub("", other.name) if is_idx else other.stem) == (role[0], "labels")
-    ]
+    others = path.parent.glob(f"*{path.suffix}")
+    return [other for other in others if role_of(array_name(other)) == (role[0], "labels")]
 
 
 def _read_files(paths: list[Path], place: Path, label_column: str | None) -> Found | None:
     """The forms that keep many images in each file."""
     if arrays := [path for path in paths if path.suffix.lower() == ".npy"]:
-        return read_npy_files(arrays, place)
+        return read_array_files(arrays, place)
     if batches := [path for path in paths if cifar.BATCH_NAME.fullmatch(path.name)]:
         return cifar.read_cifar(batches, place)
-    if idx_files := [path for path in paths if idx.ENDING.search(path.name)]:
-        return idx.read_idx_files(idx_files, place)
+    if idx_files := [path for path in paths if IDX_ENDING.search(path.name)]:
+        return read_array_files(idx_files, place)
     if shards := [path for path in paths if path.suffix.lower() == ".parquet"]:
-        from cifarlab.data.readers.parquet import read_parquet
+        from cifarlab.data.ingest.parquet import read_parquet
 
         return read_parquet(sorted(shards, key=natural_order), label_column)
     return None
@@ -110,11 +104,9 @@ def _read_folder(folder: Path, label_column: str | None, labelled: bool) -> Foun
         return found
     listing = folders.list_images(folder)
     tables = [folder / name for name in listing.others if name.lower().endswith(TABLE_ENDINGS)]
-    if tables and (labelled or not listing.images):
-        from cifarlab.data.readers.tables import read_tables
-
-        if found := read_tables(tables, folder, listing, label_column, chosen=False):
-            return found
+    are_wanted = labelled or not listing.images
+    if are_wanted and (found := read_tables(tables, folder, listing, label_column, chosen=False)):
+        return found
     if listing.images:
         return folders.read_folders(folder, listing, labelled)
     return _read_nested(folder, [folder / name for name in listing.others], label_column, labelled)
@@ -124,14 +116,13 @@ def _read_nested(folder: Path, files: list[Path], label_column: str | None, labe
     """A folder that only wraps the data, as a torchvision root or an unpacked download does."""
     by_folder: dict[Path, list[Path]] = {}
     for path in files:
-        is_bulk = path.suffix in (".npy", ".parquet") or idx.ENDING.search(path.name)
-        if is_bulk or cifar.BATCH_NAME.fullmatch(path.name):
+        if array_name(path) or path.suffix == ".parquet" or cifar.BATCH_NAME.fullmatch(path.name):
             by_folder.setdefault(path.parent, []).append(path)
     if len(by_folder) == 1:
         [(inner, paths)] = by_folder.items()
         if found := _read_files(paths, inner, label_column):
             return found
-    packed = [path for path in files if path.name.lower().endswith(archive.ZIP_ENDINGS + archive.TAR_ENDINGS)]
+    packed = [path for path in files if path.name.lower().endswith(archive.ENDINGS)]
     choices = list(by_folder) or packed
     splits = [split_named(choice.name) for choice in choices]
     if len(choices) == 1:

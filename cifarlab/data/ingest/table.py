@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from cifarlab.data.found import listed
-from cifarlab.data.readers.archive import check_expansion
+from cifarlab.data.ingest.archive import check_expansion
+from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError, did_you_mean
 
 SEPARATORS = "\t;|,"

@@ -102,8 +102,9 @@ def rescale(images: np.ndarray, scale: float | None) -> np.ndarray:
     """(N, H, W, C) in its final type, with transparency laid over white."""
     dtype = np.float32 if scale is None else np.uint8
     ready = images.dtype == dtype and scale in (None, 255) and images.shape[3] != 4
-    # Small arrays are copied even so: their owner may go on to change them.
-    if ready and images.nbytes > MAX_BYTES_IN_MEMORY:
+    # All else is copied, as its owner may go on to change it. A Split notices when a mapped file changes.
+    is_in_file = getattr(images, "filename", None) and getattr(images, "mode", None) == "r"
+    if ready and is_in_file and images.nbytes > MAX_BYTES_IN_MEMORY:
         return images
     result = allocate((*images.shape[:3], min(images.shape[3], 3)), dtype)
     for rows in chunks(images.shape):
@@ -115,12 +116,3 @@ def rescale(images: np.ndarray, scale: float | None) -> np.ndarray:
             block = block.round()
         result[rows] = block[..., :3]
     return result
-
-
-def refuse_constant(images: np.ndarray, hashes: np.ndarray, place: str) -> None:
-    if len(hashes) > 1 and (hashes == hashes[0]).all():
-        first = images[0]
-        how = f"every pixel is {first.flat[0]:g}" if first.min() == first.max() else "all are the same"
-        raise CifarlabError(
-            f"{place}: the images are constant ({how}), so nothing can be learnt. Check how they were saved."
-        )

@@ -2,9 +2,8 @@
 
 import copy
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,33 +12,25 @@ import torch
 from torch.utils.data import Subset
 from xxhash import xxh3_64_intdigest
 
-from cifarlab.data.dataset import Split
-from cifarlab.data.decode import MAX_HASHED_PIXELS, plain_colours, upright
-from cifarlab.data.found import Encoded, Found, Part
-from cifarlab.data.layouts import channels_last
-from cifarlab.data.pixels import rescale
-from cifarlab.data.readers.memory import as_array, encode_picture, is_picture, role_of
+from cifarlab.data.ingest.decode import MAX_HASHED_PIXELS, plain_colours, upright
+from cifarlab.data.ingest.found import Encoded, Part
+from cifarlab.data.ingest.layouts import channels_last
+from cifarlab.data.ingest.memory import as_array, encode_picture, is_picture, role_of
+from cifarlab.data.ingest.pixels import rescale
 from cifarlab.data.reading import Reading
-from cifarlab.data.storage import allocate
+from cifarlab.data.storage import allocate, copy_of
 from cifarlab.errors import CifarlabError, say
 
 
-def read_datasets(found: Found) -> tuple[Found, Callable[[Split, Reading], Split] | None]:
-    """Arrays in place of Datasets; and, if training's is random, what makes its Split live."""
-    result, make_live = replace(found, parts={}), None
-    for split, part in found.parts.items():
-        if isinstance(part.images, (np.ndarray, Encoded)):
-            result.add(split, part, found.names)
-            continue
-        dataset = part.images
-        if not len(dataset):
-            raise CifarlabError(f"{part.place} is empty. Give a Dataset that holds images.")
-        is_live = split in ("all", "train") and _is_random(dataset)
-        read = _read_once(part, must_stack=is_live)
-        result.add(split, read, _class_names(dataset))
-        if is_live:
-            make_live = partial(_live_split, dataset)
-    return result, make_live
+def read_dataset(part: Part, may_be_live: bool) -> tuple[Part, list[str] | None]:
+    """The part with arrays or encoded images in place of its Dataset, and the Dataset's class names."""
+    dataset = part.images
+    if not len(dataset):
+        raise CifarlabError(f"{part.place} is empty. Give a Dataset that holds images.")
+    is_live = may_be_live and _is_random(dataset)
+    read = _read_once(part, must_stack=is_live)
+    read.make_redraw = partial(_Redraw, dataset) if is_live else None
+    return read, _class_names(dataset)
 
 
 def _seed(seed: int) -> None:
@@ -48,21 +39,17 @@ def _seed(seed: int) -> None:
     np.random.seed(seed % 2**32)  # noqa: NPY002
 
 
-def _random_state() -> tuple[Any, ...]:
-    return torch.get_rng_state(), random.getstate(), np.random.get_state()  # noqa: NPY002
-
-
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """Transforms draw on the global generators, which are put back as they were."""
-    of_torch, of_python, of_numpy = _random_state()
+    states = torch.get_rng_state(), random.getstate(), np.random.get_state()  # noqa: NPY002
     _seed(seed)
     try:
         yield
     finally:
-        torch.set_rng_state(of_torch)
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)  # noqa: NPY002
+        torch.set_rng_state(states[0])
+        random.setstate(states[1])
+        np.random.set_state(states[2])  # noqa: NPY002
 
 
 def _is_random(dataset: Any) -> bool:
@@ -75,9 +62,8 @@ def _is_random(dataset: Any) -> bool:
         rows = range(min(16, len(dataset)))
         first, second = ([_pixels(_item(dataset, row)[0]) for row in rows] for _ in range(2))
         # A transform with a generator of its own shows only in its results.
-        return next_draws() != untouched or not all(
-            map(partial(np.array_equal, equal_nan=True), first, second)
-        )
+        are_alike = all(map(partial(np.array_equal, equal_nan=True), first, second))
+        return next_draws() != untouched or not are_alike
 
 
 def _item(dataset: Any, row: int) -> tuple[Any, Any]:
@@ -108,18 +94,17 @@ def _read_once(part: Part, must_stack: bool) -> Part:
         is_photo = can_vary and first.width * first.height > MAX_HASHED_PIXELS
         images, own_labels = (None, []) if is_photo else _stack(part, _pixels(first), can_vary)
         if images is None:
-            pairs = (_item(dataset, row) for row in range(len(dataset)))
-            contents, own_labels = zip(
-                *((encode_picture(image), label) for image, label in pairs), strict=True
-            )
-        read = Part(part.place, Encoded(list(contents)) if images is None else images, part.labels)
+            pairs = map(partial(_item, dataset), range(len(dataset)))
+            encoded = [(encode_picture(image), label) for image, label in pairs]
+            images, own_labels = Encoded([each[0] for each in encoded]), [each[1] for each in encoded]
+        read = Part(part.place, images, part.labels)
         read.hashes = _untransformed_hashes(dataset)
     if read.labels is None and own_labels[0] is not None:
         read.labels = [label.tolist() if hasattr(label, "tolist") else label for label in own_labels]
     return read
 
 
-def _stack(part: Part, first: np.ndarray, can_vary: bool) -> tuple[np.ndarray | None, Any]:
+def _stack(part: Part, first: np.ndarray, can_vary: bool) -> tuple[Any, list[Any]]:
     images, labels = allocate((len(part.images), *first.shape), first.dtype), []
     reseed = _is_random(part.images)
     # With one seed for all, copies of an image come out alike; unless the images are the draws themselves.
@@ -148,12 +133,8 @@ def _untransformed(dataset: Any) -> Any:
     if getattr(dataset, "transform", None) is None:
         return None
     bare = copy.copy(dataset)
-    bare.transform = _unchanged
+    bare.transform = lambda image: image
     return bare
-
-
-def _unchanged(image: Any) -> Any:
-    return image
 
 
 def _untransformed_hashes(dataset: Any) -> np.ndarray | None:
@@ -167,26 +148,35 @@ def _untransformed_hashes(dataset: Any) -> np.ndarray | None:
         return None
 
 
+def _innermost(dataset: Any) -> Any:
+    return _innermost(dataset.dataset) if isinstance(dataset, Subset) else dataset
+
+
 def _class_names(dataset: Any) -> list[str] | None:
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    names = getattr(dataset, "classes", None)
+    names = getattr(dataset := _innermost(dataset), "classes", None)
     is_usable = isinstance(names, (list, tuple)) and getattr(dataset, "target_transform", None) is None
     return names if is_usable and all(isinstance(name, str) for name in names or ()) else None
 
 
-@dataclass
+def _private_copy(dataset: Any) -> Any:
+    """So that later edits to the Dataset or its arrays do not reach the data. Large arrays go to disk."""
+    held = getattr(_innermost(dataset), "__dict__", {}).values()
+    copies = {id(a): copy_of(a) for a in held if isinstance(a, np.ndarray) and a.dtype != object}
+    try:
+        return copy.deepcopy(dataset, copies)
+    except Exception:  # It holds an open file or the like, so its images are not in memory to be edited.
+        return copy.copy(dataset)
+
+
 class _Redraw:
-    dataset: Any
-    reading: Reading
+    def __init__(self, dataset: Any, reading: Reading) -> None:
+        say(
+            "The Dataset's transform is random, so it runs on every batch, and cifarlab adds none of its own."
+        )
+        self.dataset, self.reading = _private_copy(dataset), reading
 
     def __call__(self, rows: np.ndarray, seed: int) -> np.ndarray:
         with _seeded(seed):
             batch = np.stack([_pixels(_item(self.dataset, row)[0]) for row in rows.tolist()])
         images, _ = channels_last(batch, "The Dataset", self.reading.layout, None)
         return rescale(images, self.reading.scale)
-
-
-def _live_split(dataset: Any, split: Split, reading: Reading) -> Split:
-    say("The Dataset's transform is random, so it runs on every batch, and cifarlab adds none of its own.")
-    return Split(split.images, ids=split.ids, hashes=split.hashes, redraw=_Redraw(dataset, reading))

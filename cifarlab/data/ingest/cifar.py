@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.found import Found, Part, natural_order
+from cifarlab.data.ingest.found import Found, Part
+from cifarlab.data.labels import natural_order
 from cifarlab.errors import CifarlabError
 
 BATCH_NAME = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")

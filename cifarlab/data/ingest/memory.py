@@ -3,13 +3,17 @@
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from cifarlab.data.found import SPLIT_WORDS, Encoded, Found, Part, listed
+from cifarlab.data.ingest.decode import as_picture, plain_colours, upright
+from cifarlab.data.ingest.found import SPLIT_WORDS, Encoded, Found, Part
+from cifarlab.data.ingest.layouts import channels_last
+from cifarlab.data.ingest.pixels import choose_scale, rescale
+from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "features", "pixels", "inputs", "arr0"}
@@ -21,13 +25,8 @@ SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 def read_objects(images: Any) -> Found:
     if is_picture(images):
         images = [images]
-    if isinstance(images, GeneratorType):  # As from Path.glob.
-        images = list(images)
-    if (
-        getattr(images, "ndim", 0) == 1
-        and len(images)
-        and not np.issubdtype(np.asarray(images).dtype, np.number)
-    ):
+    is_column = getattr(images, "ndim", 0) == 1 and not np.issubdtype(np.asarray(images).dtype, np.number)
+    if is_column or isinstance(images, GeneratorType):  # As from a DataFrame, or from Path.glob.
         images = list(images)
     if isinstance(images, (list, tuple)):
         return Found({"all": _read_list(images)})
@@ -74,18 +73,11 @@ def _read_list(items: Any) -> Part:
 
 def encode_picture(image: Any) -> bytes:
     """A picture in memory takes the same path as one in a file, and so gives the same pixels."""
-    from PIL import Image
-
-    from cifarlab.data.decode import plain_colours, upright
-    from cifarlab.data.layouts import channels_last
-    from cifarlab.data.pixels import choose_scale, rescale
-
     if not is_picture(image):
         batch, _ = channels_last(as_array(image)[None], "An image in the list", None, None)
         if (scale := choose_scale(batch, "An image in the list")) is None:
             raise CifarlabError("The list holds standardised images of several sizes. Resize them to one.")
-        pixels = rescale(batch, scale)[0]
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image = as_picture(rescale(batch, scale)[0])
     buffer = io.BytesIO()
     plain_colours(upright(image)).save(buffer, "PNG", compress_level=0)
     return buffer.getvalue()
@@ -103,8 +95,11 @@ def role_of(key: str, strict: bool = False) -> tuple[str, str] | None:
     return SPLIT_WORDS[word[0]] if word else "all", role
 
 
-def read_keyed(arrays: Mapping[str, Any], place: str) -> Found:
-    """Arrays under names such as Keras's x_train and y_test. A lone array is images."""
+def read_keyed(arrays: Mapping[str, Any], place: str, read: Callable[[Any], Any] = lambda x: x) -> Found:
+    """Arrays under names such as Keras's x_train and y_test. A lone array is images.
+
+    If the values are files, `read` opens those that are wanted.
+    """
     keys: dict[tuple[str, str], str] = {}
     exact = {role_of(str(key), strict=True) for key in arrays}
     for key in arrays:
@@ -116,8 +111,8 @@ def read_keyed(arrays: Mapping[str, Any], place: str) -> Found:
     parts = {}
     for (split, kind), key in keys.items():
         if kind == "images":
-            labels = arrays[keys[split, "labels"]] if (split, "labels") in keys else None
-            parts[split] = Part(f"{place}: {key}", as_array(arrays[key]), labels)
+            labels = read(arrays[keys[split, "labels"]]) if (split, "labels") in keys else None
+            parts[split] = Part(f"{place}: {key}", as_array(read(arrays[key])), labels)
         elif (split, "images") not in keys:
             raise CifarlabError(f"{place} has the labels {key!r} but not their images. Add them.")
     if not parts:
@@ -125,5 +120,5 @@ def read_keyed(arrays: Mapping[str, Any], place: str) -> Found:
             f"{place} holds {listed(arrays) or 'nothing'}, and none is known as images. "
             "Name the arrays x_train, y_train, x_test and y_test, or x and y."
         )
-    names = next((np.ravel(arrays[key]) for key in CLASS_NAME_KEYS if key in arrays), np.empty(0))
+    names = next((np.ravel(read(arrays[key])) for key in CLASS_NAME_KEYS if key in arrays), np.empty(0))
     return Found(parts, list(map(str, names)) if names.dtype.kind == "U" else None)

@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
-from cifarlab.data.found import Encoded, Found, Part, listed, split_named
-from cifarlab.data.readers import table
-from cifarlab.data.readers.file_index import FileIndex, split_of
-from cifarlab.data.readers.folders import Listing, is_image, list_images
-from cifarlab.data.readers.label_table import read_label_table
-from cifarlab.data.readers.pixel_table import holds_pixels, read_pixel_table
+from cifarlab.data.ingest import table
+from cifarlab.data.ingest.file_index import FileIndex, split_of
+from cifarlab.data.ingest.folders import Listing, is_image, list_images
+from cifarlab.data.ingest.found import Encoded, Found, Part, split_named
+from cifarlab.data.ingest.label_table import read_label_table
+from cifarlab.data.ingest.pixel_table import holds_pixels, read_pixel_table
+from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError, say
 
 

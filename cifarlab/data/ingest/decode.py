@@ -3,12 +3,13 @@
 import io
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from xxhash import xxh3_64_intdigest
 
+from cifarlab.data.split import Shape
 from cifarlab.data.storage import allocate
 from cifarlab.errors import CifarlabError
 
@@ -23,12 +24,6 @@ GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B")
 
 class Unreadable(Exception):
     """A file to skip. The text is the reason."""
-
-
-class Decoded(NamedTuple):
-    pixels: np.ndarray
-    hash: int
-    has_colour: bool
 
 
 @cache
@@ -62,7 +57,8 @@ def _too_large(name: object, size: str) -> CifarlabError:
     return CifarlabError(f"{name} has {size} pixels, past the limit of {MAX_PIXELS:,}. Shrink or remove it.")
 
 
-def decode(content: Any, name: object, shape: tuple[int, int, int]) -> Decoded:
+def decode(content: Any, name: object, shape: Shape) -> tuple[np.ndarray, int, bool]:
+    """The pixels, their hash, and whether the file has colour."""
     image = open_image(content, name)
     is_small = image.width * image.height <= MAX_HASHED_PIXELS
     try:
@@ -78,7 +74,7 @@ def decode(content: Any, name: object, shape: tuple[int, int, int]) -> Decoded:
     pixels = fitted.tobytes()
     identity = content if not is_small else pixels if fitted is image else image.tobytes()
     array = np.frombuffer(pixels, np.uint8).reshape(fitted.height, fitted.width, -1)
-    return Decoded(array, xxh3_64_intdigest(identity), image.mode == "RGB")
+    return array, xxh3_64_intdigest(identity), image.mode == "RGB"
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -103,7 +99,7 @@ def plain_colours(image: Image.Image) -> Image.Image:
     return image.convert(mode)
 
 
-def fit(image: Image.Image, shape: tuple[int, int, int]) -> Image.Image:
+def fit(image: Image.Image, shape: Shape) -> Image.Image:
     """The largest centred part with the shape's proportions, resized once."""
     channels, height, width = shape
     if image.size != (width, height):
@@ -115,11 +111,14 @@ def fit(image: Image.Image, shape: tuple[int, int, int]) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def refit(images: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
+def refit(images: np.ndarray, shape: Shape) -> np.ndarray:
     """uint8 arrays brought to a shape just as their files would be."""
     channels, height, width = shape
     result = allocate((len(images), height, width, channels), np.uint8)
     for row, pixels in enumerate(images):
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        result[row] = np.asarray(fit(image, shape)).reshape(height, width, channels)
+        result[row] = np.atleast_3d(np.asarray(fit(as_picture(pixels), shape)))
     return result
+
+
+def as_picture(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

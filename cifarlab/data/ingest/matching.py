@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.assemble import has_datasets, own_labels, skipped_notice
-from cifarlab.data.dataset import Data, Split
-from cifarlab.data.found import Encoded, Found, Part
-from cifarlab.data.labels import as_targets, class_indices, named
-from cifarlab.data.reading import Reading, Shape, read_further
+from cifarlab.data.dataset import Data
+from cifarlab.data.ingest.found import Encoded, Found, Part
+from cifarlab.data.ingest.parts import read_further, without_datasets
+from cifarlab.data.labels import as_targets, class_indices, read_labels, with_names
+from cifarlab.data.messages import skipped_notice
+from cifarlab.data.reading import Reading
+from cifarlab.data.split import Shape, Split
 from cifarlab.errors import CifarlabError, say
 
 
@@ -19,16 +21,9 @@ def match_found(
     found: Found, classes: Sequence[Any], shape: Shape, reading: Reading, labelled: bool
 ) -> Split:
     """The part meant for testing: the test split, else all of the data, else validation, else training."""
-    for key in ("test", "all", "val", "train"):
-        if key not in found.parts:
-            continue
-        part = found.parts[key]
-        if has_datasets(single := replace(found, parts={key: part})):
-            from cifarlab.data.readers.torch_dataset import read_datasets
-
-            single, _ = read_datasets(single)
-            part, found = single.parts[key], replace(found, names=single.names)
-        if part.labels is not None or not labelled:
+    for key in filter(found.parts.__contains__, ("test", "all", "val", "train")):
+        single = without_datasets(replace(found, parts={key: found.parts[key]}))
+        if (part := single.first).labels is not None or not labelled:
             break
     else:
         raise CifarlabError(f"{part.place} has no labels to test against. Give labelled images, or predict.")
@@ -39,26 +34,24 @@ def match_found(
     if skipped:
         say(skipped_notice(skipped, most=100))
     if labelled:
-        labels = own_labels(part, regression=not classes)
-        split.labels = _in_classes(labels, found.names, classes, reading, part.place)[kept]
-    elif reading.ids_are_stems and isinstance(part.images, Encoded) and not found.ids_are_stems:
+        labels = read_labels(part.labels, len(part.images), part.place, regression=not classes)
+        return split.with_labels(_in_classes(labels, single.names, classes, reading, part.place)[kept])
+    if reading.ids_are_stems and isinstance(part.images, Encoded) and not found.ids_are_stems:
         stems = [PurePosixPath(str(name)).stem for name in split.ids.tolist()]
-        split.ids = np.array(stems) if len(set(stems)) == len(stems) else split.ids
+        return split._with(ids=np.array(stems)) if len(set(stems)) == len(stems) else split
     return split
 
 
 def match_data(data: Data, classes: Sequence[Any], shape: Shape, reading: Reading, labelled: bool) -> Split:
     data = data.at_size(shape[1] if shape[1] == shape[2] else None)
     split = match_split(data.test, shape, reading)
-    if labelled and split.labels is not None:
-        if not classes and data.classes:
-            split.labels = as_targets(np.array(data.classes)[split.labels], data.name)
-        elif data.reading.get("numbered") or not data.classes:
-            split.labels = _in_classes(split.labels, data.classes, classes, reading, data.name)
-        else:
-            own = np.array(data.classes)[split.labels]
-            split.labels = _in_classes(own, None, classes, reading, data.name)
-    return split
+    if not labelled or split.labels is None:
+        return split
+    if not data.classes or (classes and data.reading.get("numbered")):
+        return split.with_labels(_in_classes(split.labels, data.classes, classes, reading, data.name))
+    own = np.array(data.classes)[split.labels]
+    labels = _in_classes(own, None, classes, reading, data.name) if classes else as_targets(own, data.name)
+    return split.with_labels(labels)
 
 
 def match_split(split: Split, shape: Shape, reading: Reading) -> Split:
@@ -76,7 +69,7 @@ def _in_classes(
         return labels
     # A run that knew its classes only by number takes the numbers of a named set, and the other way round.
     if names and (isinstance(classes[0], str) or str(names[0]).isdigit()):
-        labels = named(labels, names, place)
+        labels = with_names(labels, names, place)
     elif not names and reading.numbered:
-        labels = named(labels, classes, place)
+        labels = with_names(labels, classes, place)
     return class_indices(labels, classes, place)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cifarlab.data.found import SPLIT_WORDS, Encoded, Found, Part, is_clutter, listed, split_named
+from cifarlab.data.ingest.found import SPLIT_WORDS, Encoded, Found, Part, is_clutter, split_named
+from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError, say
 from cifarlab.files import RUN_FOLDERS
 

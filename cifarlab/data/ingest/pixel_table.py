@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cifarlab.data.found import Part, natural_order
-from cifarlab.data.labels import NUMBER, typed_labels
-from cifarlab.data.layouts import UNORDERED
-from cifarlab.data.readers import table
-from cifarlab.data.readers.table import Row
+from cifarlab.data.ingest import table
+from cifarlab.data.ingest.found import Part
+from cifarlab.data.ingest.layouts import UNORDERED
+from cifarlab.data.ingest.table import Row
+from cifarlab.data.labels import NUMBER, natural_order, typed_labels
 from cifarlab.data.storage import CHUNK_VALUES, allocate
 from cifarlab.errors import CifarlabError, say
 

@@ -5,21 +5,20 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cifarlab.data import photo_cache
-from cifarlab.data.dataset import Split
-from cifarlab.data.decode import GREY_MODES, Unreadable, decode, open_image
-from cifarlab.data.found import Encoded, Part
-from cifarlab.data.photo_cache import Pack
-from cifarlab.data.png_stack import PngStack
+from cifarlab.data.ingest.decode import GREY_MODES, Unreadable, decode, open_image
+from cifarlab.data.ingest.found import Encoded, Part
+from cifarlab.data.ingest.photo_cache import INDEX, Known, Pack, cached_pack
+from cifarlab.data.ingest.png_stack import PngStack
 from cifarlab.data.sides import hash_images
+from cifarlab.data.split import Shape, Split
+from cifarlab.data.storage import NoRoom, allocate
 from cifarlab.errors import CifarlabError, is_overheard
-
-Shape = tuple[int, int, int]
 
 LARGEST_KEPT_SIDE = 128
 DEFAULT_SIDE = 64
@@ -103,7 +102,7 @@ def read_photos(
 
 
 def _as_split(pack: Pack, part: Part, skipped: dict[str, str]) -> tuple[Split, np.ndarray]:
-    split = Split(pack.pixels, ids=part.ids, hashes=np.ascontiguousarray(pack.index["hash"]))
+    split = Split(pack.pixels, ids=part.ids, hashes=pack.index["hash"])
     failed = {_name(part, row): reason for row, reason in sorted(pack.failures.items())}
     if len(pack.failures) == len(split):
         name, reason = next(iter(failed.items()))
@@ -120,24 +119,15 @@ def _name(part: Part, row: int) -> str:
 
 
 def _pack(part: Part, shape: Shape, cached: bool) -> Pack:
-    channels, height, width = shape
-    array_shape = (len(part.images), height, width, channels)
-    if cached and len(part.images) >= FEWEST_CACHED:
-        folder = photo_cache.pack_folder(part.images.items, shape)
-        if not (pack := photo_cache.open_pack(folder)):
-            known = photo_cache.known_images(folder)
-            with photo_cache.writing_pack(folder, array_shape) as draft:
-                _fill(draft, part, shape, known)
-            pack = photo_cache.open_pack(folder)
-        if pack:
-            photo_cache.mark_used(folder)
+    fill, (channels, height, width), count = partial(_fill, part, shape), shape, len(part.images)
+    with suppress(NoRoom):
+        if cached and count >= FEWEST_CACHED and (pack := cached_pack(part.images.items, shape, fill)):
             return pack
-    pack = Pack.in_memory(array_shape)
-    _fill(pack, part, shape, {})
+    fill(pack := Pack(allocate((count, height, width, channels), np.uint8), np.zeros(count, INDEX), {}), {})
     return pack
 
 
-def _fill(pack: Pack, part: Part, shape: Shape, known: dict[int, tuple[Pack, int]]) -> None:
+def _fill(part: Part, shape: Shape, pack: Pack, known: Known) -> None:
     from tqdm.auto import tqdm
 
     items = part.images.items

@@ -1,7 +1,6 @@
 """Parquet files as Hugging Face writes them: a column of encoded images and a column of labels."""
 
 import json
-import tempfile
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cifarlab.data.found import Encoded, Found, Part, split_named
-from cifarlab.data.readers.archive import check_expansion
-from cifarlab.data.readers.table import ID_NAMES, choose_label_column, plain_name
-from cifarlab.data.storage import cache_folder
+from cifarlab.data.ingest.archive import check_expansion
+from cifarlab.data.ingest.found import Encoded, Found, Part, split_named
+from cifarlab.data.ingest.table import ID_NAMES, choose_label_column, plain_name
+from cifarlab.data.storage import DISK_FULL, no_room, scratch_file
 from cifarlab.errors import CifarlabError
 
 
@@ -25,8 +24,7 @@ def read_parquet(paths: list[Path], label_column: str | None) -> Found:
         del shards["all"]
     found = Found({})
     for split in sorted(shards, key=lambda split: split not in ("train", "all")):
-        part, names = _read_shards(shards[split], label_column)
-        found.add(split, part, names)
+        found.add(split, *_read_shards(shards[split], label_column))
     return found
 
 
@@ -35,7 +33,7 @@ def _read_shards(paths: list[Path], label_column: str | None) -> tuple[Part, lis
     labels: list[Any] = []
     ids: list[Any] = []
     # The encoded images wait on disk, as there may be more than fit in memory.
-    with tempfile.TemporaryFile(dir=cache_folder("scratch")) as spool:
+    with scratch_file(sum(path.stat().st_size for path in paths)) as spool:
         for path in paths:
             start = ends[-1]
             try:
@@ -46,21 +44,20 @@ def _read_shards(paths: list[Path], label_column: str | None) -> tuple[Part, lis
                     names = _class_names(file.schema_arrow, label)
                     wanted = [column for column in (image, label, identifier) if column]
                     for batch in file.iter_batches(1024, columns=wanted):
-                        column = batch[image]
-                        for content in (
-                            column.field("bytes") if column.type.num_fields else column
-                        ).to_pylist():
+                        column = batch[image].field("bytes") if batch[image].type.num_fields else batch[image]
+                        for content in column.to_pylist():
                             ends.append(ends[-1] + spool.write(content or b""))
                         check_expansion(path, ends[-1] - start)
                         labels += batch[label].to_pylist() if label else []
                         ids += batch[identifier].to_pylist() if identifier else []
             except (pa.ArrowException, OSError) as error:
+                if getattr(error, "errno", None) in DISK_FULL:
+                    raise no_room(error) from None
                 raise CifarlabError(
                     f"{path} is not a whole parquet file ({error}). Download it again."
                 ) from None
         if not ends[-1]:
             raise CifarlabError(f"{paths[0]} holds no image bytes. Save it again with the images embedded.")
-        spool.flush()
         contents = np.asarray(np.memmap(spool, np.uint8, "r"))
     images = Encoded([contents[start:end] for start, end in pairwise(ends)])
     # The Hub marks a split whose labels are withheld by setting them all to -1.

@@ -1,8 +1,7 @@
 """What the readers hand on: images and labels as they were saved, sorted into splits."""
 
 import re
-import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,6 +35,7 @@ class Part:
     ids: Any = None
     layout: str | None = None
     hashes: np.ndarray | None = None
+    make_redraw: Callable[..., Any] | None = None  # For a Dataset whose transform is random.
 
 
 @dataclass
@@ -49,17 +49,12 @@ class Found:
 
     def add(self, split: str, part: Part, names: list[str] | None) -> None:
         """Add a part that may number its classes otherwise than the first did."""
+        differs = names and names != self.names and _are(part.labels, "iu")
         if not self.parts:
             self.names = names
-        elif names and names != self.names and _are(part.labels, "iu") and self._knows_names:
-            part.labels = [
-                names[label] if 0 <= label < len(names) else label for label in np.ravel(part.labels)
-            ]
+        elif names and differs and (self.names or _are(self.first.labels, "U")):
+            part.labels = [names[n] if 0 <= n < len(names) else n for n in np.ravel(part.labels)]
         self.parts[split] = part
-
-    @property
-    def _knows_names(self) -> bool:
-        return bool(self.names) or _are(self.first.labels, "U")
 
     def as_whole(self) -> "Found":
         """A lone part is all the data there is, whatever its name says."""
@@ -84,19 +79,3 @@ def split_named(name: str) -> str | None:
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is one that operating systems and editors leave behind."""
     return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
-
-
-def natural_order(name: object) -> list[Any]:
-    """A sort key that puts 2 before 10."""
-    pieces: list[Any] = re.split(r"(\d{1,18})", str(name))
-    pieces[1::2] = map(int, pieces[1::2])
-    return pieces
-
-
-def listed(values: Iterable[Any], most: int = 5) -> str:
-    """The first few values, for a message."""
-    plain = [value.item() if isinstance(value, np.generic) else value for value in values]
-    short = reprlib.Repr()
-    short.maxstring = 200
-    shown = ", ".join(short.repr(value) for value in plain[:most])
-    return shown + (f" and {len(plain) - most:,} more" if len(plain) > most else "")

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from cifarlab.data.found import SPLIT_WORDS, Encoded, Part, listed, split_named
+from cifarlab.data.ingest import table
+from cifarlab.data.ingest.file_index import FileIndex, split_of
+from cifarlab.data.ingest.folders import is_image
+from cifarlab.data.ingest.found import SPLIT_WORDS, Encoded, Part, split_named
+from cifarlab.data.ingest.table import Row
 from cifarlab.data.labels import typed_labels
-from cifarlab.data.readers import table
-from cifarlab.data.readers.file_index import FileIndex, split_of
-from cifarlab.data.readers.folders import is_image
-from cifarlab.data.readers.table import Row
+from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
 Finder = Callable[[str], list[str]]

@@ -5,8 +5,8 @@ import unicodedata
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from cifarlab.data.found import split_named
-from cifarlab.data.readers.folders import Listing, is_image
+from cifarlab.data.ingest.folders import Listing, is_image
+from cifarlab.data.ingest.found import split_named
 
 CROSSED = {("train", "test"), ("test", "train"), ("val", "test")}
 

@@ -1,0 +1,104 @@
+"""Decoded images kept on disk, by their files' content and the shape they were decoded to.
+
+A pack holds one list of files. It is found again by the files' paths, sizes and times, without reading them.
+When any of those differ, the files are read, and only content that no pack holds is decoded.
+"""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_digest, xxh3_128_hexdigest
+
+from cifarlab.data.split import Shape
+from cifarlab.data.storage import cached, require_space
+
+FOLDER = "photos-1"  # A change to what decoding gives needs a new number.
+KEPT_SECONDS = 30 * 24 * 3600
+STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+INDEX = np.dtype([("content", np.uint64), ("hash", np.uint64), ("has_colour", bool), ("is_whole", bool)])
+
+
+@dataclass
+class Pack:
+    """One row per file. `failures` gives the reason for each row that is not whole."""
+
+    pixels: np.ndarray
+    index: np.ndarray
+    failures: dict[int, str]
+
+
+Known = dict[int, tuple[Pack, int]]  # For each content, a pack of the same shape and a row that hold it.
+
+
+def cached_pack(items: list[Any], shape: Shape, fill: Callable[[Pack, Known], None]) -> Pack | None:
+    """The pack of these files, which `fill` decodes if need be. None if it is damaged and cannot be removed."""
+    channels, height, width = shape
+    array_shape = (len(items), height, width, channels)
+
+    def write(draft: Path) -> None:
+        require_space(draft, int(np.prod(array_shape)))
+        pixels = np.lib.format.open_memmap(draft / "pixels.npy", "w+", np.uint8, array_shape)
+        fill(pack := Pack(pixels, np.zeros(len(items), INDEX), {}), _known_images(draft.parent))
+        pixels.flush()
+        np.save(draft / "index.npy", pack.index)
+        (draft / "failures.json").write_text(json.dumps(sorted(pack.failures.items())), encoding="utf-8")
+        _prune(draft.parent, pack.index["content"])
+
+    key = f"{FOLDER}/{channels}x{height}x{width}/{_digest(items)}"
+    folder = cached(key, write)
+    with suppress(OSError):
+        os.utime(folder)
+    return _open_pack(folder) or _open_pack(cached(key, write))
+
+
+def _digest(items: list[Any]) -> str:
+    if isinstance(items[0], str):
+        return xxh3_128_hexdigest("\0".join(items).encode(errors="surrogatepass") + _stamps(items))
+    return xxh3_128_hexdigest(b"".join(map(xxh3_64_digest, items)))
+
+
+def _stamps(paths: list[str]) -> bytes:
+    try:
+        return np.fromiter(map(hash, map(STAMP, map(os.stat, paths))), np.int64, len(paths)).tobytes()
+    except OSError:  # A broken link, which decoding will name.
+        return _stamps(list(filter(os.path.exists, paths)))
+
+
+def _open_pack(folder: Path) -> Pack | None:
+    try:
+        failures = dict(json.loads((folder / "failures.json").read_text(encoding="utf-8")))
+        return Pack(np.load(folder / "pixels.npy", mmap_mode="r"), np.load(folder / "index.npy"), failures)
+    except (OSError, ValueError, EOFError):
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
+
+
+def _known_images(shelf: Path) -> Known:
+    known = {}
+    for pack in filter(None, map(_open_pack, shelf.glob("[!.]*"))):
+        rows = np.flatnonzero(pack.index["is_whole"])
+        pack.pixels = np.asarray(pack.pixels)
+        contents = pack.index["content"][rows].tolist()
+        known.update({content: (pack, row) for content, row in zip(contents, rows.tolist(), strict=True)})
+    return known
+
+
+def _prune(shelf: Path, contents: np.ndarray) -> None:
+    """Remove the packs that these contents have grown out of, and any that have long been unused."""
+    for other in shelf.parent.glob("*/*"):
+        with suppress(OSError, ValueError, EOFError):
+            is_stale = time.time() - other.stat().st_mtime > KEPT_SECONDS
+            if not is_stale and other.parent == shelf and other.name[0] != ".":
+                theirs = np.load(other / "index.npy")["content"]
+                is_stale = np.isin(theirs, contents).sum() >= max(0.9 * len(theirs), 0.5 * len(contents))
+            if is_stale:
+                shutil.rmtree(other)

@@ -1,0 +1,33 @@
+"""Phrases that notices and errors about data share."""
+
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def listed(values: Iterable[Any], most: int = 5) -> str:
+    """The first few values."""
+    plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+    short = reprlib.Repr()
+    short.maxstring = 200
+    shown = ", ".join(map(short.repr, plain[:most]))
+    return shown + (f" and {len(plain) - most:,} more" if len(plain) > most else "")
+
+
+def counted(count: int, noun: str = "image") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    channels, height, width = shape
+    if channels == height == 1:
+        return f"{width} features"
+    return f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
+
+
+def skipped_notice(skipped: Mapping[str, str], most: int = 10) -> str:
+    named = "; ".join(f"{name} ({reason})" for name, reason in list(skipped.items())[:most])
+    more = f"; and {len(skipped) - most:,} more" if len(skipped) > most else ""
+    return f"Skipped {counted(len(skipped), 'file')}: {named}{more}."

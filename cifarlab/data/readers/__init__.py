@@ -1,1 +1,0 @@
-"""One reader for each form in which people save images and labels."""

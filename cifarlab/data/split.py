@@ -1,0 +1,126 @@
+"""Images with their labels and ids: one split of a data set, or a part of one."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cifarlab.data.frozen import Frozen, freeze
+from cifarlab.data.messages import describe_shape
+from cifarlab.data.sides import hash_images, stratified_sample
+from cifarlab.errors import CifarlabError
+
+Shape = tuple[int, int, int]  # Channels, height and width.
+
+
+class Split(Frozen):
+    """Images (N, H, W, C) with their labels and ids, all read-only.
+
+    Images are uint8, or float32 that the network takes as it is. Labels are indices into the class list,
+    float32 (N, K) targets, or None. `redraw(rows, seed)` makes images anew through a random transform.
+    """
+
+    def __init__(
+        self,
+        images: np.ndarray,
+        labels: np.ndarray | None = None,
+        ids: ArrayLike | None = None,
+        *,
+        hashes: np.ndarray | None = None,
+        redraw: Callable[[np.ndarray, int], np.ndarray] | None = None,
+    ) -> None:
+        self._pixels, self._stamp, self._redraw = images.view(), _file_stamp(images), redraw
+        self._rows: np.ndarray | None = None
+        self.labels = None if labels is None else np.array(labels)
+        self.ids = np.arange(len(images)) if ids is None else np.array(ids)
+        self.shape: Shape = images.shape[3], images.shape[1], images.shape[2]
+        self.dtype = images.dtype
+        self.live = redraw is not None  # The user's own transform runs, and nothing should be added to it.
+        if hashes is not None:
+            self.hashes = np.array(hashes)
+        self._seal()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Split({len(self):,} images of {describe_shape(self.shape)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pixels": self._stored()}
+
+    @property
+    def images(self) -> np.ndarray:
+        """All the images. A subset copies them on each access, so prefer `take`, `shape` and `dtype`."""
+        return self._stored() if self._rows is None else freeze(self._stored()[self._rows])
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """A uint64 for each image, the same for its copies and at any photo size."""
+        return freeze(hash_images(self._stored()))
+
+    def take(self, indices: ArrayLike | slice, seed: int = 0) -> np.ndarray:
+        """A new array of the chosen images."""
+        rows = self._stored_rows(self._positions(indices))
+        return np.asarray(self._stored()[rows]) if self._redraw is None else self._redraw(rows, seed)
+
+    def subset(self, indices: ArrayLike | slice) -> "Split":
+        """The chosen images, which stay in this split's storage."""
+        at = self._positions(indices)
+        labels = None if self.labels is None else self.labels[at]
+        return self._with(
+            labels=labels, ids=self.ids[at], hashes=self.hashes[at], _rows=self._stored_rows(at)
+        )
+
+    def sample(self, count: int) -> "Split":
+        """`count` images, with classes in proportion."""
+        return self.subset(stratified_sample(self.hashes, self.labels, count))
+
+    def without(self, hashes: np.ndarray) -> "Split":
+        """The images that are not among `hashes`."""
+        return self.subset(~np.isin(self.hashes, hashes))
+
+    def with_labels(self, labels: np.ndarray) -> "Split":
+        return self._with(labels=np.array(labels))
+
+    def rows_in(self, whole: "Split") -> np.ndarray:
+        """The position in `whole` of each of these images, which must have been taken from it."""
+        own, every = np.arange(len(self)), np.arange(len(whole))
+        if self is whole:
+            return own
+        positions = np.full(len(whole._pixels), -1)
+        positions[whole._stored_rows(every)] = every
+        if self._pixels is not whole._pixels or ((rows := positions[self._stored_rows(own)]) < 0).any():
+            raise ValueError("These images were not taken from that split.")
+        return rows
+
+    def _positions(self, indices: ArrayLike | slice) -> np.ndarray:
+        if isinstance(indices, slice):
+            return np.arange(*indices.indices(len(self)))
+        chosen = np.asarray(indices)
+        return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
+
+    def _stored_rows(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self._rows is None else self._rows[positions]
+
+    def _stored(self) -> np.ndarray:
+        # A map follows its file when that is rewritten, but not when it is deleted or replaced by another.
+        if (
+            self._stamp
+            and (now := _file_stamp(self._pixels))
+            and now[0] == self._stamp[0]
+            and now != self._stamp
+        ):
+            raise CifarlabError(f"{now[1]} has changed since it was loaded. Load it anew with load_data.")
+        return self._pixels
+
+
+def _file_stamp(images: Any) -> tuple[int, str, int, int] | None:
+    try:
+        stat = Path(images.filename).stat()
+    except (AttributeError, TypeError, OSError):  # Not a mapped file, or one with no name.
+        return None
+    return stat.st_ino, images.filename, stat.st_size, stat.st_mtime_ns
