@@ -83,7 +83,7 @@ def _train(options: Options) -> Result:
 
 
 def _open(options: Options) -> Any:
-    from cifarlab.models.build import import_object
+    from cifarlab.models.importing import import_object
     from cifarlab.runs.store import RunStore
 
     name, root = options.pop("name", None), options.get("root")

@@ -1,47 +1,18 @@
-"""timm's networks, with a new head and at any image size."""
+"""timm's networks, with a new head and at any image size, and the depth of any network's layers."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
-from cifarlab.data import hub
-from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.errors import CifarlabError
+from cifarlab.models.catalogue import hub_file, timm_entry
+from cifarlab.models.importing import REMOTE_PREFIXES
 from cifarlab.models.vit_forward import is_plain_vit, vit_features
-
-REMOTE_PREFIXES = ("hf-hub:", "local-dir:")
-USUAL_SIZE = 224
 
 
 def is_backbone(model: nn.Module) -> bool:
     return hasattr(model, "pretrained_cfg") and hasattr(model, "forward_head")
-
-
-def _configuration(name: str, alternatives: Sequence[str] = ()) -> Any:
-    import timm
-
-    if name.startswith(REMOTE_PREFIXES):
-        return None
-    if not timm.is_model(name):
-        hint = did_you_mean(name, [*alternatives, *timm.list_models()])
-        raise CifarlabError(
-            f"model is {name!r}, which is not built in, a timm name, or of the form module:Name.{hint}"
-        )
-    try:
-        return timm.get_pretrained_cfg(name)
-    except RuntimeError:
-        known = timm.list_pretrained(name.split(".")[0] + ".*")
-        raise CifarlabError(
-            f"model is {name!r}, but timm has no such weights.{did_you_mean(name, known)}"
-        ) from None
-
-
-def native_size(name: str, pretrained: bool, alternatives: Sequence[str]) -> int | None:
-    """The image side that the weights were trained at, or None where the data's own will do."""
-    configuration = _configuration(name, alternatives)
-    if configuration is None:
-        return USUAL_SIZE
-    return configuration.input_size[-1] if pretrained or configuration.fixed_input_size else None
 
 
 def create_backbone(
@@ -49,24 +20,23 @@ def create_backbone(
 ) -> nn.Module:
     import timm
 
-    configuration = _configuration(name)
-    arguments = dict(arguments)
-    if configuration.fixed_input_size if configuration else "vit" in name:
-        arguments.setdefault("img_size", tuple(input_shape[1:]))
-    if pretrained and configuration and "pretrained_cfg_overlay" not in arguments:
+    _, configuration = timm_entry(name)
+    if configuration.fixed_input_size:
+        arguments = {"img_size": tuple(input_shape[1:])} | arguments
+    if pretrained and not name.startswith(REMOTE_PREFIXES) and "pretrained_cfg_overlay" not in arguments:
         if not configuration.has_weights:
             raise CifarlabError(
                 f"timm has no weights for {name!r}. Set pretrained to false to train it anew."
             )
         if configuration.hf_hub_id and not configuration.hf_hub_filename:
-            arguments["pretrained_cfg_overlay"] = {
-                "file": _weights_file(configuration.hf_hub_id),
-                "custom_load": False,
-            }
+            overlay = {"file": _weights_file(configuration.hf_hub_id), "custom_load": False}
+            arguments = arguments | {"pretrained_cfg_overlay": overlay}
     try:
         model: Any = timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments)
     except OSError as error:
         raise CifarlabError(f"The weights of {name!r} could not be loaded: {error}") from error
+    except TypeError as error:
+        raise CifarlabError(f"model_args do not suit {name}: {error}.") from error
     head = model.get_classifier()
     if pretrained and isinstance(head, nn.Linear):
         # timm keeps the old head when the class count happens to match; zeros also start with no bias.
@@ -76,17 +46,9 @@ def create_backbone(
 
 
 def _weights_file(hub_id: str) -> str:
-    """The cached weights if there are any, without asking the network."""
-    from huggingface_hub import try_to_load_from_cache
-
     repository = f"timm/{hub_id}" if "/" not in hub_id else hub_id
-    cached = try_to_load_from_cache(repository, "model.safetensors")
-    if isinstance(cached, str):
-        return cached
     try:
-        return str(
-            hub.download(repository, "model.safetensors", "model", f"Downloading the weights {repository}.")
-        )
+        return str(hub_file(repository, "model.safetensors"))
     except ConnectionError as error:
         raise CifarlabError(
             f"The pretrained weights {repository} are not on this machine and could not be downloaded from "
@@ -102,8 +64,41 @@ def features(model: Any, images: Tensor, patch_drop: float = 0.0) -> Tensor:
     return model.forward_head(model.forward_features(images), pre_logits=True)
 
 
+def check_patches(model: nn.Module) -> None:
+    """Refuse a ViT of timm or torchvision whose attention has a single patch to look at."""
+    cutter: Any = next((part for part in model.modules() if hasattr(part, "patch_size")), None)
+    is_torchvisions = type(cutter).__module__ == "torchvision.models.vision_transformer"
+    patches = cutter.seq_length - 1 if is_torchvisions else getattr(cutter, "num_patches", None)
+    if patches == 1:
+        raise CifarlabError(
+            f"{type(model).__name__} cuts images into patches of {cutter.patch_size} pixels, which leaves a single "
+            "patch at this image_size. Raise image_size or leave it unset, or choose a model with smaller patches."
+        )
+
+
+def mixing_layers(model: nn.Module) -> dict[str, int]:
+    """The name and output width of each layer that owns a weight matrix or kernel, as they were defined."""
+    layers = {}
+    for key, parameter in model.named_parameters():
+        # weight_norm and its like keep a layer's weights in a child of that name.
+        layer, _, kind = key.replace("parametrizations.weight.", "weight_").rpartition(".")
+        shape = (0, 0) if nn.parameter.is_lazy(parameter) else parameter.shape
+        if "weight" in kind and len(shape) > 1:
+            layers[layer] = shape[0]
+    return layers
+
+
 def layer_numbers(model: Any) -> dict[str, int]:
     """Each parameter's depth: 0 for the stem, and the largest number for the head."""
-    from timm.models import group_parameters
+    if hasattr(model, "group_matcher"):
+        from timm.models import group_parameters
 
-    return group_parameters(model, model.group_matcher(coarse=False), reverse=True)
+        return group_parameters(model, model.group_matcher(coarse=False), reverse=True)
+    depths = {layer: depth for depth, layer in enumerate(mixing_layers(model))}
+    numbers, depth = {}, 0
+    for key, _ in model.named_parameters():
+        layer = (
+            key.partition(".parametrizations.")[0] if ".parametrizations." in key else key.rpartition(".")[0]
+        )
+        numbers[key] = depth = depths.get(layer, depth)  # A norm goes with the layer before it.
+    return numbers

@@ -2,55 +2,15 @@
 
 import copy
 import inspect
-import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models import backbones
-
-BUILT_IN = {
-    "fast-cnn": "cifarlab.models.zoo.fast_cnn:FastCnn",
-    "simple-cnn": "cifarlab.models.zoo.simple_cnn:SimpleCnn",
-    "vit-classic": "cifarlab.models.zoo.classic_vit:VIT",
-    "design": "cifarlab.models.design.network:build_network",
-    "cells": "cifarlab.models.zoo.cells:CellNetwork",
-    "transformer": "cifarlab.models.zoo.cells:CellNetwork",
-    "evolved-transformer": "cifarlab.models.zoo.cells:CellNetwork",
-}
-
-
-def is_import_path(name: str | None) -> bool:
-    return name is not None and ":" in name and not name.startswith(backbones.REMOTE_PREFIXES)
-
-
-def is_own(path: str) -> bool:
-    """Whether an import path names cifarlab's code rather than the user's."""
-    return path.startswith("cifarlab.")
-
-
-def is_timm_name(name: str) -> bool:
-    return name not in BUILT_IN and not is_import_path(name)
-
-
-def import_object(setting: str, path: str) -> Any:
-    try:
-        return pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise CifarlabError(f"{setting} is {path!r}, which cannot be imported: {error}.") from error
-
-
-def native_size(name: str, pretrained: bool) -> int | None:
-    """The image side that a model expects when the experiment states none."""
-    if is_timm_name(name):
-        return backbones.native_size(name, pretrained, list(BUILT_IN))
-    return backbones.USUAL_SIZE if name in ("vit-classic", BUILT_IN["vit-classic"]) else None
-
-
-def wants_colour(name: str) -> bool:
-    return is_timm_name(name) or name in ("vit-classic", BUILT_IN["vit-classic"])
+from cifarlab.models import backbones, catalogue
+from cifarlab.models.importing import import_object
 
 
 def accepted(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
@@ -70,6 +30,36 @@ def call(setting: str, function: Callable[..., Any], *positional: Any, **keyword
     return function(*positional, **keywords)
 
 
+def copied(module: nn.Module) -> nn.Module:
+    """A deep copy that trains as the original does."""
+    # weight_norm, spectral_norm and pruning keep a computed weight, which deepcopy refuses.
+    held = (value for layer in module.modules() for value in vars(layer).values())
+    computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    with torch.no_grad():  # TorchScript clones its parameters, and they must stay leaves.
+        twin = copy.deepcopy(module, computed)
+    trains = {name: old.requires_grad for name, old in module.named_parameters(remove_duplicate=False)}
+    for name, new in twin.named_parameters():
+        new.requires_grad = trains[name]
+    return twin
+
+
+def input_channels(model: nn.Module) -> int | None:
+    """The channels that the model takes, if the first layer that it defines is a convolution."""
+    first = next(iter(backbones.mixing_layers(model)), None)
+    layer: Any = dict(model.named_modules()).get(first)
+    return getattr(layer, "in_channels", None) or None
+
+
+def _hides_num_classes(source: Any, arguments: dict[str, Any]) -> bool:
+    """Whether this is a builder of torchvision or timm, which take num_classes through **kwargs."""
+    home = getattr(getattr(source, "func", source), "__module__", None) or ""
+    given = getattr(source, "keywords", {}) | arguments
+    if home.startswith("torchvision.models.") and (given.get("weights") or given.get("pretrained")):
+        return False  # Its published weights fix the classes.
+    is_builder = home.startswith(("torchvision.models.", "timm.models."))
+    return is_builder and "kwargs" in inspect.signature(source).parameters and "num_classes" not in given
+
+
 def build_model(
     name: str,
     source: Any,
@@ -79,32 +69,30 @@ def build_model(
     pretrained: bool,
 ) -> nn.Module:
     """`source` is the user's factory or instance, or None when `name` says which model is meant."""
-    if isinstance(source, nn.Module):
-        if arguments:
-            raise CifarlabError("model_args cannot change a module that is already built. Pass its class.")
-        return copy.deepcopy(source)
     arguments = copy.deepcopy(arguments)
     offered: dict[str, Any] = {"num_classes": num_classes, "input_shape": tuple(input_shape)}
     if source is None:
-        if is_timm_name(name):
-            try:
-                return backbones.create_backbone(name, pretrained, num_classes, input_shape, arguments)
-            except TypeError as error:
-                raise CifarlabError(f"model_args do not suit {name}: {error}.") from error
-        source = import_object("model", BUILT_IN.get(name, name))
-        offered["genome"] = name
-        if name == "cells":
-            del offered["genome"]
+        if catalogue.is_timm_name(name):
+            return backbones.create_backbone(name, pretrained, num_classes, input_shape, arguments)
+        source = import_object("model", catalogue.listing(name).builder)
+        if name != "cells":
+            offered["genome"] = name
+    if isinstance(source, nn.Module):
+        if arguments:
+            raise CifarlabError("model_args cannot change a module that is already built. Pass its class.")
+        return copied(source)
     if not callable(source):
         raise CifarlabError(
             f"model is {source!r}. Give a name, a torch module, or a function that makes one."
         )
-    if wants_colour(name):
+    if catalogue.wants_colour(name):
         offered |= {"pretrained": pretrained, "image_size": input_shape[-1]}
+    if _hides_num_classes(source, arguments):
+        arguments["num_classes"] = num_classes
     try:
         model = call("model", source, **accepted(source, offered) | arguments)
     except (TypeError, ValueError) as error:
-        if name not in BUILT_IN:
+        if name not in catalogue.BUILT_IN:
             raise  # The traceback leads into the user's own code.
         raise CifarlabError(f"model_args {arguments} do not suit {name}: {error}.") from error
     if not isinstance(model, nn.Module):

@@ -11,19 +11,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-
-
-class PooledConv(nn.Sequential):
-    """A Conv2d, perhaps a BatchNorm2d, and a 2x2 MaxPool2d. It computes what that sequence does."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        if not has_shortcut(list(self), images):
-            return super().forward(images)
-        return pooled_conv(self[0], self[1] if len(self) == 3 else None, images)
 
 
 def has_shortcut(layers: Sequence[Any], images: Any) -> bool:

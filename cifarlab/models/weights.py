@@ -1,50 +1,25 @@
-"""Reading weights files safely, and loading them whole or not at all."""
+"""Loads weights into a model, whole or not at all."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
-from pathlib import Path
+from itertools import product
+from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
+from cifarlab.models.backbones import mixing_layers
+from cifarlab.models.weights_file import read_weights as read_weights
 
-_WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod)\.")
-
-
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """The tensors of a safetensors file, or of a state dict that torch.save wrote on any device."""
-    try:
-        found = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
-    except Exception as error:  # The two readers raise many kinds for a damaged file.
-        raise CifarlabError(
-            f"{path} cannot be read as weights ({type(error).__name__}): it is damaged, or holds more than "
-            "tensors. Save them with torch.save(model.state_dict(), path)."
-        ) from error
-    for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(found, Mapping) and isinstance(found.get(key), Mapping):
-            found = found[key]
-    if not isinstance(found, Mapping) or not all(isinstance(value, Tensor) for value in found.values()):
-        raise CifarlabError(
-            f"{path} holds no state dict. Save one with torch.save(model.state_dict(), path)."
-        )
-    return dict(found)
+_WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_(?:checkpoint|fsdp)_wrapped_module)\.")
+_SIDE_HEAD = re.compile(r"(.*\.)?(aux\w*|\w*_dist|dist_\w*)(?=\.|$)", re.IGNORECASE)
 
 
 def unwrapped(key: str) -> str:
     """A key without what DataParallel and torch.compile add to it."""
     return _WRAPPERS.sub("", key)
-
-
-def head_keys(model: nn.Module) -> list[str]:
-    """The state keys of the last layer that mixes features: the one that depends on the classes."""
-    layers = [
-        (name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)
-    ]
-    return [f"{name}.{key}".lstrip(".") for name, layer in layers[-1:] for key in layer.state_dict()]
 
 
 def load_weights(
@@ -72,3 +47,89 @@ def load_weights(
             "Use the model and the image size that they were trained with."
         )
     model.load_state_dict(loaded)
+
+
+def load_start(
+    model: nn.Module,
+    weights: Mapping[str, Tensor],
+    origin: str,
+    same_classes: bool | None,
+    example: Tensor | None = None,
+) -> bool:
+    """Load the weights, but not a head that was trained for other classes. True if the head was loaded.
+
+    `same_classes` None judges by the head's shape. `example`, an input, shows which layer gives the outputs.
+    """
+    own = {unwrapped(key): tensor for key, tensor in model.state_dict().items()}
+    given = _renamed({unwrapped(key): tensor for key, tensor in weights.items()}, own)
+    layers = tuple(f"{name}.".lstrip(".") for name in _head_layers(model, example))
+    keep = [key for key in model.state_dict() if key.startswith(layers)]
+    head = [unwrapped(key) for key in keep if unwrapped(key) in given]
+    fits = bool(head) and all(given[key].shape == own[key].shape for key in head)
+    same_head = fits if same_classes is None else same_classes and bool(head)
+    if not head and len(keep) < len(own):
+        given = _without_foreign_head(given, own)
+    # Older files lack this counter, and torch itself does without it.
+    counters = {key: tensor for key, tensor in own.items() if key.endswith("num_batches_tracked")}
+    load_weights(model, counters | given, origin, keep=() if same_head else keep)
+    return same_head
+
+
+def _prefixes(keys: Collection[str]) -> list[str]:
+    """What wrappers may have put before the names of at least half of the layers."""
+    paths = [key.split(".") for key in keys]
+    counts = Counter(".".join(path[:end]) + "." for path in paths for end in range(1, len(path) - 1))
+    return ["", *(prefix for prefix, count in counts.items() if 2 * count >= len(keys))]
+
+
+def _renamed(given: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The weights with one prefix exchanged for another, so that the most keys are the model's."""
+
+    def exchanged(old: str, new: str) -> dict[str, Tensor]:
+        names = {key: new + key.removeprefix(old) if key.startswith(old) else key for key in given}
+        return {name if name in own else key: given[key] for key, name in names.items()}
+
+    options = (exchanged(old, new) for old, new in product(_prefixes(given), _prefixes(own)))
+    whole = (option for option in options if len(option) == len(given))
+    return max(whole, key=lambda option: len(option.keys() & own.keys()))
+
+
+def _without_foreign_head(given: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Drop one linear layer if it is all that the model lacks: it is a head under another name."""
+    spare = {key.rpartition(".")[2]: key for key in given if key not in own}
+    is_linear = spare.keys() - {"bias"} == {"weight"} and given[spare["weight"]].ndim == 2
+    return {key: tensor for key, tensor in given.items() if not (is_linear and key in spare.values())}
+
+
+def _head_layers(model: Any, example: Tensor | None) -> list[str]:
+    """The layers whose width is the number of classes: the one that gives the outputs, and side heads."""
+    widths = mixing_layers(model)
+    modules = {name: layer for name, layer in model.named_modules() if name in widths}
+    stated = model.get_classifier() if hasattr(model, "get_classifier") else ()
+    parts = [
+        part
+        for head in (stated if isinstance(stated, tuple) else [stated])
+        if head
+        for part in head.modules()
+    ]
+    main = [name for name in widths if modules[name] in parts]
+    main = main or _last_run(model, modules, example) or [n for n in widths if not _SIDE_HEAD.match(n)][-1:]
+    sides = {side[0]: name for name in widths if (side := _SIDE_HEAD.match(name))}  # the last layer of each
+    return [name for name in (*main, *sides.values()) if main and widths[name] == widths[main[-1]]]
+
+
+def _last_run(model: nn.Module, layers: dict[str, nn.Module], example: Tensor | None) -> list[str]:
+    if example is None or any(isinstance(layer, torch.jit.ScriptModule) for layer in layers.values()):
+        return []  # TorchScript takes no hooks.
+    ran: list[nn.Module] = []
+    modes = {layer: layer.training for layer in model.modules()}
+    hooks = [layer.register_forward_hook(lambda layer, *_: ran.append(layer)) for layer in layers.values()]
+    try:
+        with torch.no_grad():
+            model.eval()(example)
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for layer, training in modes.items():
+            layer.training = training
+    return [name for name, layer in layers.items() if layer in ran[-1:]]

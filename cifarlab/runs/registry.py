@@ -17,7 +17,7 @@ from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Code, Experiment
 from cifarlab.files import Root
 from cifarlab.models import blueprint
-from cifarlab.models.build import is_own
+from cifarlab.models.importing import is_own
 from cifarlab.runs.identity import FIRST_WEIGHTS, Identity
 from cifarlab.runs.loop import Trainer
 from cifarlab.runs.records import Record

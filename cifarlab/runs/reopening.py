@@ -8,7 +8,7 @@ from cifarlab.data.dataset import Data
 from cifarlab.data.load import reopen
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code
-from cifarlab.models import blueprint, build
+from cifarlab.models import blueprint, importing
 from cifarlab.runs.fingerprint import fingerprint
 from cifarlab.runs.records import Record
 from cifarlab.runs.store import RunStore
@@ -66,13 +66,13 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, to_tr
         if was_instance and record.blueprint:
             found = blueprint.rebuild(record.blueprint, given)
         else:
-            found = build.import_object(key, path)
+            found = importing.import_object(key, path)
     except (CifarlabError, ImportError, AttributeError, ValueError) as error:
         raise CifarlabError(
             f"Run '{store.name}' needs its {key} {path}, which cannot be imported. {ask}"
         ) from error
     # A model that is only to be scored is judged by its outputs instead.
-    if not to_train or given is not None or (build.is_own(path) and not was_instance):
+    if not to_train or given is not None or (importing.is_own(path) and not was_instance):
         return found
     digest = classes_digest(found) if was_instance else fingerprint(found)
     if digest != record.code["model_classes" if was_instance else key]:

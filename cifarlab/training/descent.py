@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cifarlab.data.augment import Augmentation, as_pair_function
 from cifarlab.experiment import Code, Experiment
 from cifarlab.formats.layered.problem_sgd import DirectStep
-from cifarlab.models.build import is_own
+from cifarlab.models.importing import is_own
 from cifarlab.training import optimizers, ranks
 from cifarlab.training.graphs import Replayed
 from cifarlab.training.muon import FilterMuon

@@ -16,7 +16,7 @@ from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
 from cifarlab.files import Root
 from cifarlab.models import backbones
-from cifarlab.models.build import is_own
+from cifarlab.models.importing import is_own
 from cifarlab.models.zoo.fast_cnn import FastCnn
 from cifarlab.runs import witness
 from cifarlab.runs.fingerprint import fingerprint

@@ -18,8 +18,8 @@ from cifarlab.data.preprocess import channel_statistics
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
 from cifarlab.files import Root
-from cifarlab.models import build
-from cifarlab.models.weights import head_keys, load_weights, read_weights
+from cifarlab.models import build, catalogue, importing
+from cifarlab.models.weights import load_start, read_weights
 from cifarlab.runs import checkpoint
 from cifarlab.runs.fingerprint import holds_weights_of
 from cifarlab.runs.records import Record
@@ -35,10 +35,12 @@ NO_IMAGES = np.empty(0, np.uint64)
 def complete_code(experiment: Experiment, code: Code) -> Code:
     """Add the objects that the experiment names by import path."""
     paths = {key: getattr(experiment, key) for key in CODE_SETTINGS if key not in code}
-    if paths.get("augment") and not build.is_import_path(paths["augment"]):
+    if paths.get("augment") and not importing.is_import_path(paths["augment"]):
         raise CifarlabError(f"augment is {paths['augment']!r}. Give a function, or its path as module:name.")
     return code | {
-        key: build.import_object(key, path) for key, path in paths.items() if build.is_import_path(path)
+        key: importing.import_object(key, path)
+        for key, path in paths.items()
+        if importing.is_import_path(path)
     }
 
 
@@ -58,7 +60,7 @@ def fresh_model(
 
 
 def input_side(experiment: Experiment) -> int | None:
-    return experiment.image_size or build.native_size(experiment.model, experiment.pretrained)
+    return experiment.image_size or catalogue.native_size(experiment.model, experiment.pretrained)
 
 
 def fitted_batch_size(experiment: Experiment, images: int) -> int:
@@ -74,7 +76,7 @@ def output_count(data: Data) -> int:
 def input_shape(data: Data, experiment: Experiment) -> tuple[int, int, int]:
     channels, height, width = data.shape
     side = input_side(experiment)
-    return 3 if build.wants_colour(experiment.model) else channels, side or height, side or width
+    return 3 if catalogue.wants_colour(experiment.model) else channels, side or height, side or width
 
 
 def normalization(
@@ -143,13 +145,9 @@ class Origin:
 
     def load_into(self, model: nn.Module, classes: list[Any]) -> bool:
         """Load the weights, but not a head that was trained for other classes. True if the head was loaded."""
-        head, own = head_keys(model), model.state_dict()
-        if self.record is not None:
-            same_head = self.record.data["classes"] == classes
-        else:
-            same_head = all(self.weights.get(key, own[key]).shape == own[key].shape for key in head)
-        load_weights(model, self.weights, self.name, keep=() if same_head else head)
-        return same_head
+        return load_start(
+            model, self.weights, self.name, self.record.data["classes"] == classes if self.record else None
+        )
 
 
 def fit_head(head: nn.Linear, features: Tensor, labels: Tensor, label_smoothing: float) -> None:

@@ -16,7 +16,7 @@ from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.experiment import Code, Experiment, Seconds, resolve
 from cifarlab.files import Root
-from cifarlab.models import build
+from cifarlab.models import build, importing
 from cifarlab.models.design.plan import plan
 from cifarlab.models.zoo.simple_cnn import simple_cnn_layers
 from cifarlab.runs import checkpoint
@@ -172,7 +172,7 @@ class Request:
         if isinstance(algorithm, str) and algorithm in ALGORITHMS:
             return None
         if isinstance(algorithm, str) and ":" in algorithm:
-            algorithm = build.import_object("algorithm", algorithm)
+            algorithm = importing.import_object("algorithm", algorithm)
         if callable(algorithm):
             seed = build.accepted(algorithm, {"seed": self.examples[0][0].seed})
             algorithm = build.call("algorithm", algorithm, **seed | self.options.algorithm_args)

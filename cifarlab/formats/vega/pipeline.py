@@ -87,7 +87,7 @@ def module_of(description: Mapping[str, Any], place: str) -> tuple[str, dict[str
 
 def model_settings(description: Mapping[str, Any], place: str, own: Any = None) -> dict[str, Any]:
     """`model` and `model_args` for a description, lists and all. `own` stands in for the network it names."""
-    from cifarlab.models.build import import_object, is_import_path
+    from cifarlab.models.importing import import_object, is_import_path
 
     module, content = module_of(description, place)
     key = "name" if "name" in content else "type"

@@ -14,12 +14,11 @@ from cifarlab.models.design.layers import Size
 from cifarlab.models.design.network import module_for
 from cifarlab.models.design.ops import Shape
 from cifarlab.models.design.plan import plan
-from cifarlab.models.pooled_conv import PooledConv
 
 SMALLEST_POOLED = 4  # shorter sides are kept, so that small images do not shrink to one pixel
 
 
-class Stage(BaseModel, extra="forbid"):
+class StageDescription(BaseModel, extra="forbid"):
     kernel_size: Size = 3
     bn: bool = True
     relu: bool = True
@@ -31,9 +30,9 @@ class Head(BaseModel, extra="forbid"):
 
 
 class Description(BaseModel, extra="forbid"):
-    conv_layer_0: Stage = Stage(filters=32)
-    conv_layer_1: Stage = Stage(filters=32)
-    conv_layer_2: Stage = Stage(filters=32)
+    conv_layer_0: StageDescription = StageDescription(filters=32)
+    conv_layer_1: StageDescription = StageDescription(filters=32)
+    conv_layer_2: StageDescription = StageDescription(filters=32)
     fully_connect: Head = Head()
 
 
@@ -64,6 +63,10 @@ def simple_cnn_layers(
         {"kind": "fc_block", "nout": units, "bnpar": None, "activation": "relu"},
         {"kind": "fc", "nout": num_classes},
     ]
+
+
+class PooledConv(nn.Sequential):
+    """A Conv2d, perhaps a BatchNorm2d, and a 2x2 MaxPool2d."""
 
 
 class SimpleCnn(nn.Module):
