@@ -1,18 +1,13 @@
-"""Loss and accuracy curves, from history rows."""
-
-from __future__ import annotations
+"""Curves of loss, accuracy and a run's own metrics, from history rows."""
 
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cifarlab.analysis.chart import COLOURS, Chart, Line
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Rows = Sequence[Mapping[Any, Any]]
+Rows = Sequence[Mapping[str, Any]]
 MEASURES = ("loss", "accuracy")
 
 
@@ -23,13 +18,14 @@ def points(rows: Rows, column: str) -> tuple[list[float], list[float]]:
 
 
 def run_lines(rows: Rows) -> dict[str, list[Line]]:
-    """One run's training and validation lines, for each measure."""
+    """One run's training and validation lines, for each measure and each further column `val_NAME`."""
+    own = [column.removeprefix("val_") for row in rows for column in row if column.startswith("val_")]
     return {
         measure: [
             Line("training", *points(rows, f"train_{measure}"), COLOURS[0]),
             Line("validation", *points(rows, f"val_{measure}"), COLOURS[1]),
         ]
-        for measure in MEASURES
+        for measure in dict.fromkeys([*MEASURES, *own])
     }
 
 
@@ -58,13 +54,9 @@ def charts(
     ]
 
 
-def run_charts(rows: Rows) -> list[Chart]:
-    return [chart for chart in charts(run_lines(rows)) if chart.lines]
-
-
-def save_curves(history: pd.DataFrame | Rows, path: str | Path, title: str) -> Path:
-    """Write a run's curves as a picture. Plain rows spare the caller an import of pandas."""
+def save_curves(rows: Rows, path: str | Path, title: str) -> Path:
+    """Write a run's curves as a picture."""
     from cifarlab.analysis import figures
 
-    rows = history if isinstance(history, Sequence) else history.to_dict("records")
-    return figures.save(figures.line_charts(run_charts(rows), title), path)
+    drawn = [chart for chart in charts(run_lines(rows)) if chart.lines]
+    return figures.save(figures.line_charts(drawn, title), path)

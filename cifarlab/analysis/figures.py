@@ -18,13 +18,14 @@ NAMED_CLASSES = 100
 LONGEST_LABEL = 30
 
 
-def line_charts(charts: Sequence[Chart], title: str) -> Figure:
-    """Charts side by side over one legend. Margins are fixed, which saves a layout pass."""
+def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = None) -> Figure:
+    """Charts side by side over one legend, on `figure` or a new one. Fixed margins save a layout pass."""
     entries = legend(charts)
     columns = max(1, min(len(entries), 100 // max((len(e.label) + 8 for e in entries), default=1)))
     below = 0.7 + 0.22 * -(-len(entries) // columns)
     width, height = 4.8 * max(len(charts), 1), 3.6 + below
-    figure = Figure(figsize=(width, height))
+    figure = figure or Figure(figsize=(width, height))
+    figure.clear()
     figure.subplots_adjust(0.75 / width, below / height, 0.98, 1 - 0.7 / height, wspace=0.2)
     figure.suptitle(title, parse_math=False)
     for position, chart in enumerate(charts, 1):

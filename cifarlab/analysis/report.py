@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +35,7 @@ class Report:
     probabilities: np.ndarray
     precision: str = "float32"
     tta: Any = None
+    metric: tuple[str, float] | None = None  # The run's own metric, and its value on these examples.
 
     def __post_init__(self) -> None:
         if self.examples.labels is None or not len(self.examples):
@@ -164,6 +166,8 @@ class Report:
         """The result as plain JSON values."""
         summary = {"name": self.name, "split": self.split, "examples": len(self.examples)}
         summary |= {"error": self.error, "precision": self.precision, "tta": self.tta}
+        metric, score = self.metric or (None, math.nan)
+        summary |= {"metric": metric, "score": float(score) if math.isfinite(score) else None}
         if len(self.classes):
             scores = self._class_scores()
             per_class = [
@@ -178,21 +182,27 @@ class Report:
     @property
     def headline(self) -> str:
         count = len(self.examples)
-        if not len(self.classes):
-            return f"{self.name}: {self.split} mean squared error {self.error:.4g} on {count:,} examples"
-        low, high = self.interval
-        return (
-            f"{self.name}: {self.split} accuracy {self.accuracy:.2%} "
-            f"(95% interval {low:.2%} to {high:.2%}, {count:,} images)"
-        )
+        if len(self.classes):
+            low, high = self.interval
+            score = f"accuracy {self.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}, {count:,} images)"
+        else:
+            score = f"mean squared error {self.error:.4g} on {count:,} examples"
+        if self.metric and self.metric[0] != "accuracy":
+            score += f"; {self.metric[0]} {self.metric[1]:.4g}"
+        return f"{self.name}: {self.split} {score}"
+
+    @property
+    def method(self) -> str:
+        """How the score was taken."""
+        return f"Scored in {self.precision}, {'with' if self.tta else 'without'} test-time augmentation."
 
     def __str__(self) -> str:
         if not len(self.classes):
-            return self.headline
+            return f"{self.headline}\n{self.method}"
         scores = self._class_scores()
-        lines, shown = [self.headline], list(range(len(self.classes)))
+        lines, shown = [self.headline, self.method], list(range(len(self.classes)))
         if len(shown) > PRINTED_CLASSES:
-            lines.append(f"The {PRINTED_CLASSES} weakest of {len(shown)} classes:")
+            lines[-1] += f" The {PRINTED_CLASSES} weakest of {len(shown)} classes:"
             shown = np.argsort(scores["accuracy"], kind="stable")[:PRINTED_CLASSES].tolist()
         width = max(len("class"), *(len(str(self.classes[i])) for i in shown))
         lines.append("class".ljust(width) + "".join(f"{key:>11}" for key in scores))

@@ -21,9 +21,9 @@ LONGEST_TABLE = 100
 
 def report_html(report: Report) -> Html:
     if not len(report.classes):
-        return markup.page(markup.heading(report.headline))
+        return markup.page(markup.heading(report.headline, report.method))
     return markup.page(
-        markup.heading(report.headline),
+        markup.heading(report.headline, report.method),
         markup.side_by_side(confusion_html(report), per_class_html(report)),
         mistakes_html(report, 10),
     )
