@@ -4,11 +4,11 @@ import bisect
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.distributions import CategoricalDistribution, IntDistribution
 
 from cifarlab.models.zoo import cells_genome as cells
 from cifarlab.models.zoo.cells_genome import Block, Branch, Genome, read_genome
-from cifarlab.tuning.genes import Point
+from cifarlab.tuning.genes import Gene, Point
 
 WINDOW = 0.15  # How far a design's parameter count may lie from the target, as a share of it.
 SCALES = range(1, 513)
@@ -22,7 +22,7 @@ class CellSpace:
         genome = read_genome(seed or "transformer")
         self.start = flatten(genome) if seed else None
         self.target = min(genome.count_parameters(cells.SCALE), 0.8 * (cap or float("inf")))
-        self.genes: dict[str, BaseDistribution] = {"cells": IntDistribution(1, cells.MAX_CELLS)}
+        self.genes: dict[str, Gene] = {"cells": IntDistribution(1, cells.MAX_CELLS)}
         for index in range(cells.BLOCKS):
             for side in SIDES:
                 self.genes |= {

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import TypeAdapter
 
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.experiment import Arguments
+from cifarlab.tuning.genes import Gene, Numeric
 
 Place = tuple[str, ...]
 MAX_CHOICES = 1000
@@ -32,7 +33,7 @@ class Range:
 class Choice:
     """One searched setting. Optuna stores only scalars, so `values` maps its labels to anything else."""
 
-    gene: BaseDistribution
+    gene: Gene
     values: dict[Any, Any]
 
     def value(self, label: Any) -> Any:
@@ -41,13 +42,13 @@ class Choice:
     @property
     def examples(self) -> list[Any]:
         """Every label of a list; the ends of a range."""
-        if isinstance(self.gene, FloatDistribution | IntDistribution):
+        if isinstance(self.gene, Numeric):
             return [self.gene.low, self.gene.high]
         return list(self.values)
 
     def described(self) -> Any:
         """As a file would give it."""
-        if isinstance(self.gene, FloatDistribution | IntDistribution):
+        if isinstance(self.gene, Numeric):
             return {key: getattr(self.gene, key) for key in ("low", "high", "log", "step")}
         return list(self.values.values())
 
@@ -83,7 +84,7 @@ def read_choice(name: str, value: Any, *, fractional: bool = False) -> Choice | 
     if isinstance(value, range):
         ends = sorted((value[0], value[-1])) if value else None
         value = Range(ends[0], ends[1], step=abs(value.step)) if ends else []
-    if isinstance(value, Range | FloatDistribution | IntDistribution):
+    if isinstance(value, Range | Numeric):
         value = vars(value)
     if isinstance(value, Mapping) and value:
         return Choice(_read_range(name, value, fractional), {})
@@ -100,7 +101,7 @@ def read_choice(name: str, value: Any, *, fractional: bool = False) -> Choice | 
     return Choice(CategoricalDistribution(list(values)), values)
 
 
-def _read_range(name: str, given: Mapping[str, Any], fractional: bool) -> BaseDistribution:
+def _read_range(name: str, given: Mapping[str, Any], fractional: bool) -> Gene:
     keys = ("low", "high", "log", "step")
     for key in given.keys() - keys:
         raise CifarlabError(f"{name}: '{key}' is not part of a range.{did_you_mean(key, keys)}")

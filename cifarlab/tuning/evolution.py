@@ -20,10 +20,6 @@ MOST_MUTATION = 0.125  # By default one further gene mutates on average, or fewe
 REMEMBERED = 100  # The latest trials from which a child's promise is judged; this bounds the cost.
 
 
-def population_for(trials: int) -> int:
-    return min(max(trials // 10, 10), 100)
-
-
 class EvolutionSampler(NovelSampler):
     """Tournament selection in a population of fixed size.
 
@@ -45,7 +41,7 @@ class EvolutionSampler(NovelSampler):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.size = population_for(trials) if population is None else population
+        self.size = min(max(trials // 10, 10), 100) if population is None else population
         self.tournament = min((self.size + 1) // 2, 30) if tournament is None else tournament
         self.mutation, self.candidates = mutation, candidates
         if not (1 <= self.tournament <= self.size and 0 <= (mutation or 0) <= 1 and candidates >= 1):

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Any
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 Point = dict[str, Any]
-Genes = Mapping[str, BaseDistribution]
 Numeric = FloatDistribution | IntDistribution
+Gene = CategoricalDistribution | Numeric
+Genes = Mapping[str, Gene]
 MUTATION_SPREAD = 0.2  # Standard deviation of a range's mutation, as a share of the range.
 
 
@@ -19,10 +20,9 @@ def seeded(*parts: object) -> Random:
     return Random(repr(parts))
 
 
-def count_values(gene: BaseDistribution) -> float:
+def count_values(gene: Gene) -> float:
     if isinstance(gene, CategoricalDistribution):
         return len(gene.choices)
-    assert isinstance(gene, Numeric)
     if gene.step is None:
         return 1 if gene.single() else math.inf
     return round((gene.high - gene.low) / gene.step) + 1
@@ -32,25 +32,24 @@ def count_points(genes: Genes) -> float:
     return math.prod(float(count_values(gene)) for gene in genes.values())
 
 
-def every_point(genes: Genes) -> Iterator[Point]:
-    """All the points of a finite space."""
-    for values in itertools.product(*map(_values, genes.values())):
-        yield dict(zip(genes, values, strict=True))
+def shuffled_points(genes: Genes, random: Random) -> Iterator[Point]:
+    """All the points of a finite space. Nothing is drawn until the first is asked for."""
+    rows = list(itertools.product(*map(_values, genes.values())))
+    random.shuffle(rows)
+    yield from (dict(zip(genes, values, strict=True)) for values in rows)
 
 
-def holds(gene: BaseDistribution, value: Any) -> bool:
+def holds(gene: Gene, value: Any) -> bool:
     if isinstance(gene, CategoricalDistribution):
         return value in gene.choices
-    assert isinstance(gene, Numeric)
     if not isinstance(value, int | float) or not gene.low <= value <= gene.high:
         return False
     return gene.step is None or math.isclose(value, _value_at(gene, position(gene, value)), abs_tol=1e-12)
 
 
-def draw(gene: BaseDistribution, random: Random) -> Any:
+def draw(gene: Gene, random: Random) -> Any:
     if isinstance(gene, CategoricalDistribution):
         return random.choice(gene.choices)
-    assert isinstance(gene, Numeric)
     return _value_at(gene, random.random())
 
 
@@ -58,33 +57,30 @@ def draw_point(genes: Genes, random: Random) -> Point:
     return {name: draw(gene, random) for name, gene in genes.items()}
 
 
-def mutate(gene: BaseDistribution, value: Any, random: Random) -> Any:
+def mutate(gene: Gene, value: Any, random: Random) -> Any:
     """Another value: any other choice, or a nearby number."""
     if gene.single():
         return value
     if isinstance(gene, CategoricalDistribution):
         offset = random.randrange(1, len(gene.choices))
         return gene.choices[(gene.choices.index(value) + offset) % len(gene.choices)]
-    assert isinstance(gene, Numeric)
     while True:
         share = random.gauss(position(gene, value), MUTATION_SPREAD)
         if 0 <= share <= 1 and (moved := _value_at(gene, share)) != value:
             return moved
 
 
-def position(gene: BaseDistribution, value: Any) -> float:
+def position(gene: Any, value: Any) -> float:
     """A choice's index, or where a number lies in its range. Choices that differ are at least 1 apart."""
     if isinstance(gene, CategoricalDistribution):
         return gene.choices.index(value)
-    assert isinstance(gene, Numeric)
     low, high = _bounds(gene)
     return ((math.log(value) if gene.log else value) - low) / ((high - low) or 1)
 
 
-def _values(gene: BaseDistribution) -> Sequence[Any]:
+def _values(gene: Gene) -> Sequence[Any]:
     if isinstance(gene, CategoricalDistribution):
         return gene.choices
-    assert isinstance(gene, Numeric)
     return [_stepped(gene, index) for index in range(int(count_values(gene)))]
 
 

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import secrets
-from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from random import Random
@@ -15,7 +14,7 @@ from optuna.samplers import BaseSampler, TPESampler
 from optuna.search_space import IntersectionSearchSpace
 from optuna.trial import FrozenTrial, TrialState
 
-from cifarlab.tuning.genes import Genes, Point, count_points, draw, draw_point, every_point, seeded
+from cifarlab.tuning.genes import Genes, Point, count_points, draw, draw_point, seeded, shuffled_points
 
 Identify = Callable[[Point], Hashable]
 MAX_DRAWS = 3000  # Random draws that may all be unusable before a space counts as used up.
@@ -49,9 +48,9 @@ class NovelSampler(BaseSampler):
         self._read = 0
         self._spare: Point | None = None
 
-    @abstractmethod
     def proposals(self, study: Study, trial: FrozenTrial, genes: Genes, random: Random) -> Iterator[Point]:
         """A bounded number of points, the most wanted first."""
+        return iter(())
 
     def is_usable(self, point: Point) -> bool:
         return self._identify(point) not in self._tried and self._allow(point)
@@ -66,9 +65,7 @@ class NovelSampler(BaseSampler):
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return dict(self._fixed_genes or self._shared.calculate(study))
 
-    def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
+    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: dict[str, Any]) -> Point:
         if not search_space:
             return {}
         self._note_tried(study, search_space)
@@ -78,7 +75,7 @@ class NovelSampler(BaseSampler):
         return next(filter(self.is_usable, wanted), None) or self._random_point(random) or self._spare or {}
 
     def sample_independent(
-        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any
     ) -> Any:
         if self.start and trial.number == 0 and param_name in self.start:
             return self.start[param_name]
@@ -97,21 +94,12 @@ class NovelSampler(BaseSampler):
     def _random_point(self, random: Random) -> Point | None:
         points: Iterator[Point] = (draw_point(self._genes, random) for _ in range(MAX_DRAWS))
         if count_points(self._genes) <= MAX_DRAWS:
-            points = itertools.chain(itertools.islice(points, 20), _shuffled(self._genes, random))
+            points = itertools.chain(itertools.islice(points, 20), shuffled_points(self._genes, random))
         return next(filter(self.is_usable, points), None)
 
 
-def _shuffled(genes: Genes, random: Random) -> Iterator[Point]:
-    points = list(every_point(genes))
-    random.shuffle(points)
-    yield from points
-
-
 class RandomSearch(NovelSampler):
-    """Uniform draws without repeats."""
-
-    def proposals(self, study: Study, trial: FrozenTrial, genes: Genes, random: Random) -> Iterator[Point]:
-        return iter(())
+    """Uniform draws without repeats: it proposes nothing of its own."""
 
 
 class NoRepeats(NovelSampler):

@@ -107,9 +107,8 @@ class Processes:
                 if self._deaths[task.number] < MAX_DEATHS:
                     self.submit(task)
                 else:
-                    outcomes.append(
-                        (task.number, Outcome(error="Its worker died, perhaps for want of memory."))
-                    )
+                    failure = Outcome(error="Its worker died, perhaps for want of memory.")
+                    outcomes.append((task.number, failure))
         return outcomes
 
     def close(self) -> None:

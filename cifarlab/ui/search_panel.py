@@ -147,12 +147,9 @@ class SearchPanel:
         self.buttons["Start"].description = "Resume" if resumes else "Start"
         self.buttons["Pause"].disabled = worker.state != "running" or not worker.background
         alarms = [markup.note(problem, alarm=True) for problem in (worker.error, self._complaint) if problem]
-        status = (
-            []
-            if worker.state == "idle"
-            else [markup.heading(job.study.name if job.study else "", self._status())]
-        )
-        self.notices.value = markup.page(*status, *map(markup.note, worker.messages[-1:]), *alarms)
+        name = job.study.name if job.study else ""
+        status = "" if worker.state == "idle" else markup.heading(name, self._status())
+        self.notices.value = markup.page(status, *map(markup.note, worker.messages[-1:]), *alarms)
         self.winner.value = (
             job.view.html(worker.state, job.run.trainer.progress) if job.view and job.run else ""
         )

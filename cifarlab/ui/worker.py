@@ -1,24 +1,19 @@
 """Drives a generator of steps in one background thread, so that the kernel stays free."""
 
-import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from typing import Any, Literal
 
 from cifarlab import errors
+from cifarlab.runs.interrupts import Uninterrupted
 from cifarlab.training.hardware import release_cpu_threads
 
 State = Literal["idle", "running", "pausing", "paused", "stopped", "finished", "failed"]
 SECONDS_BETWEEN_UPDATES = 0.4
-
-
-def threads_can_update_widgets() -> bool:
-    """Colab shows a thread's updates only while a cell is running."""
-    return "google.colab" not in sys.modules
 
 
 class Worker:
@@ -29,8 +24,9 @@ class Worker:
     a second. They may be called on the worker's thread: they should only assign to widgets.
     """
 
-    def __init__(self, steps: Callable[[], Generator[Any]], *, background: bool | None = None):
-        self.background = threads_can_update_widgets() if background is None else background
+    def __init__(self, steps: Callable[[], Generator[Any]]) -> None:
+        # Colab shows a thread's updates only while a cell is running.
+        self.background = "google.colab" not in sys.modules
         self.state: State = "idle"
         self.messages: list[str] = []
         self.error = ""
@@ -56,8 +52,7 @@ class Worker:
                 self._thread = threading.Thread(target=self._drive, name="cifarlab", daemon=True)
                 self._thread.start()
                 return
-        with self._interrupt_pauses():
-            self._drive()
+        self._drive()
 
     def pause(self) -> None:
         """Halt after the step in hand."""
@@ -113,29 +108,13 @@ class Worker:
 
     def _drain(self) -> State:
         next_update = 0.0
-        with closing(self._steps()) as steps:
-            for _ in steps:
+        with closing(self._steps()) as steps, suppress(StopIteration):
+            while True:
+                with Uninterrupted():  # An interrupt pauses between steps; a second one breaks in.
+                    next(steps)
                 if self._halt:
                     return self._halt
                 if time.monotonic() >= next_update:
                     self.notify()
                     next_update = time.monotonic() + SECONDS_BETWEEN_UPDATES
         return "finished"
-
-    @contextmanager
-    def _interrupt_pauses(self) -> Iterator[None]:
-        """The first interrupt pauses between steps; a second one breaks in."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-
-        def on_interrupt(*_: object) -> None:
-            if self._halt:
-                raise KeyboardInterrupt
-            self._halt = "paused"
-
-        previous = signal.signal(signal.SIGINT, on_interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
