@@ -63,19 +63,20 @@ def bar(share: float, width: int = 90) -> Html:
     return tag("div", style=f"{size};background-color:#2f7ed8;border-radius:2px")
 
 
+def grid(rows: Iterable[Iterable[Html]]) -> Html:
+    """A table of finished cells, without the stripes that Jupyter would add."""
+    body = tag("tbody", *(tag("tr", *cells, style="background:none") for cells in rows))
+    return tag("table", body, style="border-collapse:collapse;font-size:12px;margin:0 0 6px")
+
+
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int = 1) -> Html:
     """A table whose first `left` columns are words, and the rest numbers."""
+    style = f"padding:2px 9px;border-bottom:{RULE};vertical-align:middle;text-align:"
 
-    def line(name: str, cells: Sequence[object]) -> Html:
-        style = f"padding:2px 9px;border-bottom:{RULE};vertical-align:middle;text-align:"
-        drawn = [
-            tag(name, cell, style=style + ("left" if column < left else "right"))
-            for column, cell in enumerate(cells)
-        ]
-        return tag("tr", *drawn, style="background:none")
+    def line(name: str, cells: Sequence[object]) -> list[Html]:
+        return [tag(name, c, style=style + ("left" if at < left else "right")) for at, c in enumerate(cells)]
 
-    body = tag("tbody", line("th", header), *(line("td", cells) for cells in rows))
-    return tag("table", body, style="border-collapse:collapse;font-size:12px;margin:0 0 6px")
+    return grid([line("th", header), *(line("td", cells) for cells in rows)])
 
 
 def percent(share: float | None, digits: int = 2) -> str:

@@ -1,5 +1,6 @@
 """Picture files, drawn on a private Figure: pyplot is slow to load and not thread-safe."""
 
+import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +10,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from PIL import ExifTags, Image
 
 from cifarlab.analysis.chart import Chart, Line, legend
+from cifarlab.analysis.outputs import claim, is_marked
 from cifarlab.errors import CifarlabError
+from cifarlab.files import replacing
 
 NUMBERED_CLASSES = 20
-NAMED_CLASSES = 100
 LONGEST_LABEL = 30
+MAKER = "Matplotlib"  # It names itself in the files that it draws, which tells them from a user's photos.
+EXIF_FORMATS = ("jpg", "jpeg", "tif", "tiff", "webp", "avif")  # In these the name has to be added.
 
 
 def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = None) -> Figure:
@@ -52,24 +57,23 @@ def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = Non
     return figure
 
 
-def heat_map(shares: np.ndarray, classes: Sequence[Any], title: str) -> Figure:
-    """A confusion matrix whose rows sum to one."""
-    count = len(classes)
-    names = [_shortened(str(label)) for label in classes] if count <= NAMED_CLASSES else []
-    font = 9 if count <= 40 else 6
-    margin = 0.8 + max(map(len, names), default=3) * font / 115
-    side = min(max(5.5, 0.45 * count), 11)
-    width, height = margin + side + 0.4, margin + side + 0.7
+def heat_map(counts: np.ndarray, totals: np.ndarray, classes: Sequence[Any], title: str) -> Figure:
+    """A confusion matrix as shares of each class's total. What a row lacks of that goes in a last column."""
+    count, names = len(classes), [_shortened(str(label)) for label in classes]
+    if (others := totals - counts.sum(axis=1)).any():
+        counts, names = np.column_stack([counts, others]), [*names, "any other"]
+    shares, font = counts / np.maximum(totals, 1)[:, None], 9 if count <= 40 else 6
+    longest = max(map(len, names))
+    margin, side = 0.8 + longest * font / 115, min(max(5.5, 0.45 * count), 11)
+    width, height = margin + side + 0.4, margin + side + 0.8
     figure = Figure(figsize=(width, height))
     figure.suptitle(title.replace(" (95%", "\n(95%"), parse_math=False, fontsize=10, y=0.99)
     axes = figure.add_axes((margin / width, margin / height, side / width, side / height))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     axes.set(xlabel="predicted class", ylabel="true class (each row adds up to 100%)")
-    if names:
-        tilt: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        tilt = tilt if max(map(len, names)) > 3 else {}
-        axes.set_xticks(range(count), names, parse_math=False, fontsize=font, **tilt)
-        axes.set_yticks(range(count), names, parse_math=False, fontsize=font)
+    tilt: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if longest > 3 else {}
+    axes.set_xticks(range(len(names)), names, parse_math=False, fontsize=font, **tilt)
+    axes.set_yticks(range(count), names[:count], parse_math=False, fontsize=font)
     if count <= NUMBERED_CLASSES:
         for row, column in np.argwhere(shares > 0):
             share = shares[row, column]
@@ -79,18 +83,22 @@ def heat_map(shares: np.ndarray, classes: Sequence[Any], title: str) -> Figure:
 
 
 def save(figure: Figure, path: str | Path) -> Path:
-    """Write the figure in the format that the file name's ending names."""
-    path = Path(path).expanduser()
+    """Write the figure in the format that the file name's ending names, over nothing but an earlier plot."""
+    path, drawn, exif = Path(path).expanduser(), io.BytesIO(), Image.Exif()
+    format = path.suffix[1:].lower() or "png"
+    exif[ExifTags.Base.Software] = MAKER
+    marks: dict[str, Any] = {"pil_kwargs": {"exif": exif}} if format in EXIF_FORMATS else {}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings():
             # A script that the font lacks would otherwise warn once for every character.
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure.savefig(path, dpi=100, format=path.suffix[1:] or "png")
+            figure.savefig(drawn, dpi=100, format=format, **marks)
     except (OSError, ValueError) as error:
-        raise CifarlabError(
-            f"Cannot save the picture {path}: {error}. Give a writable .png, .svg or .pdf path."
-        ) from error
+        raise CifarlabError(f"Cannot draw {path}: {error}. Give a .png, .svg or .pdf path.") from error
+    content = drawn.getvalue()
+    target = claim(path, "an earlier plot", lambda old: is_marked(old, content[:4], MAKER.encode()))
+    with replacing(target) as draft:
+        draft.write_bytes(content)
     return path
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from cifarlab import markup
 from cifarlab.analysis import intervals
+from cifarlab.analysis.tally import Tally
 from cifarlab.errors import CifarlabError, did_you_mean
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 CALIBRATION_BINS = 10
 PRINTED_CLASSES = 30
+DRAWN_CLASSES, DRAWN_OF_MANY = 100, 40
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -48,8 +50,7 @@ class Report:
                 f"'{self.name}' predicts values of shape {self.probabilities.shape}, but the {self.split} "
                 f"targets have shape {self.labels.shape}. Give targets like those it trained on."
             )
-        broken = int((~np.isfinite(self.probabilities)).any(axis=1).sum())
-        if broken:
+        if broken := (~np.isfinite(self.probabilities.sum(axis=1, dtype=np.float64))).sum():
             raise CifarlabError(
                 f"'{self.name}' gives NaN or infinity for {broken} of {len(self.examples)} "
                 f"{self.split} examples, so it has no score. Try precision='float32', or train "
@@ -88,16 +89,13 @@ class Report:
         return float(np.square(self.probabilities - self.labels, dtype=np.float64).mean())
 
     @cached_property
-    def counts(self) -> np.ndarray:
-        """The confusion matrix as an array: true classes down, predicted classes across."""
-        size = len(self.classes)
-        pairs = self.predicted + self.labels * size
-        return np.bincount(pairs, minlength=size * size).reshape(size, size)
+    def tally(self) -> Tally:
+        return Tally(self.classes, self.labels, self.predicted)
 
     @cached_property
-    def shares(self) -> np.ndarray:
-        """`counts` with each row divided by its total."""
-        return np.asarray(self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1))
+    def counts(self) -> np.ndarray:
+        """The confusion matrix as an array: true classes down, predicted classes across."""
+        return self.tally.matrix()
 
     @property
     def confusion(self) -> pd.DataFrame:
@@ -111,20 +109,22 @@ class Report:
         """One row a class. Its accuracy is its recall; a ratio with nothing to count is NaN."""
         import pandas as pd
 
-        return pd.DataFrame(self._class_scores(), index=pd.Index(self.classes, name="class"))
+        return pd.DataFrame(self.tally.scores, index=pd.Index(self.classes, name="class"))
 
     def mistakes(self, true: Any = None, predicted: Any = None) -> pd.DataFrame:
-        """Wrong answers, worst first, optionally for one true or predicted class.
-
-        The index is the position in `examples`.
-        """
-        import pandas as pd
-
+        """Wrong answers, as `answers` gives them, optionally for one true or predicted class."""
         chosen = self.predicted != self.labels
         for label, indices in ((true, self.labels), (predicted, self.predicted)):
             if label is not None:
                 chosen &= indices == self._index_of(label)
-        rows = self.worst_first(chosen)
+        return self.answers(chosen)
+
+    def answers(self, chosen: np.ndarray) -> pd.DataFrame:
+        """The examples in a mask, from the highest loss to the lowest, by their position in `examples`."""
+        import pandas as pd
+
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.argsort(self.probabilities[rows, self.labels[rows]], kind="stable")]
         columns = {
             "id": np.asarray(self.examples.ids)[rows],
             "true": [self.classes[i] for i in self.labels[rows]],
@@ -132,11 +132,6 @@ class Report:
             "confidence": self.confidence[rows],
         }
         return pd.DataFrame(columns, index=rows)
-
-    def worst_first(self, chosen: np.ndarray) -> np.ndarray:
-        """Positions of the examples in a mask, from the highest loss to the lowest."""
-        rows = np.flatnonzero(chosen)
-        return rows[np.argsort(self.probabilities[rows, self.labels[rows]], kind="stable")]
 
     @property
     def calibration(self) -> pd.DataFrame:
@@ -157,10 +152,17 @@ class Report:
         return float(np.average(gaps, weights=table["images"]))
 
     def save_confusion(self, path: str | Path) -> Path:
-        """Write the row-normalised confusion matrix as a picture."""
+        """Write the row-normalised confusion matrix as a picture; of many classes, the most confused."""
         from cifarlab.analysis import figures
 
-        return figures.save(figures.heat_map(self.shares, self.classes, self.headline), path)
+        tally, title, shown = self.tally, self.headline, list(range(len(self.classes)))
+        if len(shown) > DRAWN_CLASSES:
+            confused = [index for *pair, _ in tally.confusions(DRAWN_OF_MANY**2) for index in pair]
+            shown = list(dict.fromkeys(confused + tally.weakest(DRAWN_OF_MANY)))[:DRAWN_OF_MANY]
+            title += f"\nThe {len(shown)} most confused of {len(self.classes):,} classes"
+        names = [self.classes[index] for index in shown]
+        figure = figures.heat_map(tally.matrix(shown), tally.scores["images"][shown], names, title)
+        return figures.save(figure, path)
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""
@@ -169,7 +171,7 @@ class Report:
         metric, score = self.metric or (None, math.nan)
         summary |= {"metric": metric, "score": float(score) if math.isfinite(score) else None}
         if len(self.classes):
-            scores = self._class_scores()
+            scores = self.tally.scores
             per_class = [
                 {"class": label}
                 | {key: None if np.isnan(row[i]) else row[i].item() for key, row in scores.items()}
@@ -197,38 +199,28 @@ class Report:
         return f"Scored in {self.precision}, {'with' if self.tta else 'without'} test-time augmentation."
 
     def __str__(self) -> str:
-        if not len(self.classes):
-            return f"{self.headline}\n{self.method}"
-        scores = self._class_scores()
-        lines, shown = [self.headline, self.method], list(range(len(self.classes)))
-        if len(shown) > PRINTED_CLASSES:
-            lines[-1] += f" The {PRINTED_CLASSES} weakest of {len(shown)} classes:"
-            shown = np.argsort(scores["accuracy"], kind="stable")[:PRINTED_CLASSES].tolist()
-        width = max(len("class"), *(len(str(self.classes[i])) for i in shown))
-        lines.append("class".ljust(width) + "".join(f"{key:>11}" for key in scores))
-        for i in shown:
-            count, *ratios = (column[i] for column in scores.values())
-            cells = [f"{count:,}", *(markup.percent(ratio, 1) for ratio in ratios)]
-            lines.append(str(self.classes[i]).ljust(width) + "".join(f"{c:>11}" for c in cells))
+        lines = [self.headline, self.method]
+        if len(self.classes) > PRINTED_CLASSES:
+            lines[-1] += f" The {PRINTED_CLASSES} weakest of {len(self.classes)} classes:"
+        if len(self.classes):
+            rows = self.tally.table(PRINTED_CLASSES)
+            width = max(len(row[0]) for row in rows)
+            lines += [name.ljust(width) + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows]
         return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<Report {self.headline}>"
 
-    def _repr_html_(self) -> str:
-        from cifarlab.analysis.report_view import report_html
+    def _repr_html_(self) -> markup.Html:
+        parts = [markup.heading(self.headline, self.method)]
+        if len(self.classes):
+            from cifarlab.analysis import report_view as view
 
-        return report_html(self)
-
-    def _class_scores(self) -> dict[str, np.ndarray]:
-        right, true, answered = np.diag(self.counts), self.counts.sum(1), self.counts.sum(0)
-        with np.errstate(invalid="ignore"):
-            return {
-                "images": true,
-                "accuracy": right / true,
-                "precision": right / answered,
-                "f1": 2 * right / (true + answered),
-            }
+            parts.append(
+                markup.side_by_side(view.confusion_html(self.tally), view.per_class_html(self.tally))
+            )
+            parts.append(view.answers_html("Worst mistakes", self.examples, self.mistakes(), 10))
+        return markup.page(*parts)
 
     def _index_of(self, label: Any) -> int:
         names = [str(known) for known in self.classes]

@@ -33,11 +33,13 @@ class CurveWindow:
         if time.monotonic() < self._due:
             return
         is_new, self._rows_drawn = len(run.progress.rows) > self._rows_drawn, len(run.progress.rows)
+        canvas = self._figure.canvas
         # Asked each time, since the user may have closed the window.
-        if is_open := pyplot.fignum_exists(self._figure.number):
+        if is_open := canvas.required_interactive_framework and pyplot.fignum_exists(self._figure.number):
             if is_new:
-                figures.line_charts(_charts(run), run.name, self._figure).canvas.draw_idle()
-            self._figure.canvas.flush_events()
+                figures.line_charts(_charts(run), run.name, self._figure)
+                canvas.draw_idle()
+            canvas.flush_events()
         elif is_new:
             _save(run)
         self._due = time.monotonic() + (WINDOW_SECONDS if is_open else FILE_SECONDS)

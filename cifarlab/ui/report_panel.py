@@ -7,7 +7,7 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from cifarlab import markup
-from cifarlab.analysis import report_view
+from cifarlab.analysis import report_view as view
 from cifarlab.analysis.report import Report
 from cifarlab.errors import CifarlabError
 from cifarlab.ui.parts import PANEL_WIDTH, field_grid, labelled
@@ -31,7 +31,7 @@ class ReportPanel:
             )
         self.report = report
         names = [(str(name), index) for index, name in enumerate(report.classes)]
-        true, predicted = (*report_view.common_confusions(report, 1), (0, 0))[0]
+        true, predicted, _ = (*report.tally.confusions(1), (0, 0, 0))[0]
         self.true = widgets.Dropdown(options=names, value=true)
         self.predicted = widgets.Dropdown(options=names, value=predicted)
         self.pictures = widgets.HTML()
@@ -40,13 +40,16 @@ class ReportPanel:
             [labelled("true class", self.true), labelled("predicted class", self.predicted)], 150
         )
         pages = {
-            "Confusion": widgets.VBox([self._matrix(), pickers, self.pictures]),
-            "Worst mistakes": widgets.HTML(markup.page(report_view.mistakes_html(report, PICTURES))),
-            "Per class": widgets.HTML(markup.page(report_view.per_class_html(report))),
-            "Calibration": widgets.HTML(markup.page(report_view.calibration_html(report))),
+            "Worst mistakes": view.answers_html(
+                "Worst mistakes", report.examples, report.mistakes(), PICTURES
+            ),
+            "Per class": view.per_class_html(report.tally),
+            "Calibration": view.calibration_html(report.calibration, report.calibration_error),
         }
-        self.widget = widgets.Tab(list(pages.values()), layout={"max_width": PANEL_WIDTH})
-        for position, title in enumerate(pages):
+        first = widgets.VBox([self._matrix(), pickers, self.pictures])
+        tabs = [first, *(widgets.HTML(markup.page(page)) for page in pages.values())]
+        self.widget = widgets.Tab(tabs, layout={"max_width": PANEL_WIDTH})
+        for position, title in enumerate(["Confusion", *pages]):
             self.widget.set_title(position, title)
         for picker in (self.true, self.predicted):
             picker.observe(lambda _: self._show_pair(), "value")
@@ -54,28 +57,26 @@ class ReportPanel:
 
     def _ipython_display_(self) -> None:
         # Widgets are not saved with a notebook; this plain output is.
-        display(markup.page(markup.folded(self.report.headline, report_view.report_html(self.report))))
+        display(markup.page(markup.folded(self.report.headline, self.report._repr_html_())))
         display(self.widget)
 
     def _matrix(self) -> widgets.Widget:
         report, names = self.report, self.report.classes
         if len(names) > LARGEST_CLICKABLE_MATRIX:
-            return widgets.HTML(markup.page(report_view.confusion_html(report)))
-        self._plain = widgets.Layout(width="auto", height="26px", margin="0", padding="0")
-        self._chosen = widgets.Layout(
-            width="auto", height="26px", margin="0", padding="0", border="2px solid"
-        )
+            return widgets.HTML(markup.page(view.confusion_html(report.tally)))
+        size = {"width": "auto", "height": "26px", "margin": "0", "padding": "0"}
+        self._plain, self._chosen = widgets.Layout(**size), widgets.Layout(**size, border="2px solid")
 
         def name_cell(name: object, place: str) -> widgets.HTML:
             return widgets.HTML(markup.tag("div", name, style=f"font-size:12px;line-height:22px;{place}"))
 
-        cells = [name_cell(report_view.column_name(name), "text-align:center") for name in ("", *names)]
+        cells = [name_cell(view.column_name(name), "text-align:center") for name in ("", *names)]
         for true, name in enumerate(names):
             cells.append(name_cell(name, "text-align:right;padding-right:6px"))
             for predicted, count in enumerate(report.counts[true]):
                 cell = widgets.Button(description=str(count or " "), layout=self._plain)
                 cell.tooltip = f"true {name}, predicted {names[predicted]}"
-                cell.style.button_color = report_view.cell_colour(report, true, predicted) if count else None
+                cell.style.button_color = view.cell_colour(report.counts, true, predicted) if count else None
                 cell.on_click(partial(self._choose, true, predicted))
                 self.cells[true, predicted] = cell
                 cells.append(cell)
@@ -88,7 +89,9 @@ class ReportPanel:
         self.true.value, self.predicted.value = true, predicted
 
     def _show_pair(self) -> None:
-        pair = self.true.value, self.predicted.value
+        report, true, predicted = self.report, self.true.value, self.predicted.value
         for position, cell in self.cells.items():
-            cell.layout = self._chosen if position == pair else self._plain
-        self.pictures.value = markup.page(report_view.pair_html(self.report, *pair, PICTURES))
+            cell.layout = self._chosen if position == (true, predicted) else self._plain
+        answers = report.answers((report.labels == true) & (report.predicted == predicted))
+        title = f"True {report.classes[true]}, predicted {report.classes[predicted]}"
+        self.pictures.value = markup.page(view.answers_html(title, report.examples, answers, PICTURES, False))

@@ -1,7 +1,10 @@
 import json
 import subprocess
 import sys
+import tracemalloc
+from dataclasses import replace
 
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -113,3 +116,40 @@ print(sorted({"matplotlib.pyplot", "sklearn", "pandas", "torch", "scipy"} & set(
 def test_regression_targets_of_another_width_are_refused():
     with pytest.raises(CifarlabError, match=r"shape \(5, 1\).*shape \(5, 2\)"):
         make_report([], labels=np.zeros((5, 2), np.float32), probabilities=np.zeros((5, 1)))
+
+
+def test_many_classes_need_no_memory_in_classes_squared():
+    def use(report):
+        return str(report), report.summary(), report._repr_html_(), report.save_confusion("confusion.png")
+
+    use(make_report(range(101)))  # Imports and fonts are not what is measured.
+    report = make_report(range(8000), 200)
+    tracemalloc.start()
+    try:
+        use(report)
+        assert tracemalloc.get_traced_memory()[1] < 8000**2
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_picture_of_many_classes_names_the_most_confused():
+    labels = np.arange(900) % 300
+    said = np.where(labels == 217, 140, labels)
+    report = make_report([f"c{i}" for i in range(300)], labels=labels, probabilities=np.eye(300)[said])
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        drawn = report.save_confusion("confusion.svg").read_text()
+    assert all(words in drawn for words in (">c217<", ">c140<", "40 most confused of 300"))
+    assert report.tally.matrix([217, 140]).tolist() == [[0, 3], [0, 3]]
+
+
+def test_a_report_gives_its_metric_and_how_it_was_scored(small):
+    regression = make_report([], labels=np.float32([[1], [3]]), probabilities=[[1], [4]])
+    for plain in (small, regression):
+        assert plain.summary()["metric"] is None and "float32, without test-time" in str(plain)
+        report = replace(plain, metric=("kappa", 0.25), precision="bfloat16", tta=True)
+        assert (report.summary()["metric"], report.summary()["score"]) == ("kappa", 0.25)
+        assert report.headline.endswith("kappa 0.25")
+        for shown in (str(report), report._repr_html_()):
+            assert "kappa 0.25" in shown and "bfloat16, with test-time augmentation" in shown
+    assert replace(small, metric=("accuracy", 0.5)).headline == small.headline
+    assert replace(small, metric=("auc", np.nan)).summary()["score"] is None
