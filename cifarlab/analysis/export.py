@@ -1,5 +1,7 @@
 """A run as one file that predicts without cifarlab: ONNX or torch.export."""
 
+import copy
+import io
 import json
 import logging
 import os
@@ -8,22 +10,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from cifarlab.analysis.outputs import claim, is_marked
 from cifarlab.data.reading import Reading
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.files import check_output, replacing
+from cifarlab.files import replacing
 
 if TYPE_CHECKING:
     from cifarlab.runs.predictor import Predictor
 
 ENDINGS = {"onnx": ".onnx", "torch": ".pt2"}
 ALIASES = {"pt2": "torch", "torch.export": "torch"}
+FIRST_BYTES = {"onnx": b"\x08", "torch": b"PK"}
 TOLERANCE = 1e-3
 
 
@@ -33,34 +38,73 @@ def export(predictor: "Predictor", path: str | os.PathLike[str] | None, format: 
     The format, 'onnx' or 'torch', follows the path's ending (.onnx or .pt2) unless it is given.
     """
     format = _choose_format(path, format)
-    target = check_output(path or predictor.name + ENDINGS[format])
+
+    def is_export(old: Path) -> bool:
+        """Under another ending than the format's own, an export is known by its metadata."""
+        return old.suffix.lower() == ENDINGS[format] or is_marked(old, FIRST_BYTES[format], b"other_sizes")
+
+    target = claim(path or predictor.name + ENDINGS[format], f"an earlier {format} export", is_export)
     if format == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise CifarlabError("ONNX export needs pip install 'cifarlab[onnx]'. A .pt2 file needs nothing more.")
-    pipeline = predictor.pipeline()
-    images = _examples(predictor, 3)
-    metadata = _metadata(predictor, images)
-    with replacing(target) as draft, _quiet(), torch.no_grad():
+    pipeline: nn.Module = predictor.pipeline()
+    images, example = _examples(predictor, 3), _examples(predictor, 2)
+    is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in pipeline.modules())
+    with _quiet(), torch.no_grad():
+        expected = pipeline(images).numpy()
         try:
-            example = (_examples(predictor, 2),)
+            if is_scripted:
+                pipeline = _unscripted(copy.deepcopy(pipeline))
+                pipeline(example)
             program = torch.export.export(
-                pipeline, example, dynamic_shapes=({0: Dim("batch")},), strict=False
+                pipeline, (example,), dynamic_shapes=({0: Dim("batch")},), strict=False
             )
-            save = _save_onnx if format == "onnx" else _save_torch
-            outputs = save(program, draft, metadata, images)
-        except OSError:
-            raise
+            pack = _as_onnx if format == "onnx" else _as_torch
+            content, outputs = pack(program, _metadata(predictor, images), images)
         except Exception as error:  # Tracing a user's model can fail in many ways.
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise CifarlabError(
-                f"Run '{predictor.name}' cannot be exported as {format}: {reason} "
-                "The model must not branch on its input's values. run.model is a plain torch module."
+                f"Run '{predictor.name}' cannot be exported as {format}: {_reason(error, is_scripted)}"
             ) from error
-        if not np.allclose(outputs, expected := pipeline(images).numpy(), rtol=TOLERANCE, atol=TOLERANCE):
-            raise CifarlabError(
-                f"The {format} export of run '{predictor.name}' differs from the run by "
-                f"{np.abs(outputs - expected).max():.2g}, so it was not kept. Try the other format."
-            )
+    if not np.allclose(outputs, expected, rtol=TOLERANCE, atol=TOLERANCE):
+        raise CifarlabError(
+            f"The {format} export of run '{predictor.name}' differs from the run by "
+            f"{np.abs(outputs - expected).max():.2g}, so it was not kept. Try the other format."
+        )
+    # Made in memory and written here, because torch's own writer aborts the process when the disk is full.
+    with replacing(target) as draft:
+        draft.write_bytes(content)
     return target
+
+
+class _Unscripted(nn.Module):
+    """torch.export cannot trace TorchScript. This converts it at the first call, which shows its inputs."""
+
+    def __init__(self, scripted: nn.Module) -> None:
+        super().__init__()
+        self.inner = scripted
+
+    def forward(self, *inputs: Any) -> Any:
+        if isinstance(self.inner, torch.jit.ScriptModule):
+            from torch._export.converter import TS2EPConverter  # The way that torch.export itself advises.
+
+            self.inner = TS2EPConverter(self.inner, inputs).convert().module()
+        return self.inner(*inputs)
+
+
+def _unscripted(module: nn.Module) -> nn.Module:
+    if isinstance(module, torch.jit.ScriptModule):
+        return _Unscripted(module)
+    for name, child in module._modules.items():  # named_children() would skip a block's second use.
+        module._modules[name] = None if child is None else _unscripted(child)
+    return module
+
+
+def _reason(error: Exception, is_scripted: bool) -> str:
+    reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + ". "
+    if isinstance(error, GuardOnDataDependentSymNode):
+        reason += "The model must not branch on its input's values. "
+    elif is_scripted:
+        reason += "The model holds TorchScript, not all of which torch can convert: train it unscripted. "
+    return reason + "run.model is a plain torch module."
 
 
 def _choose_format(path: str | os.PathLike[str] | None, format: str | None) -> str:
@@ -98,7 +142,7 @@ def _metadata(predictor: "Predictor", images: Tensor) -> dict[str, str]:
     return {"classes": json.dumps(list(predictor.classes)), "input": json.dumps(described)}
 
 
-def _save_onnx(program: ExportedProgram, path: Path, metadata: dict[str, str], images: Tensor) -> np.ndarray:
+def _as_onnx(program: ExportedProgram, metadata: dict[str, str], images: Tensor) -> tuple[bytes, np.ndarray]:
     import onnxruntime
 
     output = "probabilities" if json.loads(metadata["classes"]) else "values"
@@ -107,16 +151,15 @@ def _save_onnx(program: ExportedProgram, path: Path, metadata: dict[str, str], i
     converted.model.metadata_props.update(metadata)
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of the machine that exported.
-    converted.save(path, external_data=False)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return session.run(None, {"images": images.numpy()})[0]
+    content = converted.model_proto.SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return content, session.run(None, {"images": images.numpy()})[0]
 
 
-def _save_torch(program: ExportedProgram, path: Path, metadata: dict[str, str], images: Tensor) -> np.ndarray:
-    with path.open("w+b") as file:
-        torch.export.save(program, file, extra_files=metadata)
-        file.seek(0)
-        return torch.export.load(file).module()(images).numpy()
+def _as_torch(program: ExportedProgram, metadata: dict[str, str], images: Tensor) -> tuple[bytes, np.ndarray]:
+    torch.export.save(program, file := io.BytesIO(), extra_files=metadata)
+    file.seek(0)
+    return file.getvalue(), torch.export.load(file).module()(images).numpy()
 
 
 @contextmanager

@@ -45,6 +45,7 @@ def _layers(module: nn.Module, name: str, depth: int) -> Iterator[tuple[str, nn.
         yield from _layers(child, f"{name}.{child_name}".lstrip("."), depth - 1)
 
 
+@torch.no_grad()
 def _output_shapes(module: nn.Module, input_shape: Sequence[int]) -> dict[str, str]:
     shapes: dict[str, str] = {}
 
@@ -55,10 +56,10 @@ def _output_shapes(module: nn.Module, input_shape: Sequence[int]) -> dict[str, s
     # A copy, since the model may be training in another thread.
     probe = copy.deepcopy(module).cpu().float().eval()
     for name, layer in probe.named_modules():
-        layer.register_forward_hook(partial(record, name))
+        if not isinstance(layer, torch.jit.ScriptModule):  # It takes no hooks.
+            layer.register_forward_hook(partial(record, name))
     try:
-        with torch.no_grad():
-            probe(torch.zeros(2, *input_shape))
+        probe(torch.zeros(2, *input_shape))
     except (RuntimeError, ValueError, AssertionError) as error:
         raise CifarlabError(
             f"{type(module).__name__} does not take images of {_times(input_shape)}: {error} "

@@ -2,16 +2,19 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from xxhash import xxh3_64_hexdigest as digest
 
+from cifarlab.analysis.outputs import claim
 from cifarlab.data.labels import NUMBER
 from cifarlab.data.load import load_like
 from cifarlab.errors import CifarlabError
-from cifarlab.files import Root, check_output, replacing
+from cifarlab.files import Root, project_root, replacing
 
 if TYPE_CHECKING:
     from cifarlab.runs.predictor import Predictor
@@ -36,20 +39,13 @@ def predict(
     A regression run gives id and value, or value_0, value_1 and on. With `out`, the table is saved as CSV.
     `layout` and `label_column` are as for `load_data`.
     """
-    path = None if out is None else check_output(out)
-    if path and path.exists() and isinstance(what, (str, os.PathLike)) and path == Path(what).resolve():
+    if out and isinstance(what, str | os.PathLike) and Path(out).resolve() == Path(what).resolve():
         raise CifarlabError(f"out is {out}, which is the data to predict. Give another file name.")
+    kind = "earlier predictions that nobody has edited"
+    path = None if out is None else claim(out, kind, lambda old: _holds_predictions(old, root))
     classes = predictor.classes
-    split = load_like(
-        what,
-        classes=classes,
-        shape=predictor.shape,
-        reading=predictor.reading,
-        labelled=False,
-        root=root,
-        layout=layout,
-        label_column=label_column,
-    )
+    form: dict[str, Any] = {"classes": classes, "shape": predictor.shape, "reading": predictor.reading}
+    split = load_like(what, **form, labelled=False, root=root, layout=layout, label_column=label_column)
     scores = predictor.probabilities(split, tta=tta, precision=precision)
     if (unscored := np.flatnonzero(~np.isfinite(scores).all(axis=1))).size:
         raise CifarlabError(
@@ -68,14 +64,36 @@ def predict(
     table = pd.DataFrame(columns)
     if path is not None:
         _write_csv(table, path)
+        with suppress(OSError):  # In a read-only project the file is later judged by its columns.
+            _receipt(path, root).parent.mkdir(parents=True, exist_ok=True)
+            _receipt(path, root).write_text(digest(path.read_bytes()))
     return table
 
 
-def _printable(identifier: Any) -> Any:
+def _receipt(path: Path, root: Root) -> Path:
+    """Where the project keeps the digest of the predictions that it last wrote to `path`."""
+    return project_root(root) / "checkpoint" / ".predictions" / digest(os.fsencode(path))
+
+
+def _holds_predictions(path: Path, root: Root) -> bool:
+    """With no receipt, only a model's confidences show it: `id,label` or `id,value` may be a labels table."""
+    if (receipt := _receipt(path, root)).exists():
+        return receipt.read_text() == digest(path.read_bytes())
+    try:
+        names = list(pd.read_csv(path, nrows=0))
+        if names[:3] != ["id", "label", "confidence"] or not all(n.startswith("p_") for n in names[3:]):
+            return False
+        sure = pd.read_csv(path, usecols=["confidence"], dtype=str, na_filter=False)["confidence"]
+        # A person's confidences are round numbers; a model's have all the digits of a float32, and no more.
+        is_float32 = all(str(np.float32(text)) == text and 0 <= float(text) <= 1 for text in sure)
+        return is_float32 and any(len(text) >= len("0.123456") for text in sure)
+    except ValueError:
+        return False
+
+
+def _printable(name: Any) -> Any:
     """A file's name need not be valid Unicode."""
-    return (
-        identifier.encode(errors="backslashreplace").decode() if isinstance(identifier, str) else identifier
-    )
+    return name.encode(errors="backslashreplace").decode() if isinstance(name, str) else name
 
 
 def _as_text(value: Any) -> Any:
