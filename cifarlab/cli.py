@@ -84,7 +84,7 @@ def _train(options: Options) -> Result:
 
 def _open(options: Options) -> Any:
     from cifarlab.models.importing import import_object
-    from cifarlab.runs.store import RunStore
+    from cifarlab.stored.store import RunStore
 
     name, root = options.pop("name", None), options.get("root")
     if name and name.endswith(".rar") and not RunStore(root, Path(name).name).exists():

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -30,6 +30,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` once it is whole and on the disk."""
     draft = path.with_name(f".{path.name}.draft")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
         mode = draft.stat().st_mode
         yield draft
@@ -43,7 +44,8 @@ def replacing(path: Path) -> Iterator[Path]:
             "intact. Make room or mend that, then run the same thing again to go on."
         ) from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 @contextmanager

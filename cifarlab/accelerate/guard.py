@@ -51,6 +51,10 @@ class Guard:
                 scope.on += [shortcut.name] if found or is_layout else []
 
     @property
+    def is_on(self) -> bool:
+        return bool(self._scope.on)
+
+    @property
     def used(self) -> list[str]:
         """The shortcuts that are on and have done some work, in the check or since."""
         return [name for name in self._scope.on if name in self._scope.taken]

@@ -24,7 +24,7 @@ from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.files import replacing
 
 if TYPE_CHECKING:
-    from cifarlab.runs.predictor import Predictor
+    from cifarlab.stored.predictor import Predictor
 
 ENDINGS = {"onnx": ".onnx", "torch": ".pt2"}
 ALIASES = {"pt2": "torch", "torch.export": "torch"}

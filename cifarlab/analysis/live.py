@@ -13,10 +13,10 @@ from cifarlab.analysis import curves, views
 from cifarlab.analysis.svg import charts_html
 from cifarlab.markup import Html
 from cifarlab.progress_bar import in_words
-from cifarlab.runs.records import Progress, Record
+from cifarlab.stored.records import Progress, Record
 
 if TYPE_CHECKING:
-    from cifarlab.runs.loop import Step, Trainer
+    from cifarlab.stored.loop import Step, Trainer
 
 SECONDS_BETWEEN_DRAWINGS = 0.4
 WORK_PER_DRAWING = 200  # A long history is drawn less often, so that it takes half a percent of the time.

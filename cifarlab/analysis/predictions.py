@@ -17,7 +17,7 @@ from cifarlab.errors import CifarlabError
 from cifarlab.files import Root, project_root, replacing
 
 if TYPE_CHECKING:
-    from cifarlab.runs.predictor import Predictor
+    from cifarlab.stored.predictor import Predictor
 
 FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
-from cifarlab.runs.records import Progress, Record
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.records import Progress, Record
+from cifarlab.stored.store import RunStore
 
 COLUMNS = (
     *("name", "status", "val_accuracy", "test_accuracy", "val_loss", "best_epoch", "epochs_done", "seconds"),

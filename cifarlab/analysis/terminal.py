@@ -5,8 +5,8 @@ from typing import Any
 
 from cifarlab import progress_bar
 from cifarlab.errors import say
-from cifarlab.runs.loop import Step, Trainer
-from cifarlab.runs.records import Row
+from cifarlab.stored.loop import Step, Trainer
+from cifarlab.stored.records import Row
 
 LOSS_EVERY_SECONDS = 0.5
 LINE_EVERY_SECONDS = 1.0

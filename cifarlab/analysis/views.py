@@ -10,8 +10,8 @@ from cifarlab.analysis.comparison import setting_text
 from cifarlab.analysis.svg import charts_html
 from cifarlab.experiment import COMMON_SETTINGS
 from cifarlab.markup import Html
-from cifarlab.runs.records import Progress, Record
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.records import Progress, Record
+from cifarlab.stored.store import RunStore
 
 
 def run_html(store: RunStore) -> Html:

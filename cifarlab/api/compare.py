@@ -13,7 +13,7 @@ from cifarlab.analysis.history_file import read_history
 from cifarlab.api.entries import SPLITS, stored_entries
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
-from cifarlab.runs.store import RunStore, find_run, list_runs
+from cifarlab.stored.store import RunStore, find_run, list_runs
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ from xxhash import xxh3_64_hexdigest
 
 from cifarlab.analysis import run_table
 from cifarlab.analysis.comparison import Entry
-from cifarlab.runs.records import Progress, Record
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.records import Progress, Record
+from cifarlab.stored.store import RunStore
 
 SPLITS = ("validation", "test")
 

@@ -16,7 +16,7 @@ from cifarlab.errors import CifarlabError, DivergedError, listening, say
 from cifarlab.files import project_root
 from cifarlab.formats.vega import pipeline as vega
 from cifarlab.formats.vega.output import StepOutput, read_descriptions
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.store import RunStore
 from cifarlab.tuning.request import Options
 from cifarlab.tuning.results import Design
 

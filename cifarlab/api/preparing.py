@@ -7,10 +7,10 @@ from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config, recipe_for, resolve
 from cifarlab.files import Root
-from cifarlab.runs import registry
-from cifarlab.runs.loop import Trainer
-from cifarlab.runs.reopening import recorded_object
-from cifarlab.runs.store import check_name
+from cifarlab.stored import registry
+from cifarlab.stored.loop import Trainer
+from cifarlab.stored.reopening import recorded_object
+from cifarlab.stored.store import check_name
 from cifarlab.training.setup import Origin
 
 

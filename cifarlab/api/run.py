@@ -15,10 +15,10 @@ from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, in_notebook, is_follower, is_overheard, say
 from cifarlab.experiment import Experiment
-from cifarlab.runs.loop import Step, Trainer
-from cifarlab.runs.predictor import Predictor
-from cifarlab.runs.records import Row, history_columns
-from cifarlab.runs.reopening import recorded_data
+from cifarlab.stored.loop import Step, Trainer
+from cifarlab.stored.predictor import Predictor
+from cifarlab.stored.records import Row, history_columns
+from cifarlab.stored.reopening import recorded_data
 
 if TYPE_CHECKING:
     import pandas as pd

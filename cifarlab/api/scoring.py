@@ -11,8 +11,8 @@ from cifarlab.data.load import load_data, load_like
 from cifarlab.errors import CifarlabError, say
 from cifarlab.files import Root
 from cifarlab.formats.classic import classic_predictor
-from cifarlab.runs.predictor import Predictor
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.predictor import Predictor
+from cifarlab.stored.store import RunStore
 from cifarlab.training.network import has_tta_views
 
 

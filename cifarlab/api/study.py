@@ -10,7 +10,7 @@ from cifarlab.api.run import Run
 from cifarlab.checking import checked
 from cifarlab.data.load import load_data, reopen
 from cifarlab.errors import CifarlabError, listening
-from cifarlab.runs.loop import Trainer
+from cifarlab.stored.loop import Trainer
 from cifarlab.tuning import display
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import StudyFolder

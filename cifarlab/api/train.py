@@ -9,9 +9,9 @@ from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, read_config, resolve
 from cifarlab.files import Root
-from cifarlab.runs.loop import Trainer
-from cifarlab.runs.reopening import matching_data
-from cifarlab.runs.store import find_run
+from cifarlab.stored.loop import Trainer
+from cifarlab.stored.reopening import matching_data
+from cifarlab.stored.store import find_run
 
 
 def train(

@@ -9,7 +9,7 @@ from cifarlab.errors import CifarlabError
 from cifarlab.files import Root, project_root
 from cifarlab.models.weights import load_weights, read_weights, unwrapped
 from cifarlab.models.zoo.classic_vit import VIT
-from cifarlab.runs.predictor import Predictor
+from cifarlab.stored.predictor import Predictor
 
 SUFFIX = ".rar"
 

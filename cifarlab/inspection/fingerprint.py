@@ -65,6 +65,7 @@ class Walk:
         self._hash, self._contents, self._is_whole = xxh3_128(), contents, True
         self.seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
         self.variables: list[tuple[Any, str]] = []  # Namespaces, each with a name that is read from it.
+        self.assigned: set[str] = set()  # The names that the code itself gives values.
         self._words: set[str] = set()
         self.add(code)
 
@@ -189,6 +190,8 @@ class Walk:
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 found.append(function.__globals__.get(instruction.argval))
                 self.variables.append((function.__globals__, instruction.argval))
+            elif instruction.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+                self.assigned.add(instruction.argval)
             elif instruction.opname == "IMPORT_NAME":
                 found.append(importlib.import_module(instruction.argval))
         opened = set()

@@ -26,6 +26,8 @@ class Snapshot:
         self._slots = [slot for _, thing in walk.seen.values() for slot in _slots(thing)]
         self._slots += [_variable(*variable) for variable in walk.variables]
         self.renew()
+        fixed = [_variable(namespace, name)[0] for namespace, name in walk.variables if name not in walk.assigned]
+        self._fixed = [(read, read()) for read in fixed]
 
     def renew(self) -> None:
         self._kept = [read() for read, _ in self._slots]
@@ -36,7 +38,11 @@ class Snapshot:
                 yield partial(write, kept)
 
     def has_changed(self) -> bool:
-        return any(self._changes())
+        return any(self._changes()) or self.was_rebound()
+
+    def was_rebound(self) -> bool:
+        """Whether a variable that the code only reads has another value, whenever it got it."""
+        return not all(_same(read(), kept) for read, kept in self._fixed)
 
     def __enter__(self) -> None:
         pass

@@ -57,13 +57,6 @@ def _weights_file(hub_id: str) -> str:
         ) from error
 
 
-def features(model: Any, images: Tensor, patch_drop: float = 0.0) -> Tensor:
-    """What a backbone gives its classifier."""
-    if is_plain_vit(model):
-        return vit_features(model, images, patch_drop)
-    return model.forward_head(model.forward_features(images), pre_logits=True)
-
-
 def check_patches(model: nn.Module) -> None:
     """Refuse a ViT of timm or torchvision whose attention has a single patch to look at."""
     cutter: Any = next((part for part in model.modules() if hasattr(part, "patch_size")), None)

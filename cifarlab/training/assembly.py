@@ -33,13 +33,13 @@ class Start:
     trained: np.ndarray | None = None  # Hashes of the images that they were trained on.
     preprocessing: dict[str, Any] = field(default_factory=dict)
     resumed: bool = False
-    made_in_format: int | None = None
+    made_in_format: int = 2
 
 
 def assemble(
-    data: Data, experiment: Experiment, code: Code, device: str | None, start: Start, model: nn.Module | None = None
+    data: Data, experiment: Experiment, code: Code, device: str | None, start: Start, model: nn.Module | None = None, last: dict[str, Any] | None = None
 ) -> TrainingState:
-    """`code` must be complete. A `model` is taken over, in place of a fresh one."""
+    """`code` must be complete. A `model` is taken over in place of a fresh one, and the `last` callbacks act last."""
     hardware, is_format_1 = Hardware.choose(device, experiment.precision), start.made_in_format == 1
     data, unused, has_own_code = data.at_size(setup.input_side(experiment)), {}, setup.has_own_code(experiment, code)
     train, val = data.partition(experiment.val_fraction, experiment.limit, start.trained)
@@ -71,6 +71,10 @@ def assemble(
     )
     preprocess = Preprocess(shape, *statistics)
 
+    if is_format_1:  # These had no effect on the user's own objects.
+        is_object = "loss" in code and not isinstance(code["loss"], type)
+        is_layered = backbones.is_backbone(model) and "optimizer" not in code
+        experiment = experiment.model_copy(update={} | ({"label_smoothing": 0.0} if is_object else {}) | ({} if is_layered else {"layer_decay": 1.0}))
     loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), not data.classes, unused)
     criterion = Criterion(setup.placed(loss, hardware), hardware, outputs)
     marked = getattr(model, "gives_probabilities", False)
@@ -108,12 +112,12 @@ def assemble(
         optimizer=optimizer,
         rates=optimizers.Rates(optimizer, peak),
         metric=choose_metric(experiment.metric, code.get("metric"), not data.classes),
-        callbacks=callbacks,
+        callbacks=callbacks | (last or {}),
         has_own_code=has_own_code,
         resumed=start.resumed,
         unused=unused | setup.unused_settings(experiment, data),
     )
-    training.call("check")
+    training.call("check_run")
     return training
 
 

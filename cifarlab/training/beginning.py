@@ -1,6 +1,8 @@
 """Readies a training state for its steps: the batches, the callbacks' set-up, and the shortcuts' check."""
 
 import weakref
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,7 +26,7 @@ CHECKED_PIXELS = 2**16  # Fewer images where they are large.
 def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     """`saved` is the state of a run that goes on."""
     experiment, hardware, model = training.experiment, training.hardware, training.model
-    refused = [name for name, holds in training.progress.shortcuts.items() if not holds]
+    refused = training.progress.refused_shortcuts
     training.guard = hardware.guard(model, experiment.fast_paths, compiled=experiment.compile, refused=refused)
     training.scorer = Scorer(model, training.scorer.preprocess, hardware, experiment.fast_paths, refused)
     training.feed(training.train, Augmentation.of(experiment, training.data))
@@ -36,7 +38,11 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     if list(model.state_dict()) != names:
         raise CifarlabError("A set_up added or removed weights, which a stored run cannot rebuild. Do that in model.")
     ranks.copy_from_leader([*training.weights, *model.state_dict().values(), *training.scored.state_dict().values()])
-    training.guard.check(lambda: _first_batch(training))
+    if training.guard.is_on:
+        try:
+            training.guard.check(partial(_first_batch, training, Snapshot(model)))
+        except (RuntimeError, ValueError):  # The model wants whole batches, or its user's step: nothing is proved.
+            training.guard.give_way()
     if _can_replay(training) and "graphs" not in refused:
         training.rates.move_to(training.device)
         training.graph = StepGraph()
@@ -45,13 +51,16 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     training.has_begun = True
 
 
-def _first_batch(training: TrainingState) -> list[Tensor]:
+def few_images(size: Sequence[int]) -> int:
+    return max(2, min(CHECKED_IMAGES, CHECKED_PIXELS // (size[0] * size[1])))
+
+
+def _first_batch(training: TrainingState, before: Snapshot) -> list[Tensor]:
     """The model's outputs and gradients on a few images of the run's first batch. The model stays as it is."""
-    model, hardware = training.model, training.hardware
-    count = max(2, min(CHECKED_IMAGES, CHECKED_PIXELS // (training.size[0] * training.size[1])))
-    images = training.to_inputs(training.batches[0][0][:count], training.size).to(hardware.weight_type)
+    model, hardware, size = training.model, training.hardware, training.size
+    images = training.to_inputs(training.batches[0][0][: few_images(size)], size).to(hardware.weight_type)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    with Snapshot(model), hardware.seeded(0):
+    with before, hardware.seeded(0):
         for weight in weights:
             if weight.ndim > 1 and not weight.any():  # A new head of zeros would hide all that is below it.
                 weight.data.normal_(0, 0.02)

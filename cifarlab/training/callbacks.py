@@ -9,7 +9,7 @@ from cifarlab.errors import CifarlabError, did_you_mean
 class Callback:
     """Override any of these. Each gets the `TrainingState`. Attributes that hold data are saved with the run."""
 
-    def check(self, training: Any) -> None:
+    def check_run(self, training: Any) -> None:
         """Before the run is made: raise `CifarlabError` if this callback cannot serve it."""
 
     def set_up(self, training: Any) -> None:

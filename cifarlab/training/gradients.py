@@ -18,7 +18,7 @@ Result = dict[str, Any]  # "loss", the count that is "right" if there were outpu
 def gradients(training: TrainingState, batch: Batch) -> Result:
     guard = training.guard
     # The user's code may do what a shortcut cannot take. Then the pass is undone, and done plainly.
-    buffers = list(training.model.buffers()) if training.has_own_code and guard.used else []
+    buffers = list(training.model.buffers()) if training.has_own_code and guard.is_on else []
     before = [buffer.clone() for buffer in buffers]
     try:
         with guard.applied():

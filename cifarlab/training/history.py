@@ -45,6 +45,10 @@ class Progress:
         return next((row for row in reversed(self.rows) if row["step"] == self.best_step), None)
 
     @property
+    def refused_shortcuts(self) -> list[str]:
+        return [name for name, holds in self.shortcuts.items() if not holds]
+
+    @property
     def is_at_a_row(self) -> bool:
         return bool(self.rows) and self.rows[-1]["step"] == self.step
 

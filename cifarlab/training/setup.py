@@ -20,11 +20,11 @@ from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
 from cifarlab.files import Root
 from cifarlab.models import backbones, build, catalogue
-from cifarlab.models.weights import head_keys, load_weights, read_weights
-from cifarlab.runs import checkpoint
+from cifarlab.models.importing import import_object, is_import_path, is_own
+from cifarlab.stored import checkpoint
 from cifarlab.inspection.fingerprint import Walk
-from cifarlab.runs.records import Record
-from cifarlab.runs.store import RunStore, find_run
+from cifarlab.stored.records import Record
+from cifarlab.stored.store import RunStore, find_run
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.schedule import SHAPES
 
@@ -35,15 +35,13 @@ _RESULTS: WeakKeyDictionary[Data, dict[str, tuple[np.ndarray, Any]]] = WeakKeyDi
 def complete_code(experiment: Experiment, code: Code) -> Code:
     """Add the objects that the experiment names by import path."""
     found = {key: code.get(key, getattr(experiment, key)) for key in CODE_SETTINGS}
-    named = [(key, value) for key in ("augment", "step") for value in [found[key]]]
-    for key, value in (*named, *(("callbacks", value) for value in found["callbacks"])):
-        if isinstance(value, str) and not catalogue.is_import_path(value):
-            raise CifarlabError(f"{key} is {value!r}. Give your own object, or its path as module:name.")
 
     def imported(key: str, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        return catalogue.import_object(key, value) if catalogue.is_import_path(value) else None
+        if key in ("augment", "step", "callbacks") and not is_import_path(value):
+            raise CifarlabError(f"{key} is {value!r}. Give your own object, or its path as module:name.")
+        return import_object(key, value) if is_import_path(value) else None
 
     callbacks = [imported("callbacks", value) for value in found.pop("callbacks")]
     found = {key: imported(key, value) for key, value in found.items()} | {"callbacks": callbacks or None}
@@ -53,7 +51,7 @@ def complete_code(experiment: Experiment, code: Code) -> Code:
 def has_own_code(experiment: Experiment, code: Code) -> bool:
     """Whether any of this code is the user's. An instance of one of our classes may hold some."""
     return any(
-        not (isinstance(value, type | FunctionType) and catalogue.is_own(getattr(experiment, key)))
+        not (isinstance(value, type | FunctionType) and is_own(getattr(experiment, key)))
         for key, value in code.items()
     )
 

@@ -99,12 +99,19 @@ class TrainingState:
         """End the run at this step, as 'stopped early', with a validation."""
         self.progress.stopping = True
 
+    @property
+    def own_callbacks(self) -> list[str]:
+        return [name for name in self.callbacks if name.startswith("own")]
+
+    def acts_at(self, hook: str) -> bool:
+        return hook in self._hooks
+
     def call(self, hook: str) -> None:
         for function in self._hooks.get(hook, ()):
             function(self)
 
     def call_seeded(self, hook: str) -> None:
-        if hook in self._hooks:
+        if self.acts_at(hook):
             with self.hardware.seeded(self.experiment.seed + 1, self.step):
                 self.call(hook)
 

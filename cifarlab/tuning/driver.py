@@ -12,7 +12,7 @@ from optuna.trial import Trial, TrialState
 
 from cifarlab import markup
 from cifarlab.errors import CifarlabError, say
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.store import RunStore
 from cifarlab.tuning.fitness import design_number, is_finalist
 from cifarlab.tuning.folder import StudyFolder, StudyRecord
 from cifarlab.tuning.hurdles import HurdlePruner

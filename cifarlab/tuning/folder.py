@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, building, project_root, replacing
-from cifarlab.runs.records import current_recipe_name
-from cifarlab.runs.store import RunStore, check_name
+from cifarlab.stored.records import current_recipe_name
+from cifarlab.stored.store import RunStore, check_name
 from cifarlab.tuning.journal import Journal
 
 FORMAT_VERSION = 1  # Of study.json, and of the attributes that the journal's trials carry.

@@ -19,8 +19,8 @@ from cifarlab.files import Root
 from cifarlab.models import build, importing
 from cifarlab.models.design.plan import plan
 from cifarlab.models.zoo.simple_cnn import simple_cnn_layers
-from cifarlab.runs import checkpoint
-from cifarlab.runs.fingerprint import fingerprint
+from cifarlab.stored import checkpoint
+from cifarlab.stored.fingerprint import fingerprint
 from cifarlab.training import setup
 from cifarlab.tuning.evolution import EvolutionSampler
 from cifarlab.tuning.folder import Plan, StudyRecord

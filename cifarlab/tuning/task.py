@@ -13,9 +13,9 @@ import numpy as np
 from cifarlab.data.dataset import Data, Split
 from cifarlab.errors import CifarlabError, DivergedError, listening
 from cifarlab.experiment import Code, Experiment
-from cifarlab.runs import registry
-from cifarlab.runs.loop import Trainer
-from cifarlab.runs.store import RunStore
+from cifarlab.stored import registry
+from cifarlab.stored.loop import Trainer
+from cifarlab.stored.store import RunStore
 from cifarlab.training.setup import input_side
 
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)

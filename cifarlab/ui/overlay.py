@@ -7,7 +7,7 @@ import ipywidgets as widgets
 
 from cifarlab.analysis.curves import Rows
 from cifarlab.errors import CifarlabError
-from cifarlab.runs.store import list_runs
+from cifarlab.stored.store import list_runs
 from cifarlab.ui.session import recorded_data_name
 
 OFFERED = 20

@@ -11,8 +11,8 @@ from cifarlab.analysis.live import SECONDS_BETWEEN_DRAWINGS, LiveView
 from cifarlab.api.run import Run
 from cifarlab.data import named
 from cifarlab.data.dataset import Data
-from cifarlab.runs.records import Progress, Record
-from cifarlab.runs.store import RunStore, list_runs
+from cifarlab.stored.records import Progress, Record
+from cifarlab.stored.store import RunStore, list_runs
 from cifarlab.ui.form import departures
 from cifarlab.ui.worker import Worker
 

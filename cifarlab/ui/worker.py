@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import Any, Literal
 
 from cifarlab import errors
-from cifarlab.runs.interrupts import Uninterrupted
+from cifarlab.stored.interrupts import Uninterrupted
 from cifarlab.training.hardware import release_cpu_threads
 
 State = Literal["idle", "running", "pausing", "paused", "stopped", "finished", "failed"]

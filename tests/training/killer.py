@@ -11,8 +11,8 @@ from own_code import NOISY, ViewNet
 from tqdm import tqdm
 
 import cifarlab as cl
-from cifarlab.runs import loop as trainer
-from cifarlab.runs import store
+from cifarlab.stored import loop as trainer
+from cifarlab.stored import store
 
 KILLS = 20
 SETTINGS = NOISY | {"model": ViewNet, "epochs": 60, "progress": False}

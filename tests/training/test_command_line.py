@@ -16,7 +16,7 @@ from torchvision.transforms.v2.functional import resize
 import cifarlab as cl
 from cifarlab.api.scoring import score_classic
 from cifarlab.cli import main
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.store import RunStore
 
 QUICK = ["--recipe", "simple-cnn", "--epochs", "2", "--limit", "300"]
 

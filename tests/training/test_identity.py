@@ -11,7 +11,7 @@ from own_code import Mlp, same_weights
 from torch import nn
 
 import cifarlab as cl
-from cifarlab.runs.fingerprint import fingerprint
+from cifarlab.stored.fingerprint import fingerprint
 
 QUICK = {"epochs": 1, "limit": 200, "progress": False}
 CELL = """

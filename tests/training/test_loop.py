@@ -11,7 +11,7 @@ from torch.nn import functional
 from torchvision.transforms import v2
 
 import cifarlab as cl
-from cifarlab.runs import checkpoint
+from cifarlab.stored import checkpoint
 from cifarlab.training import pace
 from cifarlab.training.hardware import Hardware
 
@@ -218,7 +218,7 @@ def test_a_probe_computes_features_once_and_moves_only_the_head(digits):
 
 
 def test_a_long_run_says_so_and_names_a_quicker_recipe(digits, capsys, monkeypatch):
-    monkeypatch.setattr("cifarlab.runs.loop.PACE_KNOWN_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr("cifarlab.stored.loop.PACE_KNOWN_AFTER_SECONDS", 0.01)
     for step in cl.Run(digits, model=Mlp, epochs=10**8).steps():
         if step.step == 300:
             break

@@ -12,7 +12,7 @@ from own_code import NOISY, TINY_VIT, Mlp, ViewNet, same_weights, without_second
 
 import cifarlab as cl
 from cifarlab.experiment import AUGMENTATIONS
-from cifarlab.runs import checkpoint
+from cifarlab.stored import checkpoint
 from cifarlab.training.learner import Learner
 
 HERE = Path(__file__).parent

@@ -16,7 +16,7 @@ from search_models import perceptron
 import cifarlab as cl
 from cifarlab.cli import main
 from cifarlab.errors import CifarlabError
-from cifarlab.runs.loop import Trainer
+from cifarlab.stored.loop import Trainer
 
 MLP = {"model": perceptron, "model_args": {"width": [4, 8, 16, 32]}, "lr": cl.Range(1e-3, 1e-1, log=True)}
 

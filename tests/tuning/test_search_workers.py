@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from search_models import perceptron
 
 import cifarlab as cl
-from cifarlab.runs.store import RunStore
+from cifarlab.stored.store import RunStore
 from cifarlab.tuning import cluster, workers
 
 HERE = str(Path(__file__).parent)

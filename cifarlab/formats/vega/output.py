@@ -10,8 +10,8 @@ import torch
 
 from cifarlab.errors import CifarlabError
 from cifarlab.files import replacing
-from cifarlab.runs import checkpoint
-from cifarlab.runs.store import RunStore
+from cifarlab.stored import checkpoint
+from cifarlab.stored.store import RunStore
 from cifarlab.yaml_file import MAX_BYTES
 
 

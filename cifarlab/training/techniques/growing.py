@@ -25,7 +25,7 @@ def size_at(done: float, start: float, size: tuple[int, int]) -> tuple[int, int]
 
 
 class GrowingImages(Callback):
-    def check(self, training: TrainingState) -> None:
+    def check_run(self, training: TrainingState) -> None:
         preprocess, start = training.scorer.preprocess, training.experiment.start_scale
         shape = preprocess.channels, *size_at(0, start, preprocess.size)
         try:
@@ -54,7 +54,7 @@ class DropPatches(nn.Module):
 class FewerPatches(Callback):
     """timm's ViT has a place for this, which is borrowed for the length of a step."""
 
-    def check(self, training: TrainingState) -> None:
+    def check_run(self, training: TrainingState) -> None:
         if not any(kind.__module__ == "timm.models.vision_transformer" for kind in type(training.model).__mro__):
             raise CifarlabError(f"patch_drop needs a plain timm ViT, and {training.experiment.model} is not one.")
 

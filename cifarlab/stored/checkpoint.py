@@ -16,10 +16,10 @@ from torch import Tensor
 
 from cifarlab.errors import CifarlabError
 from cifarlab.files import replacing
-from cifarlab.runs.records import Progress
-from cifarlab.runs.store import RunStore
+from cifarlab.training.history import Progress
+from cifarlab.stored.store import BEST, RunStore
 
-BEST, NEXT_BEST = "best.safetensors", "next-best.safetensors"
+NEXT_BEST = "next-best.safetensors"
 
 
 def save(
@@ -37,7 +37,7 @@ def settle(store: RunStore, progress: Progress) -> None:
     """Bring the other files into line with the state, also after a save that was cut short."""
     waiting = store.folder / NEXT_BEST
     if waiting.exists():
-        with safe_open(waiting, "pt") as file:
+        with store.reading(waiting), safe_open(waiting, "pt") as file:
             wanted = file.metadata()["step"] == str(progress.best_step)
         if wanted:
             waiting.replace(store.folder / BEST)
@@ -101,7 +101,7 @@ def _pack(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
-        return {"array": _pack(torch.from_numpy(value), path, tensors)}
+        return {"array": _pack(torch.from_numpy(value.copy()), path, tensors)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     return {"skipped": type(value).__name__}

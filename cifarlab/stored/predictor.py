@@ -9,20 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cifarlab.accelerate.allocator import reuse_freed_memory
+from cifarlab.accelerate.layout import laid_out
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
 from cifarlab.models.weights import load_weights
-from cifarlab.runs import checkpoint, witness
-from cifarlab.runs.reopening import recorded_object
-from cifarlab.runs.store import RunStore
+from cifarlab.stored import checkpoint, witness
+from cifarlab.stored.reopening import recorded_object
+from cifarlab.stored.store import RunStore
 from cifarlab.training.hardware import Hardware
-from cifarlab.training.network import Network, averaged, laid_out
+from cifarlab.training.scorer import Scorer, averaged
 from cifarlab.training.setup import fresh_model
-
-
-def _to_probabilities(model: nn.Module, outputs: Tensor, regression: bool) -> Tensor:
-    return outputs if regression or getattr(model, "gives_probabilities", False) else outputs.softmax(1)
 
 
 class Pipeline(nn.Module):
@@ -31,14 +29,14 @@ class Pipeline(nn.Module):
     def __init__(self, predictor: "Predictor", tta: bool) -> None:
         super().__init__()
         self.model, self.preprocess = predictor.make_model().float(), predictor.preprocess
-        self.tta, self.flip, self.regression = tta, predictor.flip, not predictor.classes
+        self.tta, self.flip, self.softmax = tta, predictor.flip, predictor.needs_softmax(self.model)
 
     def forward(self, images: Tensor) -> Tensor:
         def score(view: Tensor) -> Tensor:
-            return self.model(laid_out(self.preprocess.finish(view), torch.float32, torch.contiguous_format))
+            return self.model(laid_out(self.preprocess.finish(view), False))
 
         outputs = averaged(score, to_float(images), self.flip) if self.tta else score(to_float(images))
-        return _to_probabilities(self.model, outputs, self.regression)
+        return outputs.softmax(1) if self.softmax else outputs
 
 
 @dataclass(kw_only=True, eq=False)
@@ -57,7 +55,10 @@ class Predictor:
     precision: str = "auto"
     device: str | None = None
     step: int | None = None
-    _networks: dict[Hardware, Network] = field(default_factory=dict, repr=False)
+    gives_probabilities: bool = False
+    fast_paths: bool = True
+    refused: Sequence[str] = ()
+    _scorer: Scorer | None = field(default=None, repr=False)
 
     @classmethod
     def of_run(cls, store: RunStore, model: Any = None, device: str | None = None) -> "Predictor":
@@ -101,6 +102,9 @@ class Predictor:
             precision=experiment.precision,
             device=device,
             step=step,
+            gives_probabilities=record.gives_probabilities,
+            fast_paths=experiment.fast_paths,
+            refused=progress.refused_shortcuts,
         )
 
     @cached_property
@@ -115,21 +119,23 @@ class Predictor:
     def pipeline(self, tta: bool | None = None) -> Pipeline:
         return Pipeline(self, self.tta if tta is None else tta).eval()
 
-    def hardware(self, precision: str | None = None) -> Hardware:
-        return Hardware.choose(self.device, precision or self.precision)
+    def needs_softmax(self, model: nn.Module) -> bool:
+        return bool(self.classes) and not (self.gives_probabilities or getattr(model, "gives_probabilities", False))
 
-    def probabilities(
-        self, split: Split, tta: bool | None = None, precision: str | None = None
-    ) -> np.ndarray:
-        """Float32 (N, K). For regression these are the predicted values."""
-        hardware = self.hardware(precision)
-        if not len(split):
-            return np.empty((0, self.outputs), np.float32)
-        if hardware not in self._networks:
-            network = Network(self.make_model(), self.preprocess, hardware)
-            network.try_out(self.outputs)
-            network.fix_weights()
-            self._networks = {hardware: network}
-        network = self._networks[hardware]
-        outputs = network.outputs(split, self.tta if tta is None else tta, self.flip)
-        return _to_probabilities(network.model, outputs, not self.classes).float().cpu().numpy()
+    def scorer(self, precision: str | None = None) -> Scorer:
+        hardware = Hardware.choose(self.device, precision or self.precision)
+        if hardware.is_cpu:
+            reuse_freed_memory(self.fast_paths)
+        if self._scorer is None or self._scorer.hardware != hardware:
+            model = self.make_model().to(hardware.device, hardware.weight_type)
+            self._scorer = Scorer(model, self.preprocess, hardware, self.fast_paths, self.refused)
+        return self._scorer
+
+    def scores(self, split: Split, tta: bool | None = None, precision: str | None = None) -> tuple[Tensor, np.ndarray]:
+        """The model's outputs, and float32 probabilities. For regression both are the predicted values."""
+        scorer, tta = self.scorer(precision), self.tta if tta is None else tta
+        outputs = scorer.outputs(split, tta, self.flip).cpu() if len(split) else torch.empty(0, self.outputs)
+        return outputs, (outputs.softmax(1) if self.needs_softmax(scorer.model) else outputs).float().numpy()
+
+    def probabilities(self, split: Split, tta: bool | None = None, precision: str | None = None) -> np.ndarray:
+        return self.scores(split, tta, precision)[1]

@@ -9,21 +9,25 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from cifarlab.models.importing import is_import_path, is_own
+from cifarlab.training.checks import noise
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.scorer import evaluating
+from cifarlab.training.state import TrainingState
 
 TOLERANCE = 0.02  # Of the largest output; a GPU's float32 convolutions are less exact than a CPU's.
 
 
 def outputs(model: nn.Module, shape: Sequence[int], hardware: Hardware, seed: int = 0) -> torch.Tensor:
-    """`model` must be in evaluation mode."""
-    images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad(), hardware.seeded(seed):
-        return model(images.to(hardware.device, hardware.weight_type)).flatten()[:200].float().cpu()
+    with evaluating(model, hardware, seed):
+        return model(noise(shape, hardware)).flatten()[:200].float().cpu()
 
 
-def take(model: nn.Module, shape: Sequence[int], hardware: Hardware) -> list[float] | None:
-    """None for a model that draws at random even when it is evaluated."""
-    first, second = (outputs(model, shape, hardware, seed) for seed in (0, 1))
+def take(training: TrainingState) -> list[float] | None:
+    """None for one of our own models, and for one that draws at random even when it is evaluated."""
+    if not is_import_path(training.experiment.model) or is_own(training.experiment.model):
+        return None
+    first, second = (outputs(training.scored, training.scorer.preprocess.shape, training.hardware, seed) for seed in (0, 1))
     return first.tolist() if torch.allclose(first, second, rtol=1e-4, atol=1e-5) else None
 
 

@@ -1,0 +1,160 @@
+"""A named folder of the project with a record in it: what a stored run and a stored search share."""
+
+import itertools
+import json
+import os
+import re
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.files import Root, building, project_root, replacing
+
+FORMAT_VERSION = 2
+LONGEST_NAME = 150
+FORBIDDEN_IN_NAMES = '/\\<>:"|?*' if os.name == "nt" else "/\\"
+DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, SafetensorError, zipfile.BadZipFile)
+
+
+def check_name(name: object) -> str:
+    text = str(name)
+    unsafe = not text.isprintable() or any(character in FORBIDDEN_IN_NAMES for character in text)
+    if unsafe or not 0 < len(text.encode()) <= LONGEST_NAME or text != text.strip(" ."):
+        raise CifarlabError(
+            f"name is {text!r}, which cannot name a folder. Use 1 to {LONGEST_NAME} printable characters other "
+            f"than {' '.join(FORBIDDEN_IN_NAMES)}, with no dot or space at either end."
+        )
+    return text
+
+
+class Store:
+    """Each file is replaced atomically, and there is one writer at a time."""
+
+    kind: str
+    parent: str
+    record_name: str
+    traces: tuple[str, ...]  # Files by which a folder that has lost its record is still known to be ours.
+
+    def __init__(self, root: Root, name: str) -> None:
+        self.root, self.name = project_root(root), check_name(name)
+        self.folder = self.root / self.parent / self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind.title()} '{self.name}'"
+
+    @classmethod
+    def all(cls, root: Root = None) -> list[Self]:
+        project = project_root(root)
+        return [cls(project, path.parent.name) for path in sorted(project.glob(f"{cls.parent}/[!.]*/{cls.record_name}"))]
+
+    @classmethod
+    def named(cls, name: str, root: Root = None) -> Self:
+        if (store := cls(root, name)).exists():
+            return store
+        names = [each.name for each in cls.all(root)]
+        known = f" It holds: {', '.join(names[:8])}{', ...' if len(names) > 8 else '.'}" if names else ""
+        raise CifarlabError(f"There is no {cls.kind} '{name}' in {store.folder.parent}.{did_you_mean(name, names)}{known}")
+
+    @classmethod
+    def numbered(cls, root: Root, label: str) -> Iterator[Self]:
+        """Those of label-1, label-2 and on that are free."""
+        label = re.sub(r"[^\w.]+", "-", label).strip("-.")
+        stores = (cls(root, f"{label}-{number}") for number in itertools.count(1))
+        return (store for store in stores if not any(path.exists() for path in store.paths))
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that goes by this name."""
+        return [self.folder]
+
+    def exists(self) -> bool:
+        return (self.folder / self.record_name).is_file()
+
+    def holds_work(self) -> bool:
+        """False if it failed before its first result, and so has nothing to protect."""
+        raise NotImplementedError
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[Path]:
+        try:
+            yield path
+        except DAMAGE as error:
+            if not self.folder.exists():
+                raise CifarlabError(f"{self} is gone from {self.folder.parent}.") from error
+            raise CifarlabError(
+                f"{path} is missing or damaged ({error}). Restore it, or start afresh with overwrite=True."
+            ) from error
+
+    def read_record(self, from_format_1: Callable[[dict[str, Any]], None], parse: Callable[..., Any]) -> Any:
+        with self.reading(self.folder / self.record_name) as path:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > FORMAT_VERSION:
+                raise CifarlabError(f"{self} was stored by a newer cifarlab. Upgrade to open it.")
+            if stored.pop("format") == 1:
+                from_format_1(stored)
+            return parse(**stored)
+
+    def write_record(self, record: Any, folder: Path | None = None) -> None:
+        with replacing((folder or self.folder) / self.record_name) as draft:
+            draft.write_text(json.dumps(vars(record) | {"format": FORMAT_VERSION}, indent=1, default=vars), encoding="utf-8")
+
+    def create(self, record: Any, fill: Callable[[Path], None] = lambda draft: None) -> bool:
+        """False if another process took the name first."""
+        try:
+            with building(self.folder) as draft:
+                self.write_record(record, draft)
+                fill(draft)
+        except OSError as error:
+            raise CifarlabError(f"Cannot create {self.folder}: {error.strerror}. Choose another root.") from error
+        return self.exists() and self.read_record(lambda _: None, dict)["created"] == record.created
+
+    @cached_property
+    def _lock(self) -> FileLock:
+        return FileLock(self.folder / ".lock", thread_local=False)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the one writer. The system frees the lock of a process that dies."""
+        if not self.folder.exists():
+            raise CifarlabError(f"{self} is gone from {self.folder.parent}.")
+        try:
+            self._lock.acquire(timeout=1)  # Long enough to outlast someone's is_busy().
+        except Timeout:
+            raise self._busy() from None
+        except OSError as error:
+            raise CifarlabError(f"Cannot write {self.folder}: {error.strerror}. Copy the project, or mend that.") from error
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _busy(self) -> CifarlabError:
+        return CifarlabError(f"{self} is being trained elsewhere, in another process, cell or panel. Stop it there, or use another name.")
+
+    def is_busy(self) -> bool:
+        with suppress(OSError):
+            try:
+                if (self.folder / ".lock").exists():
+                    FileLock(self.folder / ".lock", timeout=0).acquire().lock.release()
+            except Timeout:
+                return True
+        return False
+
+    def delete(self, paths: list[Path] | None = None) -> None:
+        if self.is_busy():
+            raise self._busy()
+        try:
+            for path in reversed(paths or self.paths):
+                if path.is_dir():  # Renamed first, so that a kill cannot leave half of it under the name.
+                    shutil.rmtree(path.rename(path.with_name(f".deleted-{os.urandom(6).hex()}")))
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            raise CifarlabError(f"Cannot delete {error.filename}: {error.strerror}.") from error

@@ -1,0 +1,188 @@
+"""Decides whether an experiment is a run that exists, and makes the run if it is not."""
+
+import platform
+import sys
+import time
+import uuid
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from torch import nn
+
+import cifarlab
+from cifarlab.data.dataset import Data
+from cifarlab.errors import CifarlabError, say
+from cifarlab.experiment import Code, Experiment
+from cifarlab.files import Root
+from cifarlab.inspection.fingerprint import fingerprint
+from cifarlab.models import backbones, blueprint
+from cifarlab.models.importing import is_own
+from cifarlab.resolving import Resolved
+from cifarlab.stored import identity, scores
+from cifarlab.stored.loop import RunLoop
+from cifarlab.stored.origin import find_start, run_named
+from cifarlab.stored.records import EDITED, FIRST_WEIGHTS, MODEL_CLASSES, Record
+from cifarlab.stored.rehearsal import Evidence, rehearse
+from cifarlab.stored.reopening import classes_digest
+from cifarlab.stored.store import RunStore
+from cifarlab.training import ranks, setup
+from cifarlab.training.assembly import Start, assemble
+from cifarlab.training.hardware import choose_device
+from cifarlab.training.schedule import Schedule, steps_per_epoch
+from cifarlab.training.state import TrainingState
+
+NO_IMAGES = np.empty(0, np.uint64)
+
+
+@dataclass
+class Wanted:
+    """The run that is asked for: its settings, its data and the user's code."""
+
+    resolved: Resolved
+    data: Data
+    start: Start
+    digests: dict[str, str | None]
+    evidence: Evidence | None
+
+    def differences(self, store: RunStore) -> list[str]:
+        """A line for each way in which the stored run is another experiment."""
+        record, wanted = store.record(), self.resolved.experiment.model_dump(mode="json")
+        # The user's objects are compared by their digests, wherever they were imported from.
+        skipped = {"changes", *self.digests.keys() & record.code.keys(), *{*record.unused} - self.resolved.given}
+        lines = identity.setting_differences(record.settings, wanted, skipped)
+        lines += identity.data_differences(record.data, {"fingerprint": self.data.fingerprint, "flip": self.data.flip})
+        lines += identity.code_differences(record.code, self.digests)
+        lines += ["its model or code was edited while it was open, in a steps() loop or before"] * (EDITED in record.code)
+        if lines:
+            return lines
+        made, asked = store.progress().changes, wanted["changes"]
+        if asked and asked not in (record.settings["changes"], made[: len(asked)]):
+            return ["changes: not those that were made"]
+        return identity.evidence_differences(record.evidence, self.evidence)
+
+
+def find_or_make(
+    data: Data,
+    resolved: Resolved,
+    name: str | None = None,
+    root: Root = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    made_in_format: int = 2,
+) -> RunLoop:
+    """The run of this experiment: one to resume, one that has finished, or a new one."""
+    choose_device(device)
+    experiment = resolved.experiment
+    data, code = data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, resolved.code)
+    # The user may go on changing their objects.
+    copies = {key: setup.own_copy(key, code[key]) for key in code.keys() & {"step", "callbacks"}}
+    copies |= {"model": setup.own_copy("model", code["model"])} if isinstance(code.get("model"), nn.Module) else {}
+    made: list[TrainingState] = []
+
+    def choose() -> str:
+        start = replace(find_start(experiment, root), made_in_format=made_in_format)
+        wanted = _describe(data, replace(resolved, code=code), start, device)
+        same = identity.find_same(RunStore, root, name, wanted.differences)
+        store = same[0] if name else max(same, key=_precedence, default=None)
+        advice = f"cl.open_run({name!r}) opens it as it is, to go on with or to extend."
+        if store and identity.may_reuse(store, overwrite, wanted.differences, advice):
+            return _announce(store, wanted)
+        if store and (origin := run_named(experiment.init_from, root)) and origin.folder == store.folder:
+            raise CifarlabError(f"{store} cannot overwrite the run it starts from. Use another name.")
+        made.append(_assemble(wanted, code | copies, device))
+        return _create(store, root, made[0], wanted).name
+
+    store = RunStore(root, ranks.from_leader(choose))
+    return RunLoop(store, data, code | copies, device, is_checked=True, training=made[0] if made else None)
+
+
+def _describe(data: Data, resolved: Resolved, start: Start, device: str | None) -> Wanted:
+    experiment, code = resolved.experiment, resolved.code
+    digests = {key: fingerprint(value) for key, value in code.items()}
+    if start.weights is not None:
+        digests["init_from"] = fingerprint(sorted(start.weights.items(), key=lambda item: item[0]))
+    if experiment.min_batches:
+        train, _ = data.partition(experiment.val_fraction, experiment.limit, start.trained)
+        experiment = setup.with_fitted_batch(experiment, len(train))
+    evidence = rehearse(data, experiment, code, device) if setup.has_own_code(experiment, code) else None
+    if evidence and FIRST_WEIGHTS in evidence and not is_own(experiment.model):
+        digests[FIRST_WEIGHTS] = evidence[FIRST_WEIGHTS]
+    return Wanted(replace(resolved, experiment=experiment), data, start, digests, evidence)
+
+
+def _precedence(store: RunStore) -> tuple[int, float]:
+    """Of several that are the same, the one with the fewest changes, and then the newest."""
+    return -len(store.progress().changes), store.record().created
+
+
+def _announce(store: RunStore, wanted: Wanted) -> str:
+    scores.adopt(store, wanted.data)
+    progress = store.progress()
+    later = progress.changes[len(wanted.resolved.experiment.changes) :]
+    notes = [f"lr set to {change['lr']:g}" for change in later if change["lr"]]
+    if added := sum(change["epochs"] for change in later):
+        notes.append(f"{added} epochs added")
+    since = f" (with its later changes: {', '.join(notes)})" if notes else ""
+    if progress.status == "unfinished":
+        say(f"Resuming run '{store.name}'{since} from step {progress.step:,}.")
+    else:
+        say(f"{store}{since} is this same experiment and has already {progress.status}; using it.")
+    return store.name
+
+
+def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
+    """A setting that can have no effect is refused if the user gave it, and dropped if the recipe did."""
+    experiment, evidence, usual = wanted.resolved.experiment, wanted.evidence or {}, Experiment()
+    training = assemble(wanted.data, experiment, code, device, wanted.start)
+    if not evidence.get("uses_loss", True):
+        training.unused["label_smoothing"] = "step does not call batch.loss(outputs)"
+    idle = {key: why for key, why in training.unused.items() if getattr(experiment, key) != getattr(usual, key)}
+    if wanted.start.made_in_format > 1:
+        backbones.check_patches(training.model)
+        for key in sorted(idle.keys() & wanted.resolved.given):
+            raise CifarlabError(f"{key} is {getattr(experiment, key)!r}, but {idle[key]}. Leave it out.")
+        training.experiment = experiment = experiment.model_copy(update={key: getattr(usual, key) for key in idle})
+        if "label_smoothing" in idle and "step" in code:  # It would still reach the validation loss.
+            training, unused = assemble(wanted.data, experiment, code, device, wanted.start), training.unused
+            training.unused = unused
+    per_epoch = steps_per_epoch(experiment, len(training.train))
+    Schedule(experiment, experiment.steps or (experiment.epochs or 1) * per_epoch, per_epoch, ()).lr(0, training.rates.peak)
+    return training
+
+
+def _create(store: RunStore | None, root: Root, training: TrainingState, wanted: Wanted) -> RunStore:
+    data, experiment, model = training.data, training.experiment, training.model
+    is_instance = isinstance(wanted.resolved.code.get("model"), nn.Module)
+    libraries = [name for name in ("torch", "torchvision", "timm", "numpy") if name in sys.modules]
+    described = ("name", "source", "fingerprint", "test_fingerprint", "classes", "shape", "reading", "flip")
+    record = Record(
+        id=uuid.uuid4().hex,
+        created=time.time(),
+        recipe=wanted.resolved.recipe,
+        group=None,
+        settings=experiment.model_dump(mode="json"),
+        code=wanted.digests | ({MODEL_CLASSES: classes_digest(model)} if is_instance else {}),
+        data={key: getattr(data, key) for key in described}
+        | {"outputs": training.criterion.outputs, "train_images": len(training.train), "val_images": len(training.val or ())},
+        preprocessing=training.scorer.preprocess.settings,
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        versions={"cifarlab": cifarlab.__version__, "python": platform.python_version()}
+        | {name: str(sys.modules[name].__version__) for name in libraries},
+        blueprint=blueprint.describe(model) if is_instance else None,
+        evidence=wanted.evidence,
+        gives_probabilities=training.gives_probabilities,
+        metric=experiment.metric and {key: getattr(training.metric, key) for key in ("name", "higher_is_better")} or None,
+        unused=sorted(training.unused),
+        made_in_format=wanted.start.made_in_format,
+    )
+    hashes = {
+        "trained": training.train.hashes,
+        "validated": training.val.hashes if training.val else NO_IMAGES,
+        "test": data.test.hashes,
+        "inherited": NO_IMAGES if wanted.start.trained is None else wanted.start.trained,
+    }
+    label = f"{data.name[:30]}-{(record.recipe or experiment.model.rpartition(':')[2])[:30]}"
+    store = identity.create(RunStore, root, store, label, record, partial(RunStore(root, "new").write_hashes, hashes))
+    store.history_file.parent.mkdir(exist_ok=True)  # With it, the folder is known for a project.
+    return store

@@ -1,0 +1,363 @@
+"""The one training loop: it takes steps, closes history rows, and saves."""
+
+import math
+import threading
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from cifarlab.accelerate.allocator import reuse_freed_memory
+from cifarlab.checking import checked
+from cifarlab.data.dataset import Data
+from cifarlab.errors import CifarlabError, DivergedError, say
+from cifarlab.experiment import Change, Code, Experiment
+from cifarlab.stored import checkpoint, witness
+from cifarlab.stored.edits import EditWatch
+from cifarlab.stored.interrupts import Uninterrupted
+from cifarlab.stored.origin import find_start
+from cifarlab.stored.records import EDITED
+from cifarlab.stored.reopening import has_drifted, recorded_code, recorded_data
+from cifarlab.stored.store import RunStore
+from cifarlab.training import pace, ranks
+from cifarlab.training.assembly import Start, assemble
+from cifarlab.training.beginning import begin
+from cifarlab.training.history import Row
+from cifarlab.training.schedule import Schedule, steps_per_epoch
+from cifarlab.training.state import TrainingState
+from cifarlab.training.step import take_step, validate
+
+SAVE_EVERY_SECONDS = 30
+WORK_PER_SAVE = 20  # Saves are spaced out so that they take at most a twentieth of the time.
+PULSE_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Step:
+    """A step just taken. Steps and epochs count from 1; `row` is the history row that it completed, if any."""
+
+    step: int
+    total: int
+    epoch: int
+    lr: float
+    row: Row | None
+    _loss: Tensor
+
+    @property
+    def loss(self) -> float:
+        """Reading this waits for the device."""
+        return self._loss.item()
+
+
+class RunLoop:
+    """`data` and `code` are found when first needed, if left out. `is_checked` vouches that `code` is the run's."""
+
+    def __init__(
+        self,
+        store: RunStore,
+        data: Data | None = None,
+        code: Code | None = None,
+        device: str | None = None,
+        is_checked: bool = False,
+        training: TrainingState | None = None,
+    ) -> None:
+        self.store, self.name, self.device, self.code = store, store.name, device, code or {}
+        self.record, self.given_data, self._data = store.record(), data, data
+        self.own_callbacks: list[Any] | None = None
+        self._drivers, self._turn, self._edits = 0, threading.RLock(), EditWatch()
+        self._was_vouched = self._is_checked = is_checked
+        self._save_seconds, self._saved_at, self._pulsed_at = 0.0, time.perf_counter(), 0.0
+        self._read_progress()
+        if training:
+            self._hold(training, self.code)
+
+    def _read_progress(self) -> None:
+        """Fall back on the last save."""
+        self.progress = progress = self.store.progress()
+        self._training: TrainingState | None = None
+        self._new_best: dict[str, Tensor] | None = None
+        self._unsaved, self._settings, self._edits = False, self.record.experiment, EditWatch()
+        if not progress.steps_per_epoch:
+            progress.steps_per_epoch = per_epoch = steps_per_epoch(self._settings, self.record.data["train_images"])
+            progress.planned_steps = self._settings.steps or (self._settings.epochs or 0) * per_epoch
+            progress.changes = [change.model_dump() for change in self._settings.changes]
+        self._plan()
+
+    def _plan(self) -> None:
+        progress = self.progress
+        changes = [Change(**change) for change in progress.changes]
+        self._schedule = Schedule(self._settings, progress.planned_steps, progress.steps_per_epoch, changes)
+        progress.total_steps = self._schedule.total(max((change.step for change in changes), default=0))
+
+    def refresh(self) -> None:
+        """Take in what another process, or another object for this run, has done since."""
+        if self._drivers:
+            return
+        if (record := self.store.record()).id != self.record.id:
+            raise CifarlabError(f"{self.store} has been overwritten since this was made. Open it again.")
+        self.record = record
+        if self.store.progress().updated != self.progress.updated:
+            self._read_progress()
+
+    @property
+    def experiment(self) -> Experiment:
+        """The settings, with the changes made along the way."""
+        return self._settings.model_copy(update={"changes": tuple(self._schedule.changes)})
+
+    @property
+    def is_driven(self) -> bool:
+        """Whether a generator from `steps` is open."""
+        return self._drivers > 0
+
+    @property
+    def data(self) -> Data:
+        if self._data is None:
+            self._data = recorded_data(self.store, self.record)
+        return self._data
+
+    @property
+    def training(self) -> TrainingState:
+        if self._training is None:
+            store, record = self.store, self.record
+            code = recorded_code(store, record, self.code)
+            if not self._is_checked and has_drifted(store, record, self.data, code, self.device, not self._was_vouched):
+                self._mark_edited()
+            if store.holds_work():
+                inherited = store.hashes("inherited") if self._settings.init_from else None
+                start = Start(trained=inherited, preprocessing=record.preprocessing, resumed=True)
+            else:
+                start = find_start(self._settings, store.root)
+            start = replace(start, made_in_format=record.made_in_format)
+            self._hold(assemble(self.data, self._settings, code, self.device, start), code)
+        assert self._training is not None
+        return self._training
+
+    def _hold(self, training: TrainingState, code: Code) -> None:
+        self._training, self._is_checked, training.progress = training, False, self.progress
+        self._edits = EditWatch(code if training.has_own_code else None)
+
+    def live_model(self) -> nn.Module:
+        with self._turn:
+            training = self.ready() if self.progress.step else self.training
+            self._note_edits()
+            self._edits.add(training.model)
+            return training.model
+
+    def _note_edits(self) -> None:
+        if self.progress.status == "unfinished" and self._edits.found():
+            self._mark_edited()
+            if self.training.graph:
+                self.training.graph.holds = False
+
+    def _mark_edited(self) -> None:
+        if EDITED not in self.record.code and not ranks.rank():
+            say(f"{self.store} was edited while it was open, so cl.train will not return it for its settings.")
+            self.record.code[EDITED] = None
+            self.store.write_record(self.record)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with ranks.held_by_leader(self.store.writing):
+            self.refresh()
+            self._drivers += 1
+            try:
+                yield
+            finally:
+                self._drivers -= 1
+                self.save()
+                # Ranks must set up together, so none of them keeps its state.
+                if not self._drivers and (self.progress.status != "unfinished" or ranks.count() > 1):
+                    self._training, self._edits = None, EditWatch()
+
+    def steps(self, observers: Sequence[Any] = (), watch: bool = False) -> Generator[Step, None, None]:
+        """Train, a step each time one is asked for. Closing the generator saves, and frees the run.
+
+        `watch` is for a loop in which the user's code runs between the steps.
+        """
+        self.refresh()
+        with ExitStack() as stack:
+            # An ended run is only tidied, which a read-only one goes without.
+            with suppress(*[CifarlabError] * (self.progress.status != "unfinished" and ranks.count() == 1)):
+                stack.enter_context(self._writing())
+                if self.progress.step and not self._unsaved and not ranks.rank():
+                    checkpoint.settle(self.store, self.progress)
+            for observer in (observers := [] if ranks.rank() else observers):
+                observer.start(self)
+                stack.callback(observer.close, self)
+            if self.progress.status == "unfinished":
+                self._begin()
+            while self.progress.status == "unfinished":
+                with self._turn:
+                    step = self._advance(watch)
+                if step is not None:
+                    for observer in observers:
+                        observer.after_step(self, step)
+                    yield step
+        if self.progress.status == "diverged":
+            kept = f" The weights of epoch {best['epoch']:g} are kept." if (best := self.progress.best) else ""
+            raise DivergedError(
+                f"{self.store} diverged: by step {self.progress.step} its loss was NaN or infinite.{kept} "
+                f"Try a lower lr than {self._settings.lr:g}, or grad_clip."
+            )
+
+    def ready(self) -> TrainingState:
+        """The state, set up and with what was saved loaded."""
+        if not (training := self.training).has_begun:
+            self._note_edits()
+            begin(training, checkpoint.load_state(self.store) if training.resumed else None)
+            self.own_callbacks = [training.callbacks[name] for name in training.own_callbacks]
+            self._edits.renew(True)
+        return training
+
+    def _begin(self) -> None:
+        started, training, progress = time.perf_counter(), self.training, self.progress
+        if training.hardware.is_cpu:
+            reuse_freed_memory(self._settings.fast_paths)
+        progress.device, progress.precision = training.device.type, training.hardware.precision
+        self._note_edits()
+        self._forecast = pace.Forecast(training, progress.total_steps - progress.step)
+        self._edits.renew(True)
+        self.ready()
+        if self._settings.budget and not progress.updated and not self._unsaved:
+            fitting = pace.steps_within(training, self._settings.budget, started)
+            progress.planned_steps = min(fitting, progress.planned_steps or fitting)
+            self._plan()
+            self._edits.renew(True)
+            self._unsaved = True
+            self.save()
+        progress.seconds += time.perf_counter() - started
+        self._saved_at = time.perf_counter()
+
+    def _advance(self, watch: bool) -> Step | None:
+        """None when all that was left of the step was a validation that had been interrupted."""
+        self._note_edits()
+        progress, training, started = self.progress, self.ready(), time.perf_counter()
+        try:
+            if steps := not self._row_is_due():
+                self._step(training)
+            now = time.perf_counter()
+            progress.seconds += now - started
+            row = self._finish_row() if self._row_is_due() else None
+        finally:
+            self._edits.renew(watch)
+        if self._forecast.is_open:
+            self._forecast.note_step(training, now - started)
+        if row is None and now - self._pulsed_at > PULSE_SECONDS:
+            self._pulse()
+        wait = max(0 if row else SAVE_EVERY_SECONDS, WORK_PER_SAVE * self._save_seconds)
+        if progress.status != "unfinished" or time.perf_counter() - self._saved_at >= wait:
+            self.save()
+        if not steps or progress.status == "diverged":
+            return None
+        epoch = math.ceil(progress.step / progress.steps_per_epoch)
+        return Step(progress.step, progress.total_steps, epoch, training.lr, row, training.loss)
+
+    def _step(self, training: TrainingState) -> None:
+        with Uninterrupted():
+            try:
+                take_step(training, self._schedule.lr(self.progress.step, training.rates.peak))
+            except BaseException:
+                self._read_progress()  # Half a step cannot be undone.
+                raise
+            self.progress.lr, self._unsaved = training.lr, True
+
+    def _pulse(self) -> None:
+        """Check the loss, and tell anyone who watches from another process how far the run is."""
+        loss, self._pulsed_at = self.training.means()["train_loss"], time.perf_counter()
+        if not math.isfinite(loss) and ranks.count() == 1:  # Ranks' clocks differ, so they wait for the row.
+            self.progress.status = "diverged"
+        elif not ranks.rank():
+            where = {key: getattr(self.progress, key) for key in ("step", "total_steps", "steps_per_epoch")}
+            self.store.write_note("pulse", where | {"loss": loss})
+
+    def _row_is_due(self) -> bool:
+        progress, step = self.progress, self.progress.step
+        if not step or progress.is_at_a_row:
+            return False
+        if step % progress.steps_per_epoch == 0 or step == self._schedule.total(step - 1) or progress.stopping:
+            return True
+        every, size = self._settings.evaluate_every, self._settings.batch_size * self._settings.accumulate
+        return every is not None and step * size // every > (step - 1) * size // every
+
+    def _finish_row(self) -> Row | None:
+        progress, training, started = self.progress, self.training, time.perf_counter()
+        scores = training.means()
+        try:
+            scores |= validate(training) if math.isfinite(scores["train_loss"]) else {}
+            if not math.isfinite(scores["train_loss"] + scores.get("val_loss", 0)):
+                progress.status, self._unsaved = "diverged", True
+                return None
+        except BaseException:
+            if training.acts_at("before_validation"):  # It would act twice.
+                self._read_progress()
+            raise
+        with Uninterrupted():
+            progress.seconds += time.perf_counter() - started
+            row = progress.add_row(scores, training.metric.merit)
+            training.reset_means()
+            if progress.best_step == progress.step:
+                progress.witness = witness.take(training)
+                self._new_best = {key: value.clone() for key, value in training.scored.state_dict().items()}
+            try:
+                training.call_seeded("after_validation")
+                training.enter_logged()
+            except BaseException:
+                self._read_progress()
+                raise
+            if progress.step >= self._schedule.total(progress.step):
+                progress.status = "finished"
+            elif progress.stopping:
+                progress.status = "stopped early"
+            self._unsaved = True
+        return row
+
+    def save(self) -> None:
+        """Write whatever is not yet on disk."""
+        if ranks.rank():
+            self._unsaved = False
+        if not self._unsaved:
+            return
+        with self._turn, Uninterrupted():
+            self._note_edits()
+            started, state = time.perf_counter(), self.training.state_dict()
+            before, self.progress.updated = self.progress.updated, time.time()
+            try:
+                checkpoint.save(self.store, self.progress, state, self._new_best)
+            except CifarlabError:
+                self.progress.updated = before
+                raise
+            self._new_best, self._unsaved = None, False
+            self._saved_at = time.perf_counter()
+            self._save_seconds = self._saved_at - started
+
+    def join_group(self, group: str) -> None:
+        """Mark the run as one of several that differ in their seeds alone."""
+        if self.record.group != group and not ranks.rank():
+            with self.store.writing():
+                self.record.group = group
+                self.store.write_record(self.record)
+
+    def log(self, **values: Any) -> None:
+        if self._training is None or not self._drivers:
+            raise CifarlabError("log works while the run trains: call it inside 'for step in run.steps()'.")
+        self._training.log(**values)
+        self._training.enter_logged()
+        self._unsaved = True
+
+    def change(self, lr: float | None = None, epochs: int = 0) -> None:
+        """From this step on, use another peak learning rate, or train for more epochs."""
+        with self._turn, self._writing():
+            progress, status = self.progress, self.progress.status
+            change = checked(Change, {"step": progress.step, "lr": lr, "epochs": epochs, "from_here": status == "stopped early"})
+            if status == "diverged":
+                raise CifarlabError(f"{self.store} diverged, so it cannot go on. Train anew with a lower lr.")
+            if status != "unfinished" and not epochs:
+                raise CifarlabError(f"{self.store} has {status}. Add epochs to go on with it.")
+            if not progress.step or self._training is None:
+                self._begin()
+            progress.changes.append(change.model_dump())
+            progress.status, progress.stopping, self._unsaved = "unfinished", False, True
+            self._plan()

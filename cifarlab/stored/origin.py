@@ -1,0 +1,39 @@
+"""The weights that `init_from` names, with what is known of how they were trained."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import Experiment
+from cifarlab.files import Root
+from cifarlab.models.weights import read_weights
+from cifarlab.stored import checkpoint
+from cifarlab.stored.store import BEST, RunStore
+from cifarlab.training.assembly import Start
+
+WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".rar", ".ckpt", ".bin")
+
+
+def run_named(init_from: str | None, root: Root) -> RunStore | None:
+    """None if `init_from` names a file, or nothing."""
+    if init_from is None:
+        return None
+    path = Path(init_from).expanduser()
+    if not (path.is_file() or (path.suffix in WEIGHTS_SUFFIXES and path.name != init_from)):
+        return RunStore.named(init_from, root)
+    is_of_a_run = path.name == BEST and (path.parent / RunStore.record_name).exists()
+    return RunStore(path.resolve().parents[2], path.resolve().parent.name) if is_of_a_run else None
+
+
+def find_start(experiment: Experiment, root: Root) -> Start:
+    if experiment.init_from is None:
+        return Start()
+    if (store := run_named(experiment.init_from, root)) is None:
+        if not (path := Path(experiment.init_from).expanduser()).is_file():
+            raise CifarlabError(f"init_from is {experiment.init_from!r}, but there is no such file.")
+        return Start(experiment.init_from, read_weights(path))
+    record, trained = store.record(), np.union1d(store.hashes("trained"), store.hashes("inherited"))
+    kept = ("mean", "std") if record.settings["normalize"] == experiment.normalize else ()
+    statistics = {key: record.preprocessing[key] for key in kept}
+    return Start(f"run '{store.name}'", checkpoint.best_weights(store)[0], record.data["classes"], trained, statistics)

@@ -1,0 +1,40 @@
+"""What is fixed about a run when it is made, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cifarlab.experiment import Experiment
+
+# Keys of `Record.code` that are not settings.
+FIRST_WEIGHTS, EDITED, MODEL_CLASSES = "first_weights", "edited_by_hand", "model_classes"
+
+
+@dataclass
+class Record:
+    id: str
+    created: float
+    recipe: str | None
+    group: str | None
+    settings: dict[str, Any]
+    # Digests of the user's code and of the starting weights; None where there can be none.
+    code: dict[str, str | None]
+    # name, source, fingerprint, test_fingerprint, classes, outputs, shape, reading, flip, train_images, val_images
+    data: dict[str, Any]
+    # The shape, mean and std of the network's input.
+    preprocessing: dict[str, Any]
+    parameters: int
+    versions: dict[str, str]
+    # How to rebuild a model that was passed as an instance.
+    blueprint: dict[str, Any] | None = None
+    evidence: dict[str, Any] | None = None  # What the user's code did in a rehearsal.
+    gives_probabilities: bool = False  # Whether the model was found to end in a softmax.
+    metric: dict[str, Any] | None = None  # The name and direction of one that was asked for.
+    unused: list[str] = field(default_factory=list)  # Settings that can have no effect on this run.
+    made_in_format: int = 2
+
+    @property
+    def experiment(self) -> "Experiment":
+        from cifarlab.experiment import Experiment  # Listing runs goes without pydantic's import time.
+
+        return Experiment(**self.settings)
