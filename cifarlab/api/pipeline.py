@@ -48,7 +48,7 @@ def run_pipeline(
     path: str | Path, data: Any, progress: bool, given: dict[str, Any], prepare: Callable[..., Study]
 ) -> Study | Retraining:
     """`given` overrides the file in every step. The result is the last search's."""
-    pipeline, root = vega.read_pipeline(path), given.get("root")
+    pipeline, root = vega.read_pipeline(path, given.get("model")), given.get("root")
     if "space" in given:
         raise CifarlabError(f"{path} has its own search_space, but space is given too. Keep one.")
     name, own_model = given.pop("name", None), given.pop("model", None)
@@ -56,7 +56,7 @@ def run_pipeline(
     searches = [step for step in pipeline.steps if step.space]
     loaded = _data_by_step(pipeline, data, root)
     fingerprints = {
-        step.name: _check_early(step, pipeline.steps[:index], loaded[step.name], training)
+        step.name: _check_early(step, {s.name for s in pipeline.steps[:index]}, loaded[step.name], training)
         for index, step in enumerate(pipeline.steps)
         if step.models
     }
@@ -92,7 +92,7 @@ def run_pipeline(
     return result
 
 
-def _check_early(step: vega.Step, earlier: list[vega.Step], data: Data, training: dict[str, Any]) -> str:
+def _check_early(step: vega.PipelineStep, earlier: set[str], data: Data, training: dict[str, Any]) -> str:
     """Report a mistake in a full-training step before an hour's search. Gives the fingerprint of its data."""
     assert step.models is not None
     with tempfile.TemporaryDirectory() as scratch, listening(lambda text: None):
@@ -101,14 +101,12 @@ def _check_early(step: vega.Step, earlier: list[vega.Step], data: Data, training
         except CifarlabError as error:
             raise CifarlabError(f"{step.place}trainer: {error}") from error
     source = Path(step.models).expanduser()
-    if "{local_base_path}" not in step.models and {before.name for before in earlier}.isdisjoint(
-        source.parts
-    ):
+    if "{local_base_path}" not in step.models and earlier.isdisjoint(source.parts):
         read_descriptions(source)
     return run.data.fingerprint
 
 
-def _data_by_step(pipeline: vega.Pipeline, data: Any, root: Any) -> dict[str, Data]:
+def _data_by_step(pipeline: vega.PipelineFile, data: Any, root: Any) -> dict[str, Data]:
     """`data` stands in for every data_path. A step that names no data takes the one before's."""
     loaded: dict[str, Data] = {}
     by_source: dict[str | None, Data] = {} if data is None else {None: load_data(data, root=root)}
@@ -125,10 +123,9 @@ def _data_by_step(pipeline: vega.Pipeline, data: Any, root: Any) -> dict[str, Da
     return loaded
 
 
-def _search(step: vega.Step, study: Study, output: StepOutput, progress: bool) -> None:
+def _search(step: vega.PipelineStep, study: Study, output: StepOutput, progress: bool) -> None:
     space, written = study.driver.request.space, set()
-    # Vega counts designs from 1; finalists take trial numbers too, so a count is kept.
-    counts = {design.number: count for count, design in enumerate(study.results.designs, 1)}
+    counts: dict[int, int] = {}  # Vega counts designs from 1, while finalists take trial numbers too.
 
     def write(design: Design, run: RunStore) -> None:
         if design.number not in counts:

@@ -154,6 +154,9 @@ def test_full_training_alone_from_one_description_and_the_files_own_data(digits)
     ("changes", "message"),
     [
         ({"explore.trainer.horovod": True}, "explore.trainer.horovod is not a known key"),
+        ({"explore.trainer.callbacks": "Prune"}, "explore.trainer.callbacks"),
+        ({"explore.trainer.metric": {"type": "accuracy", "topk": [5]}}, "metric.topk"),
+        ({"general.task.output_subpath": "out"}, "output_subpath is 'out'"),
         ({"finish.trainer.epoch": 3}, "finish.trainer.epoch .*Did you mean 'epochs'"),
         ({"explore.trainer.optim": "Adam"}, "explore.trainer.optim is 'Adam'.*keys type, params"),
         ({"general.backend": "tensorflow"}, "general.backend is 'tensorflow'"),
@@ -182,6 +185,36 @@ def test_what_cannot_be_honoured_is_refused_by_name_before_training(digits, chan
     with pytest.raises(CifarlabError, match=message):
         cl.search(digits, config=edited(changes), **QUICK)
     assert not list(Path().rglob("*.safetensors"))
+
+
+def test_keys_for_vegas_machinery_change_nothing():
+    plain = vega.read_pipeline(edited({}))
+    machinery = {
+        "general.worker": {"gpus_per_job": 2, "timeout": 5.0},
+        "general.cluster": {"master_ip": None, "slaves": []},
+        "general.task.output_subpath": "output",
+        "explore.evaluator": {"type": "Evaluator", "gpu_evaluator": {"ref": "trainer"}},
+        "explore.trainer.report_freq": 50,
+        "explore.trainer.horovod": False,
+        "explore.trainer.callbacks": None,
+        "explore.trainer.metric": {"type": "accuracy", "topk": [1, 5]},
+        "explore.dataset.common.download": False,
+        "explore.dataset.train.distributed": False,
+    }
+    assert vega.read_pipeline(edited(machinery)) == plain
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"explore.search_space.custom": {"name": "DeepNet"}, "explore.trainer.callbacks": "Prune"},
+        {"explore.search_space.head": {"DeepNet": {"depth": [1, 2]}}, "explore.search_algorithm.codec": "A"},
+        {"finish.model.model_desc": {"modules": ["body"], "body": {"type": "DeepNet"}}},
+    ],
+)
+def test_another_network_is_refused_before_the_keys_that_serve_it(changes):
+    with pytest.raises(CifarlabError, match="is 'DeepNet'. Of Vega's networks only SimpleCnn runs"):
+        vega.read_pipeline(edited(changes))
 
 
 def test_a_missing_data_path_says_what_stands_in_for_it():

@@ -2,28 +2,25 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.formats.vega import schema
+from cifarlab.models.importing import import_object, is_import_path
 from cifarlab.yaml_file import read_yaml
 
 RECIPE = "simple-cnn"  # It supplies what a file leaves unsaid, Vega's pad-and-crop included.
 SIMPLE_CNN = ("SimpleCnn", "SimpleCnnModel", "simple-cnn")
 ALGORITHMS = {"RandomSearch": "random", "random": "random", "evolution": "evolution", "tpe": "tpe"}
 TORCH_CLASSES = {"optim": "optimizer", "lr_scheduler": "schedule", "loss": "loss"}
-SECTIONS = (
-    schema.Step.model_fields,
-    {*schema.Dataset.model_fields, *TORCH_CLASSES},
-)  # Where `ref` may stand.
+# Where `ref` may stand.
+SECTIONS = (schema.StepKeys.model_fields, {*schema.DatasetKeys.model_fields, *TORCH_CLASSES})
 MAX_REFERENCES = 20
 
 
-@dataclass(frozen=True)
-class Step:
+class PipelineStep(NamedTuple):
     """A search if it has a `space`; otherwise it retrains the descriptions in `models`, a file or folder."""
 
     name: str
@@ -31,25 +28,24 @@ class Step:
     data: str | None
     settings: dict[str, Any]
     space: dict[str, Any] | None
-    algorithm: schema.Algorithm
+    algorithm: schema.AlgorithmKeys
     models: str | None
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    task: schema.Task
-    steps: list[Step]
+class PipelineFile(NamedTuple):
+    task: schema.TaskKeys
+    steps: list[PipelineStep]
 
 
 def is_pipeline(document: Mapping[str, Any]) -> bool:
     return "pipeline" in document
 
 
-def read_pipeline(path: str | Path) -> Pipeline:
+def read_pipeline(path: str | Path, own_model: Any = None) -> PipelineFile:
+    """`own_model` stands in for the networks that the file names."""
     document = read_yaml(path)
-    top = checked(
-        schema.Top, {key: document[key] for key in document.keys() & {"pipeline", "general"}}, f"{path}: "
-    )
+    shared = {key: document[key] for key in document.keys() & {"pipeline", "general"}}
+    top = checked(schema.FileKeys, shared, f"{path}: ")
     for key, value in document.items():
         # A step that the pipeline leaves out is switched off, and may still be referred to.
         if key not in ("pipeline", "general", *top.pipeline) and not (
@@ -64,11 +60,33 @@ def read_pipeline(path: str | Path) -> Pipeline:
                 f"{path}: pipeline names '{name}', which needs a section of its own and one place in the list."
                 + did_you_mean(name, document.keys() - {name, "pipeline"})
             )
-        place = f"{path}: {name}."
-        steps.append(
-            _step(name, place, checked(schema.Step, _followed(document[name], document, path), place))
+        place, section = f"{path}: {name}.", _followed(document[name], document, path)
+        if (
+            own_model is None
+        ):  # Another network is the first thing to hear of, since no other key can mend it.
+            for key in ("search_space", "model"):
+                _check_networks(section.get(key), f"{place}{key}.")
+        steps.append(_step(name, place, checked(schema.StepKeys, section, place)))
+    return PipelineFile(top.general.task, steps)
+
+
+def _check_networks(description: Any, place: str) -> None:
+    """Look at every module that a search space or a `model` section describes."""
+    for module, content in description.items() if isinstance(description, dict) else ():
+        if module == "model_desc":
+            _check_networks(content, f"{place}{module}.")
+        elif isinstance(content, dict) and (key := "name" if "name" in content else "type") in content:
+            _check_network(content[key], f"{place}{module}.{key}")
+        elif isinstance(content, dict) and len(content) == 1:  # Vega also takes {ResNetVariant: {...}}.
+            _check_network(next(iter(content)), f"{place}{module}")
+
+
+def _check_network(network: Any, place: str) -> None:
+    if network not in SIMPLE_CNN and not is_import_path(str(network)):
+        raise CifarlabError(
+            f"{place} is {network!r}.{did_you_mean(network, SIMPLE_CNN)} Of Vega's networks only SimpleCnn "
+            "runs here. Use it, or your own class as module:Name."
         )
-    return Pipeline(top.general.task, steps)
 
 
 def module_of(description: Mapping[str, Any], place: str) -> tuple[str, dict[str, Any]]:
@@ -81,14 +99,12 @@ def module_of(description: Mapping[str, Any], place: str) -> tuple[str, dict[str
             "join several modules in one class of your own."
         )
     others = {key: value for key, value in description.items() if key not in ("modules", "module", names[0])}
-    checked(schema.SearchSpace, others, place)
+    checked(schema.SpaceKeys, others, place)
     return names[0], description[names[0]]
 
 
 def model_settings(description: Mapping[str, Any], place: str, own: Any = None) -> dict[str, Any]:
     """`model` and `model_args` for a description, lists and all. `own` stands in for the network it names."""
-    from cifarlab.models.importing import import_object, is_import_path
-
     module, content = module_of(description, place)
     key = "name" if "name" in content else "type"
     network, place = content.get(key), f"{place}{module}.{key}"
@@ -97,20 +113,15 @@ def model_settings(description: Mapping[str, Any], place: str, own: Any = None) 
         network, place, own = own, "model", None
     if own is None and network in SIMPLE_CNN:
         return {"model": "simple-cnn", "model_args": {"desc": arguments}}
-    if own is None and not (isinstance(network, str) and is_import_path(network)):
-        raise CifarlabError(
-            f"{place} is {network!r}.{did_you_mean(network, SIMPLE_CNN)} "
-            "Use SimpleCnn, or your own class as module:Name."
-        )
+    if own is None:
+        _check_network(network, place)
     factory = import_object(place, str(network)) if own is None else own
     takes_desc = callable(factory) and "desc" in inspect.signature(factory).parameters
-    return {
-        "model": network if own is None else own,
-        "model_args": {"desc": arguments} if takes_desc else arguments,
-    }
+    model_args = {"desc": arguments} if takes_desc else arguments
+    return {"model": network if own is None else own, "model_args": model_args}
 
 
-def search_arguments(step: Step, own_model: Any, given: dict[str, Any]) -> dict[str, Any]:
+def search_arguments(step: PipelineStep, own_model: Any, given: dict[str, Any]) -> dict[str, Any]:
     """What `cl.search` needs for a step, with `given` overriding the file."""
     name = step.algorithm.type
     if "algorithm" not in given and name not in ALGORITHMS and ":" not in name:
@@ -128,18 +139,15 @@ def search_arguments(step: Step, own_model: Any, given: dict[str, Any]) -> dict[
     }
 
 
-def description_of(step: Step, model_args: dict[str, Any]) -> dict[str, Any]:
+def description_of(step: PipelineStep, model_args: dict[str, Any]) -> dict[str, Any]:
     """The step's search space with each list replaced by its choice."""
     module, content = module_of(step.space or {}, step.place)
     chosen = model_args if "desc" in content else model_args.get("desc", model_args)
-    return {
-        "type": "SearchSpace",
-        "modules": [module],
-        module: {key: chosen.get(key, content[key]) for key in content},
-    }
+    picked = {key: chosen.get(key, content[key]) for key in content}
+    return {"type": "SearchSpace", "modules": [module], module: picked}
 
 
-def _step(name: str, place: str, step: schema.Step) -> Step:
+def _step(name: str, place: str, step: schema.StepKeys) -> PipelineStep:
     sources = {"pipe_step.models_folder": step.pipe_step.models_folder, "model": step.model.model_desc_file}
     given = [key for key, value in sources.items() if value]
     searches = step.pipe_step.type == "NasPipeStep"
@@ -166,18 +174,13 @@ def _step(name: str, place: str, step: schema.Step) -> Step:
         settings["val_fraction"] = round(1 - portion, 12)
     path = _agreed("data_path", place, [dataset.train, dataset.valid, dataset.val, dataset.test], shared)
     data = path or schema.DATA_SETS.get(dataset.type or "")
-    return Step(
-        name,
-        place,
-        data,
-        settings,
-        step.search_space,
-        step.search_algorithm,
-        sources[given[0]] if given else None,
-    )
+    models = sources[given[0]] if given else None
+    return PipelineStep(name, place, data, settings, step.search_space, step.search_algorithm, models)
 
 
-def _agreed(key: str, place: str, splits: list[schema.Loader], shared: tuple[schema.Loader, ...]) -> Any:
+def _agreed(
+    key: str, place: str, splits: list[schema.LoaderKeys], shared: tuple[schema.LoaderKeys, ...]
+) -> Any:
     """The one value that the splits give, or else the one they inherit."""
     values = {getattr(split, key) for split in splits} - {None}
     if len(values) > 1:
@@ -187,14 +190,14 @@ def _agreed(key: str, place: str, splits: list[schema.Loader], shared: tuple[sch
     return next(filter(None, [*values, *(getattr(part, key) for part in shared)]), None)
 
 
-def _trainer_settings(trainer: schema.Trainer) -> Iterator[tuple[str, Any]]:
+def _trainer_settings(trainer: schema.TrainerKeys) -> Iterator[tuple[str, Any]]:
     for key in ("epochs", "seed", "grad_clip"):
         if getattr(trainer, key) is not None:
             yield key, getattr(trainer, key)
     for section, key in TORCH_CLASSES.items():
         if (named := getattr(trainer, section)) is None:
             continue
-        arguments = named.arguments
+        arguments = (named.model_extra or {}) | named.params
         if key == "optimizer":
             # The class gets the arguments that the file gives it, and for the rest keeps torch's defaults.
             defaults = {"weight_decay": 0.01 if named.type == "AdamW" else 0.0, "momentum": 0.0}

@@ -1,8 +1,8 @@
-"""The keys of a Vega 0.9 pipeline file that cifarlab honours. Any other is refused."""
+"""The keys of a Vega 0.9 pipeline file that cifarlab honours or can do without. Any other is refused."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from cifarlab.checking import one_of
 
@@ -21,51 +21,58 @@ Section = Annotated[T, BeforeValidator(lambda value: {} if value is None else va
 
 
 class Keys(BaseModel, extra="forbid", protected_namespaces=(), allow_inf_nan=False):
-    pass
+    machinery: ClassVar[str] = ""  # Keys for Vega's processes, devices and reports, which decide no result.
+    switches: ClassVar[str] = ""  # Keys for what cifarlab lacks, which are harmless while false or empty.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_idle_keys(cls, section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        idle = cls.machinery.split() + [key for key in cls.switches.split() if not section.get(key)]
+        return {key: value for key, value in section.items() if key not in idle}
 
 
-class Task(Keys):
+class TaskKeys(Keys):
+    machinery = "log_subpath result_subpath best_model_subpath backup_base_path"
     local_base_path: str = "tasks"
     task_id: FolderName | None = None
+    output_subpath: Literal["output"] = "output"
+    worker_subpath: Literal["workers/[step_name]/[worker_id]"] | None = None
 
 
-class Logger(Keys):
-    level: str = "info"
-
-
-class General(Keys):
-    task: Section[Task] = Task()
-    logger: Section[Logger] = Logger()
+class GeneralKeys(Keys):
+    machinery = "worker cluster cluster_mode logger env device_category model_zoo calc_params_each_epoch"
+    task: Section[TaskKeys] = TaskKeys()
     backend: Annotated[str, one_of(["pytorch"])] = "pytorch"
 
 
-class Top(Keys):
+class FileKeys(Keys):
     pipeline: list[FolderName] = Field(min_length=1)
-    general: Section[General] = General()
+    general: Section[GeneralKeys] = GeneralKeys()
 
 
-class PipeStep(Keys):
+class PipeStepKeys(Keys):
     type: Annotated[str, one_of(["NasPipeStep", "FullyTrainPipeStep"])]
     models_folder: str | None = None
 
 
-class Loader(Keys):
+class LoaderKeys(Keys):
+    # Vega reshuffles whatever `shuffle` says, and there are no loader processes here.
+    machinery = "shuffle num_workers pin_memory drop_last download imgs_per_gpu num_parallel_batches n_class"
+    switches = "distributed fp16"
     data_path: str | None = None
     batch_size: int | None = Field(default=None, ge=1)
     train_portion: float | None = Field(default=None, gt=0, le=1)
-    # These change nothing: Vega reshuffles whatever they say, and there are no loader processes here.
-    shuffle: bool | None = None
-    num_workers: int | None = None
-    pin_memory: bool | None = None
 
 
-class Dataset(Loader):
+class DatasetKeys(LoaderKeys):
     type: Annotated[str, one_of(DATA_SETS)] | None = None
-    common: Section[Loader] = Loader()
-    train: Section[Loader] = Loader()
-    valid: Section[Loader] = Loader()
-    val: Section[Loader] = Loader()
-    test: Section[Loader] = Loader()
+    common: Section[LoaderKeys] = LoaderKeys()
+    train: Section[LoaderKeys] = LoaderKeys()
+    valid: Section[LoaderKeys] = LoaderKeys()
+    val: Section[LoaderKeys] = LoaderKeys()
+    test: Section[LoaderKeys] = LoaderKeys()
 
 
 class TorchClass(BaseModel, extra="allow"):
@@ -74,16 +81,17 @@ class TorchClass(BaseModel, extra="allow"):
     type: str
     params: Section[dict[str, Any]] = {}
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {**(self.model_extra or {}), **self.params}
 
-
-class Metric(Keys):
+class MetricKeys(Keys):
     type: Annotated[str, one_of(["accuracy"])]
+    topk: tuple[Literal[1]] | tuple[Literal[1], int] = (1,)  # Vega ranks by the first.
 
 
-class Trainer(Keys):
+class TrainerKeys(Keys):
+    machinery = """cuda device report_freq report_verbose print_step_interval visualize with_valid
+        model_statistic model_statistics save_model_desc save_steps"""
+    switches = """horovod distributed amp syncbn is_detection_trainer callbacks limits hps_file model_desc
+        model_desc_file pretrained_model_file init_model_file"""
     type: Annotated[str, one_of(["Trainer"])] = "Trainer"
     epochs: int | None = Field(default=None, ge=1)
     seed: int | None = Field(default=None, ge=0)
@@ -91,27 +99,28 @@ class Trainer(Keys):
     optim: TorchClass | None = None
     lr_scheduler: TorchClass | None = None
     loss: TorchClass | None = None
-    metric: Metric = Metric(type="accuracy")
+    metric: MetricKeys = MetricKeys(type="accuracy")
 
 
-class SearchSpace(Keys):
+class SpaceKeys(Keys):
     type: Annotated[str, one_of(["SearchSpace"])] = "SearchSpace"
 
 
-class Algorithm(Keys):
+class AlgorithmKeys(Keys):
     type: str = "RandomSearch"
     max_samples: int | None = Field(default=None, ge=1)
     params: Section[dict[str, Any]] = {}
 
 
-class Model(Keys):
+class ModelKeys(Keys):
     model_desc_file: str | None = None
 
 
-class Step(Keys):
-    pipe_step: PipeStep
-    dataset: Section[Dataset] = Dataset()
-    trainer: Section[Trainer] = Trainer()
+class StepKeys(Keys):
+    machinery = "evaluator"
+    pipe_step: PipeStepKeys
+    dataset: Section[DatasetKeys] = DatasetKeys()
+    trainer: Section[TrainerKeys] = TrainerKeys()
     search_space: dict[str, Any] | None = None
-    search_algorithm: Section[Algorithm] = Algorithm()
-    model: Section[Model] = Model()
+    search_algorithm: Section[AlgorithmKeys] = AlgorithmKeys()
+    model: Section[ModelKeys] = ModelKeys()
