@@ -1,14 +1,14 @@
 """timm's networks, with a new head and at any image size, and the depth of any network's layers."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models.catalogue import hub_file, timm_entry
 from cifarlab.models.importing import REMOTE_PREFIXES
-from cifarlab.models.vit_forward import is_plain_vit, vit_features
 
 
 def is_backbone(model: nn.Module) -> bool:
@@ -57,18 +57,11 @@ def _weights_file(hub_id: str) -> str:
         ) from error
 
 
-def features(model: Any, images: Tensor, patch_drop: float = 0.0) -> Tensor:
-    """What a backbone gives its classifier."""
-    if is_plain_vit(model):
-        return vit_features(model, images, patch_drop)
-    return model.forward_head(model.forward_features(images), pre_logits=True)
-
-
 def check_patches(model: nn.Module) -> None:
     """Refuse a ViT of timm or torchvision whose attention has a single patch to look at."""
     cutter: Any = next((part for part in model.modules() if hasattr(part, "patch_size")), None)
-    is_torchvisions = type(cutter).__module__ == "torchvision.models.vision_transformer"
-    patches = cutter.seq_length - 1 if is_torchvisions else getattr(cutter, "num_patches", None)
+    # torchvision counts tokens, one of which is the class token.
+    patches = getattr(cutter, "num_patches", getattr(cutter, "seq_length", 0) - 1)
     if patches == 1:
         raise CifarlabError(
             f"{type(model).__name__} cuts images into patches of {cutter.patch_size} pixels, which leaves a single "
@@ -76,16 +69,18 @@ def check_patches(model: nn.Module) -> None:
         )
 
 
+def _owner(key: str) -> tuple[str, str]:
+    """The layer that a parameter belongs to, and its name there, even under weight_norm and its like."""
+    layer, _, name = re.sub(r"parametrizations\.(\w+)\..*", r"\1", key).rpartition(".")
+    return layer, name
+
+
 def mixing_layers(model: nn.Module) -> dict[str, int]:
     """The name and output width of each layer that owns a weight matrix or kernel, as they were defined."""
-    layers = {}
-    for key, parameter in model.named_parameters():
-        # weight_norm and its like keep a layer's weights in a child of that name.
-        layer, _, kind = key.replace("parametrizations.weight.", "weight_").rpartition(".")
-        shape = (0, 0) if nn.parameter.is_lazy(parameter) else parameter.shape
-        if "weight" in kind and len(shape) > 1:
-            layers[layer] = shape[0]
-    return layers
+    shapes = {
+        _owner(key): (0, 0) if nn.parameter.is_lazy(p) else p.shape for key, p in model.named_parameters()
+    }
+    return {layer: shape[0] for (layer, name), shape in shapes.items() if "weight" in name and len(shape) > 1}
 
 
 def layer_numbers(model: Any) -> dict[str, int]:
@@ -97,8 +92,5 @@ def layer_numbers(model: Any) -> dict[str, int]:
     depths = {layer: depth for depth, layer in enumerate(mixing_layers(model))}
     numbers, depth = {}, 0
     for key, _ in model.named_parameters():
-        layer = (
-            key.partition(".parametrizations.")[0] if ".parametrizations." in key else key.rpartition(".")[0]
-        )
-        numbers[key] = depth = depths.get(layer, depth)  # A norm goes with the layer before it.
+        numbers[key] = depth = depths.get(_owner(key)[0], depth)  # A norm goes with the layer before it.
     return numbers

@@ -44,10 +44,10 @@ def copied(module: nn.Module) -> nn.Module:
 
 
 def input_channels(model: nn.Module) -> int | None:
-    """The channels that the model takes, if the first layer that it defines is a convolution."""
+    """The channels that the model takes, if it states them as timm does, or starts with a convolution."""
     first = next(iter(backbones.mixing_layers(model)), None)
     layer: Any = dict(model.named_modules()).get(first)
-    return getattr(layer, "in_channels", None) or None
+    return getattr(model, "in_chans", None) or getattr(layer, "in_channels", None) or None
 
 
 def _hides_num_classes(source: Any, arguments: dict[str, Any]) -> bool:
@@ -74,7 +74,7 @@ def build_model(
     if source is None:
         if catalogue.is_timm_name(name):
             return backbones.create_backbone(name, pretrained, num_classes, input_shape, arguments)
-        source = import_object("model", catalogue.listing(name).builder)
+        source = import_object("model", catalogue.profile(name).builder)
         if name != "cells":
             offered["genome"] = name
     if isinstance(source, nn.Module):

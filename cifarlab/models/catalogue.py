@@ -8,7 +8,7 @@ from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.models.importing import REMOTE_PREFIXES, is_import_path
 
 
-class Listing(NamedTuple):
+class Profile(NamedTuple):
     builder: str
     recipe: str | None = None  # None stands for the schema's defaults
     size: int | None = None  # the image side in pixels; None takes the data's
@@ -16,13 +16,13 @@ class Listing(NamedTuple):
 
 
 BUILT_IN = {
-    "fast-cnn": Listing("cifarlab.models.zoo.fast_cnn:FastCnn", "cnn"),
-    "simple-cnn": Listing("cifarlab.models.zoo.simple_cnn:SimpleCnn", "simple-cnn"),
-    "vit-classic": Listing("cifarlab.models.zoo.classic_vit:VIT", "vit-classic", 224, colour=True),
-    "design": Listing("cifarlab.models.design.network:build_network"),
-    "cells": Listing("cifarlab.models.zoo.cells:CellNetwork"),
-    "transformer": Listing("cifarlab.models.zoo.cells:CellNetwork"),
-    "evolved-transformer": Listing("cifarlab.models.zoo.cells:CellNetwork"),
+    "fast-cnn": Profile("cifarlab.models.zoo.fast_cnn:FastCnn", "cnn"),
+    "simple-cnn": Profile("cifarlab.models.zoo.simple_cnn:SimpleCnn", "simple-cnn"),
+    "vit-classic": Profile("cifarlab.models.zoo.classic_vit:VIT", "vit-classic", 224, colour=True),
+    "design": Profile("cifarlab.models.design.network:build_network"),
+    "cells": Profile("cifarlab.models.zoo.cells:CellNetwork"),
+    "transformer": Profile("cifarlab.models.zoo.cells:CellNetwork"),
+    "evolved-transformer": Profile("cifarlab.models.zoo.cells:CellNetwork"),
 }
 # The modules of timm.models whose networks are built around self-attention.
 TRANSFORMERS = """
@@ -30,7 +30,7 @@ TRANSFORMERS = """
     efficientvit_msra eva gcvit gemma4_vit hiera hieradet_sam2 levit maxxvit mobilevit mvitv2 naflexvit nest
     nextvit pit pvt_v2 qwen3_vit shvit swin_transformer swin_transformer_v2 swin_transformer_v2_cr tiny_vit tnt
     twins visformer vision_transformer vision_transformer_hybrid vision_transformer_relpos
-    vision_transformer_sam vitamin volo xcit
+    vision_transformer_sam swiftformer vitamin volo xcit
 """
 
 
@@ -38,28 +38,28 @@ def is_timm_name(name: str) -> bool:
     return name not in BUILT_IN and not is_import_path(name)
 
 
-def listing(name: str, pretrained: bool = True) -> Listing:
+def profile(name: str, pretrained: bool = True) -> Profile:
     if not is_timm_name(name):
         is_classic = name == BUILT_IN["vit-classic"].builder
-        return BUILT_IN.get("vit-classic" if is_classic else name, Listing(name))
+        return BUILT_IN.get("vit-classic" if is_classic else name, Profile(name))
     builder, configuration = timm_entry(name)
     recipe = "vit" if builder.__module__.rpartition(".")[2] in TRANSFORMERS.split() else "finetune"
     size = configuration.input_size[-1] if pretrained or configuration.fixed_input_size else None
-    return Listing(name, recipe, size, colour=True)
+    return Profile(name, recipe, size, colour=True)
 
 
 def recipe_for(model: str) -> str | None:
     """The recipe whose settings suit a name or a module:Name path; None stands for the schema's defaults."""
-    return listing(model).recipe
+    return profile(model).recipe
 
 
 def native_size(name: str, pretrained: bool) -> int | None:
     """The image side that a model expects when the experiment states none."""
-    return listing(name, pretrained).size
+    return profile(name, pretrained).size
 
 
 def wants_colour(name: str) -> bool:
-    return is_timm_name(name) or listing(name).colour
+    return is_timm_name(name) or profile(name).colour
 
 
 def timm_entry(name: str) -> tuple[Any, Any]:

@@ -4,8 +4,6 @@ With few channels, torch's norm and pooling take longer than the convolution. He
 pooling, to a quarter of the values, and every pass runs along whole rows of a channels-last image.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

@@ -13,8 +13,7 @@ from torch.nn import functional
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
-from cifarlab.models import backbones
-from cifarlab.models.vit_forward import is_plain_vit
+from cifarlab.models.vit_forward import is_plain_vit, vit_features
 from cifarlab.progress_bar import slow_work
 from cifarlab.training import cpu_paths
 from cifarlab.training.hardware import Hardware
@@ -104,7 +103,7 @@ class Network:
         """Full-precision outputs for preprocessed images."""
         model: Any = self.model
         if self.is_vit:
-            return self._run(lambda x: model.head(backbones.features(model, x, patch_drop)), inputs)
+            return self._run(lambda x: model.head(vit_features(model, x, patch_drop)), inputs)
         return self._run(model, inputs)
 
     def _run(self, function: Callable[[Tensor], Any], inputs: Tensor) -> Tensor:
@@ -137,7 +136,13 @@ class Network:
 
     def features(self, split: Split) -> Tensor:
         """What a backbone's head would be given for each image."""
-        extract = partial(backbones.features, self.model)
+        model: Any = self.model
+
+        def extract(images: Tensor) -> Tensor:
+            if self.is_vit:
+                return vit_features(model, images)
+            return model.forward_head(model.forward_features(images), pre_logits=True)
+
         return self._sweep(
             split, lambda images: self._run(extract, self.preprocess.finish(images)), "Features"
         )

@@ -17,6 +17,7 @@ from cifarlab.models.design.plan import LayerError, Planned, check_fit
 from cifarlab.training.setup import output_count
 from cifarlab.ui.layer_row import LayerRow
 from cifarlab.ui.parts import button, field_grid, labelled
+from cifarlab.ui.train_panel import TrainPanel
 
 WIDTH = "940px"
 VIEWS = ("table", "pytorch", "lua", "designer calls")
@@ -72,7 +73,7 @@ class DesignerPanel:
         place = len(kinds)
         if kind in SPATIAL_KINDS:
             place = next((i for i, other in enumerate(kinds) if other in ("view", "global_pool")), place)
-            while place and kinds[place - 1] == "block" and place < len(kinds) and place > 1:
+            while 1 < place < len(kinds) and kinds[place - 1] == "block":
                 place -= 1
         elif kind not in ("fc", "softmax") and "fc" in kinds:
             place = len(kinds) - 1 - kinds[::-1].index("fc")
@@ -81,13 +82,13 @@ class DesignerPanel:
 
     def train(self) -> None:
         """Start training the design as it stands, or searching it if an argument has several values."""
-        from cifarlab import ui
+        from cifarlab.ui.search_panel import SearchPanel  # It brings Optuna with it.
 
         if self.training and self.training.worker and self.training.worker.busy:
             self._complain("The last design is still training. Stop it first.")
             return
-        panel = ui.SearchPanel if self.designer.choices() else ui.TrainPanel
-        if isinstance(self.training, ui.TrainPanel):  # what was typed there holds for the next design too
+        panel = SearchPanel if self.designer.choices() else TrainPanel
+        if isinstance(self.training, TrainPanel):  # what was typed there holds for the next design too
             typed = self.training.form.settings.items()
             self.settings |= {key: value for key, value in typed if key not in ("model", "model_args")}
         try:
@@ -148,12 +149,10 @@ class DesignerPanel:
     def _shown(self, planned: list[Planned]) -> str:
         if self.view.value == "table":
             return markup.page(design_view.table(planned))
+        view, designer = self.view.value, self.designer
         try:
-            is_calls = self.view.value == "designer calls"
             code = (
-                render.calls(self.designer.to_dict())
-                if is_calls
-                else self.designer.render(True, self.view.value)
+                render.calls(designer.to_dict()) if view == "designer calls" else designer.render(True, view)
             )
         except CifarlabError as error:
             return markup.page(markup.note(error, alarm=True))

@@ -8,7 +8,7 @@ import ipywidgets as widgets
 
 from cifarlab import markup
 from cifarlab.models.design.design_view import COLOURS
-from cifarlab.models.design.layers import KINDS
+from cifarlab.models.design.layers import SCHEMAS
 from cifarlab.models.design.ops import ACTIVATIONS
 from cifarlab.ui.parts import labelled, set_visible
 
@@ -69,13 +69,10 @@ class LayerRow:
         if name in OPTIONS and not isinstance(value, list):
             field = widgets.Dropdown(options=OPTIONS[name], value=value)
         else:
-            text = (
-                ", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
-            )
-            default = KINDS[self.layer["kind"]].model_fields[name].default
-            field = widgets.Text(
-                text, placeholder="none" if name == "bnpar" else "auto" if default is None else ""
-            )
+            values = value if isinstance(value, list) else [] if value is None else [value]
+            is_optional = SCHEMAS[self.layer["kind"]].model_fields[name].default is None
+            unset = "none" if name == "bnpar" else "auto" if is_optional else ""
+            field = widgets.Text(", ".join(map(str, values)), placeholder=unset)
         field.observe(partial(self._edited, name), "value")
         return field
 

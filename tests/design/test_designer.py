@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 
@@ -184,6 +185,14 @@ def test_the_input_can_be_set_later_and_changed():
     with pytest.raises(CifarlabError, match="divide evenly"):
         design.set_imsize(5)
     assert design.set_imsize(8).output_shape == (32,)
+
+
+def test_the_calls_show_their_arguments_and_help():
+    call = ModelDesigner(4).add_fc_block
+    assert str(inspect.signature(call)).startswith("(nout: int, bnpar: ")
+    assert call.__name__ == "add_fc_block" and "-1 keeps the size" in call.__doc__
+    with pytest.raises(TypeError, match="nout"):
+        call()
 
 
 def image():

@@ -76,7 +76,7 @@ def test_a_folder_is_read_from_its_config():
         "vit",
         64,
     )
-    assert catalogue.listing("local-dir:not-a-vit")[1:3] == ("finetune", 96)
+    assert catalogue.profile("local-dir:not-a-vit")[1:3] == ("finetune", 96)
     for name in ("local-dir:mine", "local-dir:not-a-vit"):
         assert build_model(name, None, {}, 3, (3, 32, 32), False)(torch.zeros(2, 3, 32, 32)).shape == (2, 3)
 
@@ -88,7 +88,7 @@ def test_a_cached_repository_is_read_from_its_config(monkeypatch):
     (repository / "refs/main").write_text("abc")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repository.parent))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert catalogue.listing("hf-hub:me/net")[1:3] == ("vit", 128)
+    assert catalogue.profile("hf-hub:me/net")[1:3] == ("vit", 128)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """The networks of problem files, whose weights are seen as matrices with the bias in row 0."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads groups of slices such as '1,:,:', which name weights that are kept equal."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

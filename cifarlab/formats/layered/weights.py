@@ -1,7 +1,5 @@
 """The weights file of `layered`: one flat float64 npy of the matrices in order, each row by row."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

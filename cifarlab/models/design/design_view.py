@@ -1,7 +1,5 @@
 """A design in a notebook: a diagram over its table."""
 
-from __future__ import annotations
-
 import base64
 import math
 from collections.abc import Sequence

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import copy
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from inspect import Parameter, Signature
+from typing import TYPE_CHECKING, Any, Self, get_type_hints
 
 from pydantic import BaseModel, Field
 
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
 from cifarlab.models.design import design_view, render
-from cifarlab.models.design.layers import SPATIAL_KINDS, Size, parse_layer
+from cifarlab.models.design.layers import KINDS, SPATIAL_KINDS, Size, arguments_of, parse_layer
 from cifarlab.models.design.ops import Shape
 from cifarlab.models.design.plan import Planned, plan
 
 if TYPE_CHECKING:
     from torch import nn
 
-T = TypeVar("T")
-Choice: TypeAlias = T | list[T]  # a list offers its values to cl.search
 DRAWS_FOR_AN_EXAMPLE = 200
 
 
@@ -35,10 +34,37 @@ class _Design(BaseModel, extra="forbid"):
     layers: list[dict[str, Any]]
 
 
+def _adding(kind: str, required: str = "") -> Callable[..., ModelDesigner]:
+    """The method that adds a layer. It shows the signature and the docstring of that kind's function."""
+    types = get_type_hints(KINDS[kind])  # without the checks that annotate them
+    stated = [
+        p.replace(annotation=types[p.name], default=p.empty if p.name == required else p.default)
+        for p in arguments_of(KINDS[kind])
+    ]
+    signature = Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *stated])
+
+    def add(self: ModelDesigner, *values: Any, **keywords: Any) -> ModelDesigner:
+        _, *arguments = signature.bind(self, *values, **keywords).arguments.items()
+        if len(self.input_shape) == 1 and kind in SPATIAL_KINDS:
+            raise CifarlabError(f"add_{kind} needs an image size. Call set_imsize((width, height)) first.")
+        return self._change(
+            layers=[*self.layers, checked_layer(dict(arguments, kind=kind), len(self.layers))]
+        )
+
+    add.__name__, add.__qualname__, add.__doc__ = (
+        f"add_{kind}",
+        f"ModelDesigner.add_{kind}",
+        KINDS[kind].__doc__,
+    )
+    vars(add)["__signature__"] = signature
+    return add
+
+
 class ModelDesigner:
     """A network as data. `dim` is the number of channels, or of flat values if there is no `imsize`.
 
     Each `add_` call checks its layer and returns the designer. A layer that is refused is not added.
+    Any argument may be a list, which offers its values to `cl.search`.
     """
 
     def __init__(
@@ -57,89 +83,21 @@ class ModelDesigner:
         """(width, height), or the side of a square."""
         return self._set_input(self.channels, imsize)
 
-    def add_block(self, name: str) -> Self:
-        """Start a named sequential block."""
-        return self._add("block", locals())
+    add_block = _adding("block", required="name")
+    add_conv_block = _adding("conv_block", required="nout")
+    add_residual_block = _adding("residual_block")
+    add_pool = _adding("pool")
+    add_global_pool = _adding("global_pool")
+    add_drop = _adding("drop", required="p")
+    add_view = _adding("view")
+    add_fc_block = _adding("fc_block", required="nout")
+    add_fc = _adding("fc", required="nout")
+    add_activation = _adding("activation")
+    add_softmax = _adding("softmax")
 
-    def add_conv_block(
-        self,
-        nout: Choice[int],
-        kw: Choice[int] = 3,
-        kh: Choice[int] | None = None,
-        sw: Choice[int] = 1,
-        sh: Choice[int] | None = None,
-        pw: Choice[int] | None = None,
-        ph: Choice[int] | None = None,
-        bnpar: Choice[float | None] = 1e-3,
-        leakyrelu: Choice[float] = 0.1,
-        activation: Choice[str] = "leaky_relu",
-    ) -> Self:
-        """Convolution, batch norm with epsilon `bnpar` (None for no norm), and activation.
-
-        Kernel, stride and padding are given for the width, then the height. The height's follow the
-        width's, and the padding keeps the size.
-        """
-        return self._add("conv_block", locals())
-
-    def add_residual_block(
-        self,
-        nout: Choice[int] = -1,
-        stride: Choice[int] = 1,
-        bnpar: Choice[float | None] = 1e-3,
-        leakyrelu: Choice[float] = 0.1,
-        activation: Choice[str] = "leaky_relu",
-    ) -> Self:
-        """Two 3x3 convolutions and a shortcut, which is a 1x1 convolution if the shape changes."""
-        return self._add("residual_block", locals())
-
-    def add_pool(
-        self,
-        kw: Choice[int] = 2,
-        kh: Choice[int] = 2,
-        sw: Choice[int] = 2,
-        sh: Choice[int] = 2,
-        pw: Choice[int] = 0,
-        ph: Choice[int] = 0,
-        mode: Choice[str] = "max",
-        floor: bool = False,
-    ) -> Self:
-        """'max' or 'avg' pooling. With `floor`, rows and columns that are left over are dropped."""
-        return self._add("pool", locals())
-
-    def add_avg_pool(self, *window: Choice[int], **arguments: Any) -> Self:
+    def add_avg_pool(self, *window: int | list[int], **arguments: Any) -> ModelDesigner:
         """Average pooling, with the arguments of `add_pool`."""
-        return self.add_pool(*window, **{"mode": "avg", **arguments})  # type: ignore[arg-type]
-
-    def add_global_pool(self, mode: Choice[str] = "avg") -> Self:
-        """One flat value for each channel: its 'avg' or its 'max'."""
-        return self._add("global_pool", locals())
-
-    def add_drop(self, p: Choice[float]) -> Self:
-        return self._add("drop", locals())
-
-    def add_view(self) -> Self:
-        """Flatten."""
-        return self._add("view", locals())
-
-    def add_fc_block(
-        self,
-        nout: Choice[int],
-        bnpar: Choice[float | None] = 1e-3,
-        leakyrelu: Choice[float] = 0.1,
-        activation: Choice[str] = "leaky_relu",
-    ) -> Self:
-        """Linear layer, batch norm and activation. An `nout` of -1 keeps the size."""
-        return self._add("fc_block", locals())
-
-    def add_fc(self, nout: Choice[int]) -> Self:
-        return self._add("fc", locals())
-
-    def add_activation(self, activation: Choice[str] = "relu", leakyrelu: Choice[float] = 0.1) -> Self:
-        return self._add("activation", locals())
-
-    def add_softmax(self) -> Self:
-        """Log-softmax."""
-        return self._add("softmax", locals())
+        return self.add_pool(*window, **{"mode": "avg", **arguments})
 
     @property
     def input_shape(self) -> Shape:
@@ -242,12 +200,6 @@ class ModelDesigner:
         given = checked(_Input, {"channels": channels, "imsize": pair}, "ModelDesigner: ")
         return self._change(channels=given.channels, imsize=given.imsize)
 
-    def _add(self, kind: str, arguments: dict[str, Any]) -> Self:
-        if len(self.input_shape) == 1 and kind in SPATIAL_KINDS:
-            raise CifarlabError(f"add_{kind} needs an image size. Call set_imsize((width, height)) first.")
-        layer = {"kind": kind} | {name: value for name, value in arguments.items() if name != "self"}
-        return self._change(layers=[*self.layers, checked_layer(layer, len(self.layers))])
-
     def _change(self, **parts: Any) -> Self:
         changed = copy.copy(self)
         vars(changed).update(parts)
@@ -281,7 +233,7 @@ def checked_layer(layer: Mapping[str, Any], index: int) -> dict[str, Any]:
     if empty := [name for name, values in lists.items() if not values]:
         raise CifarlabError(f"{place}.{empty[0]} is an empty list. Give at least one value.")
     first = dict(layer) | {name: values[0] for name, values in lists.items()}
-    fixed = parse_layer(first, place).model_dump()
+    fixed = parse_layer(first, place)
     for name, values in lists.items():
-        fixed[name] = [getattr(parse_layer(first | {name: value}, place), name) for value in values]
+        fixed[name] = [parse_layer(first | {name: value}, place)[name] for value in values]
     return {"kind": layer["kind"], **fixed}

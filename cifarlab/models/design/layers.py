@@ -1,14 +1,15 @@
 """The one layer vocabulary: designs, SimpleCnn and problem files are all lists of these.
 
-As data a layer is a mapping such as {"kind": "conv_block", "nout": 32}.
+As data a layer is a mapping such as {"kind": "conv_block", "nout": 32}. Each kind is a function from its
+input's shape to its operations. Its signature is both the schema of that mapping and ModelDesigner's call.
 """
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+import inspect
+import math
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from cifarlab.checking import checked, one_of
 from cifarlab.errors import CifarlabError, did_you_mean
@@ -27,192 +28,167 @@ Padding = Annotated[int, Field(ge=0)]
 Outputs = Annotated[int, AfterValidator(_size_or_keep)]
 Epsilon = Annotated[float, Field(gt=0)]
 Slope = Annotated[float, Field(ge=0)]
-ActivationName = Annotated[str, one_of(ops.ACTIVATIONS)]
+Activation = Annotated[str, one_of(ops.ACTIVATIONS)]
+Mode = Annotated[str, one_of(["max", "avg"])]
 
 
-class Layer(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+def conv_block(
+    shape: Shape,
+    nout: Size = 32,
+    kw: Size = 3,
+    kh: Size | None = None,
+    sw: Size = 1,
+    sh: Size | None = None,
+    pw: Padding | None = None,
+    ph: Padding | None = None,
+    bnpar: Epsilon | None = 1e-3,
+    leakyrelu: Slope = 0.1,
+    activation: Activation = "leaky_relu",
+    *,
+    norm: Literal["after", "before", "none"] = "after",
+) -> list[Op]:
+    """Convolution, batch norm with epsilon `bnpar` (None for no norm), and activation.
 
-    def expand(self, shape: Shape) -> list[Op]:
-        """The operations that this layer stands for, on an input of that shape."""
-        return []
-
-
-class Block(Layer):
-    """Starts a named sequential block."""
-
-    name: str = "block"
-
-
-class ConvBlock(Layer):
-    """Convolution, batch norm and activation."""
-
-    nout: Size = 32
-    kw: Size = 3
-    kh: Size | None = None
-    sw: Size = 1
-    sh: Size | None = None
-    pw: Padding | None = None
-    ph: Padding | None = None
-    bnpar: Epsilon | None = 1e-3
-    leakyrelu: Slope = 0.1
-    activation: ActivationName = "leaky_relu"
-
-    def expand(self, shape: Shape, norm: Literal["after", "before", "none"] = "after") -> list[Op]:
-        kh = self.kh or self.kw
-        pw = (self.kw - 1) // 2 if self.pw is None else self.pw
-        ph = self.ph if self.ph is not None else pw if kh == self.kw else (kh - 1) // 2
-        windows = Window("h", kh, self.sh or self.sw, ph), Window("w", self.kw, self.sw, pw)
-        conv = ops.convolution(shape, self.nout, windows)
-        return [
-            *ops.norm(shape, self.bnpar if norm == "before" else None),
-            conv,
-            *ops.norm(conv.after, self.bnpar if norm == "after" else None),
-            *ops.activation(conv.after, self.activation, self.leakyrelu, inplace=True),
-        ]
+    Kernel, stride and padding are given for the width, then the height. The height's follow the
+    width's, and the padding keeps the size.
+    """
+    kh = kh or kw
+    pw = (kw - 1) // 2 if pw is None else pw
+    ph = ph if ph is not None else pw if kh == kw else (kh - 1) // 2
+    conv = ops.convolution(shape, nout, (Window("h", kh, sh or sw, ph), Window("w", kw, sw, pw)))
+    return [
+        *ops.norm(shape, bnpar if norm == "before" else None),
+        conv,
+        *ops.norm(conv.after, bnpar if norm == "after" else None),
+        *ops.activation(conv.after, activation, leakyrelu, inplace=True),
+    ]
 
 
-class ResidualBlock(Layer):
-    """Two 3x3 convolutions with a shortcut around them (He et al. 2015)."""
+def residual_block(
+    shape: Shape,
+    nout: Outputs = -1,
+    stride: Size = 1,
+    bnpar: Epsilon | None = 1e-3,
+    leakyrelu: Slope = 0.1,
+    activation: Activation = "leaky_relu",
+) -> list[Op]:
+    """Two 3x3 convolutions and a shortcut, which is a 1x1 convolution if the shape changes (He et al. 2015)."""
 
-    nout: Outputs = -1
-    stride: Size = 1
-    bnpar: Epsilon | None = 1e-3
-    leakyrelu: Slope = 0.1
-    activation: ActivationName = "leaky_relu"
+    def normed(before: Shape, kernel: int, stride: int) -> list[Op]:
+        down, across = (Window(axis, kernel, stride, kernel // 2) for axis in "hw")
+        conv = ops.convolution(before, shape[0] if nout == -1 else nout, (down, across), floor=True)
+        return [conv, *ops.norm(conv.after, bnpar)]
 
-    def expand(self, shape: Shape) -> list[Op]:
-        channels = shape[0] if self.nout == -1 else self.nout
+    first = normed(shape, 3, stride)
+    if any(size % stride for size in shape[1:]):
+        raise CifarlabError(f"{shape[2]}x{shape[1]} does not divide evenly by {stride}. Use stride=1.")
+    after = first[0].after
+    activated = ops.activation(after, activation, leakyrelu, inplace=True)
+    body = [*first, *activated, *normed(after, 3, 1)]
+    shortcut = [] if after == shape else normed(shape, 1, stride)
+    return [
+        Op("Residual", shape, after, cost=ops.total(body + shortcut), branches=(body, shortcut)),
+        *activated,
+    ]
 
-        def normed(before: Shape, kernel: int, stride: int) -> list[Op]:
-            down, across = (Window(axis, kernel, stride, kernel // 2) for axis in "hw")
-            conv = ops.convolution(before, channels, (down, across), floor=True)
-            return [conv, *ops.norm(conv.after, self.bnpar)]
 
-        first = normed(shape, 3, self.stride)
-        if any(size % self.stride for size in shape[1:]):
+def pool(
+    shape: Shape,
+    kw: Size = 2,
+    kh: Size = 2,
+    sw: Size = 2,
+    sh: Size = 2,
+    pw: Padding = 0,
+    ph: Padding = 0,
+    mode: Mode = "max",
+    floor: bool = False,
+) -> list[Op]:
+    """'max' or 'avg' pooling. With `floor`, rows and columns that are left over are dropped."""
+    windows = Window("h", kh, sh, ph), Window("w", kw, sw, pw)
+    for window in windows:
+        if 2 * window.padding > window.kernel:
             raise CifarlabError(
-                f"{shape[2]}x{shape[1]} does not divide evenly by {self.stride}. Use stride=1."
+                f"the padding ({window.padding}) is more than half the kernel ({window.kernel}). "
+                f"Use p{window.axis}={window.kernel // 2}."
             )
-        after = first[0].after
-        activation = ops.activation(after, self.activation, self.leakyrelu, inplace=True)
-        body = [*first, *activation, *normed(after, 3, 1)]
-        shortcut = [] if after == shape else normed(shape, 1, self.stride)
-        residual = Op(
-            "Residual",
-            shape,
-            after,
-            parameters=sum(op.parameters for op in body + shortcut),
-            multiply_adds=sum(op.multiply_adds for op in body + shortcut),
-            branches=(body, shortcut),
-        )
-        return [residual, *activation]
+    return [ops.sliding(f"{mode.title()}Pool2d", shape, shape[0], windows, floor)]
 
 
-class Pool(Layer):
-    """Max or average pooling."""
-
-    kw: Size = 2
-    kh: Size = 2
-    sw: Size = 2
-    sh: Size = 2
-    pw: Padding = 0
-    ph: Padding = 0
-    mode: Annotated[str, one_of(["max", "avg"])] = "max"
-    floor: bool = False
-
-    def expand(self, shape: Shape) -> list[Op]:
-        windows = Window("h", self.kh, self.sh, self.ph), Window("w", self.kw, self.sw, self.pw)
-        return [ops.pooling(f"{self.mode.title()}Pool2d", shape, windows, floor=self.floor)]
+def global_pool(shape: Shape, mode: Mode = "avg") -> list[Op]:
+    """One flat value for each channel: its 'avg' or its 'max'."""
+    ops.require_image(shape)
+    return [Op(f"Adaptive{mode.title()}Pool2d", shape, (shape[0], 1, 1), (1,)), *view((shape[0], 1, 1))]
 
 
-class GlobalPool(Layer):
-    """One flat value for each channel."""
-
-    mode: Annotated[str, one_of(["max", "avg"])] = "avg"
-
-    def expand(self, shape: Shape) -> list[Op]:
-        pool = ops.global_pooling(f"Adaptive{self.mode.title()}Pool2d", shape)
-        return [pool, ops.flatten(pool.after)]
-
-
-class Drop(Layer):
+def drop(shape: Shape, p: Annotated[float, Field(ge=0, lt=1)] = 0.5) -> list[Op]:
     """Dropout."""
-
-    p: Annotated[float, Field(ge=0, lt=1)] = 0.5
-
-    def expand(self, shape: Shape) -> list[Op]:
-        return [Op("Dropout", shape, shape, (self.p,))]
+    return [Op("Dropout", shape, shape, (p,))]
 
 
-class View(Layer):
-    """Flattens an image."""
-
-    def expand(self, shape: Shape) -> list[Op]:
-        return [ops.flatten(shape)]
+def view(shape: Shape) -> list[Op]:
+    """Flatten."""
+    return [Op("Flatten", shape, (math.prod(shape),))]
 
 
-class FcBlock(Layer):
-    """Linear layer, batch norm and activation."""
-
-    nout: Outputs = -1
-    bnpar: Epsilon | None = 1e-3
-    leakyrelu: Slope = 0.1
-    activation: ActivationName = "leaky_relu"
-
-    def expand(self, shape: Shape) -> list[Op]:
-        linear = ops.linear(shape, self.nout)
-        return [
-            linear,
-            *ops.norm(linear.after, self.bnpar),
-            *ops.activation(linear.after, self.activation, self.leakyrelu, inplace=True),
-        ]
+def fc_block(
+    shape: Shape,
+    nout: Outputs = -1,
+    bnpar: Epsilon | None = 1e-3,
+    leakyrelu: Slope = 0.1,
+    activation: Activation = "leaky_relu",
+) -> list[Op]:
+    """Linear layer, batch norm and activation. An `nout` of -1 keeps the size."""
+    (linear,) = fc(shape, nout)
+    activated = ops.activation(linear.after, activation, leakyrelu, inplace=True)
+    return [linear, *ops.norm(linear.after, bnpar), *activated]
 
 
-class Fc(Layer):
+def fc(shape: Shape, nout: Outputs = 10) -> list[Op]:
     """A linear layer alone."""
+    ops.require_flat(shape)
+    inputs, outputs = shape[0], shape[0] if nout == -1 else nout
+    return [
+        Op("Linear", shape, (outputs,), (inputs, outputs), cost=((inputs + 1) * outputs, inputs * outputs))
+    ]
 
-    nout: Outputs = 10
 
-    def expand(self, shape: Shape) -> list[Op]:
-        return [ops.linear(shape, self.nout)]
-
-
-class Activation(Layer):
+def activation(shape: Shape, activation: Activation = "relu", leakyrelu: Slope = 0.1) -> list[Op]:
     """An activation alone."""
-
-    activation: ActivationName = "relu"
-    leakyrelu: Slope = 0.1
-
-    def expand(self, shape: Shape) -> list[Op]:
-        return ops.activation(shape, self.activation, self.leakyrelu)
+    return ops.activation(shape, activation, leakyrelu)
 
 
-class Softmax(Layer):
+def softmax(shape: Shape) -> list[Op]:
     """Log-softmax."""
-
-    def expand(self, shape: Shape) -> list[Op]:
-        ops.require_flat(shape)
-        return [Op("LogSoftmax", shape, shape, options={"dim": 1})]
+    ops.require_flat(shape)
+    return [Op("LogSoftmax", shape, shape, options={"dim": 1})]
 
 
-KINDS: dict[str, type[Layer]] = {
-    "conv_block": ConvBlock,
-    "residual_block": ResidualBlock,
-    "pool": Pool,
-    "global_pool": GlobalPool,
-    "drop": Drop,
-    "view": View,
-    "fc_block": FcBlock,
-    "fc": Fc,
-    "activation": Activation,
-    "softmax": Softmax,
-    "block": Block,
+def block(shape: Shape, name: str = "block") -> list[Op]:
+    """Start a named sequential block."""
+    return []
+
+
+def arguments_of(expand: Callable[..., list[Op]]) -> list[inspect.Parameter]:
+    """What a design states for a layer."""
+    _, *parameters = inspect.signature(expand).parameters.values()
+    return [parameter for parameter in parameters if parameter.kind != parameter.KEYWORD_ONLY]
+
+
+def _schema(expand: Callable[..., list[Op]]) -> type[BaseModel]:
+    fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in arguments_of(expand)}
+    return create_model(expand.__name__, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields)
+
+
+_SPATIAL: list[Any] = [conv_block, residual_block, pool, global_pool]
+SPATIAL_KINDS = [expand.__name__ for expand in _SPATIAL]
+KINDS = {
+    expand.__name__: expand for expand in (*_SPATIAL, drop, view, fc_block, fc, activation, softmax, block)
 }
-SPATIAL_KINDS = ("conv_block", "residual_block", "pool", "global_pool")
+SCHEMAS = {kind: _schema(expand) for kind, expand in KINDS.items()}
 
 
-def parse_layer(layer: Mapping[str, Any], place: str) -> Layer:
+def parse_layer(layer: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """The layer's arguments, checked, with the defaults filled in."""
     if not isinstance(layer, Mapping):
         raise CifarlabError(f"{place} is {layer!r}. Use a mapping such as {{'kind': 'view'}}.")
     arguments = dict(layer)
@@ -220,4 +196,4 @@ def parse_layer(layer: Mapping[str, Any], place: str) -> Layer:
     if kind not in KINDS:
         remedy = did_you_mean(kind, KINDS) or f" Use one of {', '.join(KINDS)}."
         raise CifarlabError(f"{place}.kind is {kind!r}.{remedy}")
-    return checked(KINDS[kind], arguments, f"{place}.")
+    return dict(checked(SCHEMAS[kind], arguments, f"{place}."))

@@ -1,7 +1,5 @@
 """Turns a list of layers into a torch module."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any

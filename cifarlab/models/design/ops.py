@@ -1,10 +1,9 @@
 """Single operations and their shape arithmetic, as data: nothing here needs torch."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from cifarlab.errors import CifarlabError
 
@@ -25,8 +24,7 @@ ACTIVATIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """A sliding window along one axis: "w" for the width, "h" for the height."""
 
     axis: str
@@ -34,7 +32,7 @@ class Window:
     stride: int = 1
     padding: int = 0
 
-    def slide(self, size: int, *, floor: bool = False) -> int:
+    def slide(self, size: int, floor: bool) -> int:
         travel = size + 2 * self.padding - self.kernel
         side = "width" if self.axis == "w" else "height"
         if travel < 0:
@@ -74,10 +72,9 @@ class Op:
     after: Shape
     args: tuple[Any, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
-    parameters: int = 0
-    multiply_adds: int = 0
+    cost: tuple[int, int] = (0, 0)  # parameters, multiply-adds
     windows: tuple[Window, ...] = ()  # height, width
-    branches: tuple[list[Op], ...] = ()  # of a Residual: body, shortcut
+    branches: tuple[list["Op"], ...] = ()  # of a Residual: body, shortcut
 
 
 def describe(shape: Shape) -> str:
@@ -85,76 +82,32 @@ def describe(shape: Shape) -> str:
     return "x".join(map(str, (shape[0], *reversed(shape[1:]))))
 
 
-def _spatial(shape: Shape) -> Shape:
-    if len(shape) == 1:
-        raise CifarlabError(
-            f"it needs an image, but its input is {shape[0]} flat values. "
-            "Move it before the view, or remove it."
-        )
-    return shape[1:]
+def total(ops: Sequence[Op]) -> tuple[int, int]:
+    return sum(op.cost[0] for op in ops), sum(op.cost[1] for op in ops)
 
 
-def _slide(shape: Shape, windows: tuple[Window, Window], floor: bool) -> Shape:
-    height, width = _spatial(shape)
-    across = windows[1].slide(width, floor=floor)
-    return windows[0].slide(height, floor=floor), across
-
-
-def _window_options(windows: tuple[Window, Window]) -> dict[str, Any]:
-    def pair(part: str) -> int | tuple[int, int]:
-        down, across = (getattr(window, part) for window in windows)
-        return down if down == across else (down, across)
-
-    return {"kernel_size": pair("kernel"), "stride": pair("stride"), "padding": pair("padding")}
+def sliding(name: str, shape: Shape, channels: int, windows: tuple[Window, Window], floor: bool) -> Op:
+    require_image(shape)
+    down, across = windows
+    width = across.slide(shape[2], floor)
+    pairs = zip(("kernel_size", "stride", "padding"), down[1:], across[1:], strict=True)
+    options = {key: high if high == wide else (high, wide) for key, high, wide in pairs}
+    return Op(name, shape, (channels, down.slide(shape[1], floor), width), options=options, windows=windows)
 
 
 def convolution(shape: Shape, channels: int, windows: tuple[Window, Window], *, floor: bool = False) -> Op:
-    size = _slide(shape, windows, floor)
-    weights = shape[0] * channels * windows[0].kernel * windows[1].kernel
-    return Op(
-        "Conv2d",
-        shape,
-        (channels, *size),
-        (shape[0], channels),
-        _window_options(windows),
-        parameters=weights + channels,
-        multiply_adds=weights * math.prod(size),
-        windows=windows,
+    op = sliding("Conv2d", shape, channels, windows, floor)
+    inputs = shape[0] * windows[0].kernel * windows[1].kernel
+    return replace(
+        op, args=(shape[0], channels), cost=((inputs + 1) * channels, inputs * math.prod(op.after))
     )
 
 
-def pooling(name: str, shape: Shape, windows: tuple[Window, Window], *, floor: bool) -> Op:
-    for window in windows:
-        if 2 * window.padding > window.kernel:
-            raise CifarlabError(
-                f"the padding ({window.padding}) is more than half the kernel ({window.kernel}). "
-                f"Use p{window.axis}={window.kernel // 2}."
-            )
-    after = (shape[0], *_slide(shape, windows, floor))
-    return Op(name, shape, after, options=_window_options(windows), windows=windows)
-
-
-def global_pooling(name: str, shape: Shape) -> Op:
-    _spatial(shape)
-    return Op(name, shape, (shape[0], 1, 1), (1,))
-
-
-def flatten(shape: Shape) -> Op:
-    return Op("Flatten", shape, (math.prod(shape),))
-
-
-def linear(shape: Shape, outputs: int) -> Op:
-    require_flat(shape)
-    inputs = shape[0]
-    outputs = inputs if outputs == -1 else outputs
-    return Op(
-        "Linear",
-        shape,
-        (outputs,),
-        (inputs, outputs),
-        parameters=(inputs + 1) * outputs,
-        multiply_adds=inputs * outputs,
-    )
+def require_image(shape: Shape) -> None:
+    if len(shape) == 1:
+        raise CifarlabError(
+            f"it needs an image, but its input is {shape[0]} flat values. Move it before the view, or remove it."
+        )
 
 
 def require_flat(shape: Shape) -> None:
@@ -169,7 +122,7 @@ def norm(shape: Shape, epsilon: float | None) -> list[Op]:
     if epsilon is None:
         return []
     name = "BatchNorm1d" if len(shape) == 1 else "BatchNorm2d"
-    return [Op(name, shape, shape, shape[:1], {"eps": epsilon}, parameters=2 * shape[0])]
+    return [Op(name, shape, shape, shape[:1], {"eps": epsilon}, cost=(2 * shape[0], 0))]
 
 
 def activation(shape: Shape, name: str, slope: float, *, inplace: bool = False) -> list[Op]:

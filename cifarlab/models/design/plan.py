@@ -1,7 +1,5 @@
 """Follows a shape through a list of layers: the one place where sizes are worked out."""
 
-from __future__ import annotations
-
 import keyword
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design.layers import Block, ConvBlock, parse_layer
-from cifarlab.models.design.ops import Op, Shape, describe
+from cifarlab.models.design.layers import KINDS, parse_layer
+from cifarlab.models.design.ops import Op, Shape, describe, total
 
 MAX_PARAMETERS = 1_000_000_000
 OWN_MODULES = ("Residual", "SparseField", "SparseRange")
@@ -38,14 +36,8 @@ class Planned:
     before: Shape
     after: Shape
     receptive_field: Shape | None  # height, width; None once every value sees the whole input
-
-    @property
-    def parameters(self) -> int:
-        return sum(op.parameters for op in self.ops)
-
-    @property
-    def multiply_adds(self) -> int:
-        return sum(op.multiply_adds for op in self.ops)
+    parameters: int
+    multiply_adds: int
 
 
 def plan(layers: Sequence[Mapping[str, Any]], shape: Shape, bn_first: bool = False) -> Iterator[Planned]:
@@ -54,22 +46,21 @@ def plan(layers: Sequence[Mapping[str, Any]], shape: Shape, bn_first: bool = Fal
     done: list[Op] = []
     for index, description in enumerate(layers):
         try:
-            layer = parse_layer(description, f"layers[{index}]")
+            arguments = parse_layer(description, f"layers[{index}]")
         except CifarlabError as error:
             raise LayerError(str(error), index) from None
         kind = description["kind"]
         try:
-            if isinstance(layer, Block):
-                blocks.append(_block_name(layer.name, blocks))
+            if kind == "block":
+                blocks.append(_block_name(arguments["name"], blocks))
             elif not blocks:
                 blocks.append("layers")
-            if bn_first and isinstance(layer, ConvBlock):
+            if bn_first and kind == "conv_block":
                 first = not any(op.name in ("Conv2d", "Residual") for op in done)
-                ops = layer.expand(shape, "none" if first else "before")
-            else:
-                ops = layer.expand(shape)
+                arguments["norm"] = "none" if first else "before"
+            ops = KINDS[kind](shape, **arguments)
             done += ops
-            if (count := sum(op.parameters for op in done)) > MAX_PARAMETERS:
+            if (count := total(done)[0]) > MAX_PARAMETERS:
                 raise CifarlabError(
                     f"it brings the network to {count:,} parameters, and the limit is "
                     f"{MAX_PARAMETERS:,}. Make it or its input smaller."
@@ -78,7 +69,7 @@ def plan(layers: Sequence[Mapping[str, Any]], shape: Shape, bn_first: bool = Fal
             raise LayerError(f"layers[{index}] ({kind}): {error}", index, str(error)) from None
         after = ops[-1].after if ops else shape
         field = _receptive_field(done) if len(after) > 1 else None
-        yield Planned(kind, blocks[-1], ops, shape, after, field)
+        yield Planned(kind, blocks[-1], ops, shape, after, field, *total(ops))
         shape = after
 
 

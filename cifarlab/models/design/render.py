@@ -1,13 +1,11 @@
 """A design as text: PyTorch or Torch7 source, and the table of its shapes."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design.layers import KINDS
+from cifarlab.models.design.layers import SCHEMAS
 from cifarlab.models.design.ops import Op, describe
 from cifarlab.models.design.plan import OWN_MODULES, Planned, by_block
 
@@ -55,7 +53,7 @@ def calls(design: Mapping[str, Any]) -> Source:
     for layer in design["layers"]:
         arguments = [
             f"{name}={layer[name]!r}"
-            for name, field in KINDS[layer["kind"]].model_fields.items()
+            for name, field in SCHEMAS[layer["kind"]].model_fields.items()
             if name in ("nout", "name", "p") or layer[name] != field.default
         ]
         lines.append(f"designer.add_{layer['kind']}({', '.join(arguments)})")
@@ -68,14 +66,14 @@ def table_rows(planned: Sequence[Planned]) -> list[tuple[str, ...]]:
         if layer.kind != "block":
             counts = (f"{count:,}" if count else "" for count in (layer.parameters, layer.multiply_adds))
             rows.append(
-                (str(index), layer.block, layer.kind, describe(layer.after), *counts, field_of(layer))
+                (str(index), layer.block, layer.kind, describe(layer.after), *counts, _field_of(layer))
             )
     parameters = sum(layer.parameters for layer in planned)
     multiply_adds = sum(layer.multiply_adds for layer in planned)
     return [*rows, ("", "", "total", "", f"{parameters:,}", f"{multiply_adds:,}", "")]
 
 
-def field_of(layer: Planned) -> str:
+def _field_of(layer: Planned) -> str:
     return "x".join(map(str, reversed(layer.receptive_field))) if layer.receptive_field else "all"
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -112,34 +112,26 @@ class Genome(BaseModel, extra="forbid", frozen=True):
         return inner + 2 * cells[-1][-1]
 
 
-class _Row(NamedTuple):
-    input: int
-    norm: bool
-    layer: str
-    width: int = 2
-    activation: str = "none"
+def _branch(state: int, layer: str, width: int = 2, activation: str = "none", norm: bool = False) -> Branch:
+    return Branch(input=state, norm=norm, layer=layer, width=width, activation=activation)
 
 
-def _from_rows(*rows: tuple[_Row, _Row]) -> dict[str, Any]:
-    return {"blocks": [{"left": left._asdict(), "right": right._asdict()} for left, right in rows]}
-
-
-def _transformer_layer(state: int) -> list[tuple[_Row, _Row]]:
+def _transformer_layer(state: int) -> list[Block]:
     return [
-        (_Row(state, True, "attention8"), _Row(state, False, "identity")),
-        (_Row(state + 1, True, "conv1", 8, "relu"), _Row(state + 1, False, "dead")),
-        (_Row(state + 2, False, "conv1"), _Row(state + 1, False, "identity")),
+        Block(left=_branch(state, "attention8", norm=True), right=_branch(state, "identity")),
+        Block(left=_branch(state + 1, "conv1", 8, "relu", norm=True), right=_branch(state + 1, "dead")),
+        Block(left=_branch(state + 2, "conv1"), right=_branch(state + 1, "identity")),
     ]
 
 
+_EVOLVED_LAYER = [
+    Block(left=_branch(0, "glu", norm=True), right=_branch(0, "identity")),
+    Block(left=_branch(1, "conv1", 8, "relu", norm=True), right=_branch(1, "conv3", 1, "relu", norm=True)),
+    Block(left=_branch(2, "separable9", 1, norm=True), right=_branch(1, "identity")),
+]
 GENOMES = {
-    "transformer": _from_rows(*_transformer_layer(0), *_transformer_layer(3)),
-    "evolved-transformer": _from_rows(
-        (_Row(0, True, "glu"), _Row(0, False, "identity")),
-        (_Row(1, True, "conv1", 8, "relu"), _Row(1, True, "conv3", 1, "relu")),
-        (_Row(2, True, "separable9", 1), _Row(1, False, "identity")),
-        *_transformer_layer(3),
-    ),
+    name: {"blocks": [block.model_dump(exclude_unset=True) for block in first + _transformer_layer(3)]}
+    for name, first in (("transformer", _transformer_layer(0)), ("evolved-transformer", _EVOLVED_LAYER))
 }
 
 

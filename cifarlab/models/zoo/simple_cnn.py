@@ -1,7 +1,5 @@
 """The three-stage network of Vega's architecture-search tutorial."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
