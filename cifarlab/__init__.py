@@ -3,17 +3,20 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, because importing torch takes seconds.
 _HOMES = {
     "CIFARLoader": "data.loader",
+    "Callback": "training.callbacks",
     "CifarlabError": "errors",
     "Data": "data.dataset",
     "DivergedError": "errors",
     "Experiment": "experiment",
     "FastCnn": "models.zoo.fast_cnn",
+    "Metric": "training.metrics",
     "ModelDesigner": "models.design.designer",
+    "Observer": "analysis.observers",
     "Range": "tuning.space",
     "Run": "api.run",
     "RunGroup": "api.compare",

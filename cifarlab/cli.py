@@ -11,7 +11,8 @@ from typing import Any
 import cifarlab as cl
 from cifarlab import flags
 from cifarlab.errors import CifarlabError, DivergedError, is_follower, say
-from cifarlab.experiment import read_config, resolve
+from cifarlab.experiment import read_config
+from cifarlab.resolving import resolve
 
 Options = dict[str, Any]
 Result = tuple[dict[str, Any], str]  # For --json, and for people.
@@ -65,7 +66,7 @@ def _train(options: Options) -> Result:
                 f"--{name} is for problem files only. To start from weights, use --init-from."
             )
         if not config:  # A bad value is reported before the seconds that importing torch takes.
-            resolve(options.get("recipe"), **{key: options[key] for key in flags.SETTINGS if key in options})
+            resolve({key: options[key] for key in ("recipe", *flags.SETTINGS) if key in options})
     run = cl.train(_data(options), config=config, **options)
     if "seeds" in options:
         return run.summary(), str(run)
@@ -97,8 +98,7 @@ def _open(options: Options) -> Any:
 
 
 def _test(options: Options) -> Result:
-    from cifarlab.api.scoring import score_classic
-    from cifarlab.formats.classic import find_checkpoint
+    from cifarlab.formats.classic import find_checkpoint, score_classic
 
     root, how = options.get("root"), {key: options.get(key) for key in ("tta", "precision")}
     classic = find_checkpoint(options["name"], root) if "name" in options else None
@@ -111,8 +111,7 @@ def _test(options: Options) -> Result:
     if not report.classes:
         return report.summary(), str(report)
     picture = report.save_confusion(options.get("out", picture))
-    method = f"Scored in {report.precision}, {'with' if report.tta else 'without'} test-time augmentation."
-    return report.summary() | {"confusion": str(picture)}, f"{report}\n{method}\nConfusion matrix: {picture}"
+    return report.summary() | {"confusion": str(picture)}, f"{report}\nConfusion matrix: {picture}"
 
 
 def _predict(options: Options) -> Result:

@@ -10,7 +10,7 @@ from cifarlab.experiment import Experiment, recipe_names
 SETTINGS = tuple(name for name in Experiment.model_fields if name != "changes")
 _EVERYWHERE = ("mode", "json", "root", "quiet")
 _READING = ("data", "layout", "label_column")
-_TRAINING = (*_READING, "name", "device", "recipe", "config", "overwrite", *SETTINGS)
+_TRAINING = (*_READING, "name", "device", "recipe", "config", "overwrite", "log_to", *SETTINGS)
 _USING = ("name", "device", "model", "tta", "out")
 SEARCH = ("space", "algorithm", "hurdles", "trials", "workers", "cluster", "max_parameters", "start")
 ALLOWED = {
@@ -60,6 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the fastest)")
     add("--seeds", type=int, metavar="N", help="repeat the experiment with N seeds")
     add("--overwrite", action="store_true", help="replace the run of this name")
+    add("--log-to", metavar="WHERE", help="tensorboard, or your own observer as module:Name")
     add("--json", action="store_true", help="print the result as one JSON object")
     add("--quiet", action="store_true", help="show no progress")
     add("--layout", help="how arrays are laid out: nhwc, nchw, planes, interleaved or features")

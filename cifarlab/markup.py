@@ -82,3 +82,7 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int 
 def percent(share: float | None, digits: int = 2) -> str:
     """A share as a percentage; a dash if there is none."""
     return "-" if share is None or math.isnan(share) else f"{share:.{digits}%}"
+
+
+def score(measure: str, value: float | None) -> str:
+    return percent(value) if measure == "accuracy" or value is None else f"{value:.4g}"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from cifarlab import markup
@@ -23,39 +24,46 @@ if TYPE_CHECKING:
 class Entry:
     """One run, one group of seeds, or one history file.
 
-    `accuracies` has a value for each scored run. Entries with equal `scored_on` saw the same images.
+    `scores` has a value for each scored run, by measure. Entries with equal `scored_on` saw the same images.
     """
 
     name: str
     histories: Sequence[curves.Rows]
-    accuracies: Sequence[float] = ()
+    scores: Mapping[str, Sequence[float]] = field(default_factory=dict)
     images: int | None = None
     scored_on: object = None
     settings: dict[str, Any] = field(default_factory=dict)
+    metric: dict[str, Any] | None = None  # The name and direction of one that was asked for.
 
-    @property
-    def accuracy(self) -> Interval | None:
-        """Over seeds for a group; over the sampling of images for one run."""
-        if len(self.accuracies) > 1:
-            value, low, high = intervals.mean(self.accuracies)
-            return Interval(value, max(low, 0.0), min(high, 1.0))
-        if self.accuracies and self.images:
-            return intervals.proportion(self.accuracies[0], self.images)
-        return None
+    def estimate(self, measure: str) -> tuple[float | None, ...]:
+        """With its interval: over seeds for a group, and over the sampling of images for one run's accuracy."""
+        values = self.scores.get(measure, ())
+        if len(values) > 1:
+            value, low, high = intervals.mean(values)
+            return (value, max(low, 0.0), min(high, 1.0)) if measure == "accuracy" else (value, low, high)
+        if values and self.images and measure == "accuracy":
+            return intervals.proportion(values[0], self.images)
+        return *(values or [None]), None, None
 
 
 class Comparison:
-    """What `compare` returns. It shows itself in a notebook and prints as a table."""
+    """What `compare` returns. It goes by the runs' own metric if they share one, and else by accuracy."""
 
     def __init__(self, entries: Sequence[Entry], split: str, notes: Sequence[str] = ()) -> None:
         self.entries, self.split, self.notes = list(entries), split, list(notes)
-        scored = [entry for entry in entries if entry.accuracy]
+        scored = [entry for entry in entries if entry.scores]
+        metric = scored[0].metric if scored else None
+        if not (metric and all(entry.metric == metric and metric["name"] in entry.scores for entry in scored)):
+            metric = {"name": "accuracy", "higher_is_better": True}
+        self.measure, self._sign = metric["name"], 1 if metric["higher_is_better"] else -1
         if len({entry.scored_on for entry in scored}) > 1:
             self.notes.append(f"These were scored on different {split} images, so accuracies do not compare.")
-        elif len(scored) > 1 and any(len(entry.accuracies) == 1 for entry in scored):
-            self.notes.append(
-                "One run cannot tell a real difference from luck. Train each with seeds=5 and compare those."
-            )
+        elif len(scored) > 1 and any(len(self._values(entry)) == 1 for entry in scored):
+            self.notes.append("One run cannot tell a real difference from luck. Train each with seeds=5 and compare those.")
+
+    def _values(self, entry: Entry) -> list[float]:
+        """Signed so that greater is better."""
+        return [self._sign * value for value in entry.scores.get(self.measure, ())]
 
     @property
     def differing(self) -> list[str]:
@@ -67,14 +75,14 @@ class Comparison:
     @property
     def differences(self) -> list[dict[str, Any]]:
         """The best group of seeds against each other group that was scored on the same images."""
-        groups = [entry for entry in self.entries if len(entry.accuracies) > 1]
-        groups.sort(key=lambda entry: -sum(entry.accuracies) / len(entry.accuracies))
+        groups = [entry for entry in self.entries if len(self._values(entry)) > 1]
+        groups.sort(key=lambda entry: -fmean(self._values(entry)))
         found = []
         for images in dict.fromkeys(entry.scored_on for entry in groups):
             best, *others = (entry for entry in groups if entry.scored_on == images)
             for other in others:
                 pairs = math.comb(len(others) + 1, 2)
-                gap = intervals.difference_of_means(best.accuracies, other.accuracies, pairs)
+                gap = intervals.difference_of_means(self._values(best), self._values(other), pairs)
                 names = {"better": best.name, "worse": other.name}
                 ends = {"difference": gap.value, "low": gap.low, "high": gap.high}
                 found.append(names | ends | {"exceeds_noise": gap.excludes_zero})
@@ -82,9 +90,10 @@ class Comparison:
 
     @property
     def verdicts(self) -> list[str]:
+        scale, form, unit = (100, ".2f", "points of") if self.measure == "accuracy" else (1, ".3g", "in")
         return [
-            f"{gap['better']} leads {gap['worse']} by {gap['difference'] * 100:.2f} points of {self.split} "
-            f"accuracy (95% interval {gap['low'] * 100:.2f} to {gap['high'] * 100:.2f}): "
+            f"{gap['better']} leads {gap['worse']} by {gap['difference'] * scale:{form}} {unit} {self.split} "
+            f"{self.measure} (95% interval {gap['low'] * scale:{form}} to {gap['high'] * scale:{form}}): "
             f"that {'exceeds' if gap['exceeds_noise'] else 'is within'} the noise between seeds."
             for gap in self.differences
         ]
@@ -141,22 +150,20 @@ class Comparison:
     def _rows(self) -> list[dict[str, Any]]:
         differing = self.differing
         return [
-            {"name": entry.name, "split": self.split}
-            | dict(zip(("accuracy", "low", "high"), entry.accuracy or (None,) * 3, strict=True))
-            | {"runs": len(entry.accuracies), "images": entry.images}
+            {"name": entry.name, "split": self.split, "accuracy": entry.estimate("accuracy")[0]}
+            | dict(zip((self.measure, "low", "high"), entry.estimate(self.measure), strict=True))
+            | {"runs": len(self._values(entry)), "images": entry.images}
             | {"settings": {key: entry.settings[key] for key in differing if key in entry.settings}}
             for entry in self.entries
         ]
 
     def _score_cells(self) -> list[list[str]]:
-        cells = [["run", f"{self.split} accuracy", "95% interval", "over"]]
+        cells = [["run", f"{self.split} {self.measure}", "95% interval", "over"]]
         for entry in self.entries:
-            if entry.accuracy is None:
-                cells.append([entry.name, "-", "-", "-"])
-                continue
-            value, low, high = map(markup.percent, entry.accuracy)
-            over = f"{len(entry.accuracies)} seeds" if entry.accuracies[1:] else f"{entry.images:,} images"
-            cells.append([entry.name, value, f"{low} to {high}", over])
+            value, low, high = (markup.score(self.measure, each) for each in entry.estimate(self.measure))
+            count = len(self._values(entry))
+            over = f"{count} seeds" if count > 1 else f"{entry.images:,} images" if count else "-"
+            cells.append([entry.name, value, "-" if low == "-" else f"{low} to {high}", over])
         return cells
 
     def _setting_cells(self) -> list[list[str]]:

@@ -1,7 +1,5 @@
 """Curves that grow while a run trains."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import deque
@@ -13,10 +11,9 @@ from cifarlab.analysis import curves, views
 from cifarlab.analysis.svg import charts_html
 from cifarlab.markup import Html
 from cifarlab.progress_bar import in_words
-from cifarlab.stored.records import Progress, Record
-
-if TYPE_CHECKING:
-    from cifarlab.stored.loop import Step, Trainer
+from cifarlab.stored.loop import RunLoop, Step
+from cifarlab.stored.records import Record
+from cifarlab.training.history import Progress
 
 SECONDS_BETWEEN_DRAWINGS = 0.4
 WORK_PER_DRAWING = 200  # A long history is drawn less often, so that it takes half a percent of the time.
@@ -38,6 +35,11 @@ class LiveView:
         if math.isfinite(loss):
             self._losses.append((step, loss))
 
+    def after_step(self, run: RunLoop, step: Step) -> None:
+        """As an observer, for a panel that draws in its own time."""
+        if not self._times or time.monotonic() >= self._times[-1][0] + SECONDS_BETWEEN_DRAWINGS:
+            self.note(step.step, step.loss)
+
     def forget_pace(self) -> None:
         """Time spent paused says nothing about speed."""
         self._times.clear()
@@ -52,7 +54,7 @@ class LiveView:
     ) -> Html:
         times, running = list(self._times), state in ("running", "watching")
         step = max(progress.step, times[-1][1] if times and running else 0)
-        parts = [markup.heading(self.name, views.result_text(state, progress, step))]
+        parts = [markup.heading(self.name, views.result_text(state, self.record, progress, step))]
         if live:
             pace = self._pace_text(times, progress) if running else ""
             batch = f" · batches of {self.record.settings['batch_size']}"
@@ -81,21 +83,20 @@ def _progress_bar(step: int, total: int, detail: str) -> Html:
 class LiveCurves:
     """One notebook output, updated in place. It is no widget, so it stays in the saved notebook."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def start(self, run: RunLoop) -> None:
         from IPython.display import DisplayHandle
 
-        self._trainer, self._view = trainer, LiveView(trainer.name, trainer.record)
-        self._output, self._due = DisplayHandle(), 0.0
-        self._output.display(self._view.html("starting", trainer.progress))
+        self._view, self._output, self._due = LiveView(run.name, run.record), DisplayHandle(), 0.0
+        self._output.display(self._view.html("starting", run.progress))
 
-    def update(self, step: Step) -> None:
+    def after_step(self, run: RunLoop, step: Step) -> None:
         if time.monotonic() < self._due:
             return
         self._view.note(step.step, step.loss)
         began = time.thread_time()
-        self._output.update(self._view.html("running", self._trainer.progress))
+        self._output.update(self._view.html("running", run.progress))
         cost = time.thread_time() - began
         self._due = time.monotonic() + max(SECONDS_BETWEEN_DRAWINGS, WORK_PER_DRAWING * cost)
 
-    def close(self) -> None:
-        self._output.update(self._view.html(self._trainer.status, self._trainer.progress, live=False))
+    def close(self, run: RunLoop) -> None:
+        self._output.update(self._view.html(run.progress.status, run.progress, live=False))

@@ -3,12 +3,15 @@
 from datetime import datetime
 from typing import Any
 
-from cifarlab.stored.records import Progress, Record
+from cifarlab import markup
+from cifarlab.stored import scores
+from cifarlab.stored.records import Record
 from cifarlab.stored.store import RunStore
+from cifarlab.training.history import Progress
 
 COLUMNS = (
     *("name", "status", "val_accuracy", "test_accuracy", "val_loss", "best_epoch", "epochs_done", "seconds"),
-    *("data", "recipe", "group", "parameters", "created"),
+    *("data", "recipe", "group", "parameters", "created", "test_tta", "test_precision"),
 )
 
 
@@ -16,32 +19,32 @@ def state_of(store: RunStore, progress: Progress) -> str:
     return "running" if progress.status == "unfinished" and store.is_busy() else progress.status
 
 
-def stored_test(store: RunStore, progress: Progress) -> dict[str, Any] | None:
-    """The last test result, if it is that of the weights now kept."""
-    result = store.note("test")
-    return result if result and result.get("step") == (progress.best_step or progress.step) else None
-
-
 def settings_of(record: Record, progress: Progress) -> dict[str, Any]:
     """The settings, with the changes made along the way."""
     return record.settings | {"changes": progress.changes or record.settings["changes"]}
 
 
-def table_row(store: RunStore) -> dict[str, Any]:
+def best_text(record: Record, progress: Progress) -> str:
+    """For example: 'best validation accuracy 97.20% (epoch 2)'. Empty without a validation."""
+    if not (best := progress.best) or best["val_loss"] is None:
+        return ""
+    value = markup.score(record.measure, best[f"val_{record.measure}"])
+    return f"best validation {record.measure} {value} (epoch {best['epoch']:g})"
+
+
+def table_row(store: RunStore, seen: scores.Seen) -> dict[str, Any]:
     record, progress = store.record(), store.progress()
-    best = progress.best or {}
+    best, test = progress.best or {}, scores.kept(store, record, progress, seen) or {}
     return {
         "name": store.name,
         "status": state_of(store, progress),
-        "val_accuracy": best.get("val_accuracy"),
-        "test_accuracy": (stored_test(store, progress) or {}).get("accuracy"),
-        "val_loss": best.get("val_loss"),
+        **{key: value for key, value in best.items() if key in ("val_loss", "val_accuracy", f"val_{record.measure}")},
+        **{f"test_{key}": test.get(key) for key in ("accuracy", "tta", "precision")},
+        **({f"test_{test['metric']}": test["score"]} if test.get("metric") else {}),
         "best_epoch": best.get("epoch"),
         "epochs_done": progress.step / (progress.steps_per_epoch or 1),
         "seconds": sum(row["seconds"] for row in progress.rows),
         "data": record.data["name"],
-        "recipe": record.recipe,
-        "group": record.group,
-        "parameters": record.parameters,
+        **{key: getattr(record, key) for key in ("recipe", "group", "parameters")},
         "created": datetime.fromtimestamp(int(record.created)),
     } | settings_of(record, progress)

@@ -10,7 +10,9 @@ from cifarlab.analysis.comparison import setting_text
 from cifarlab.analysis.svg import charts_html
 from cifarlab.experiment import COMMON_SETTINGS
 from cifarlab.markup import Html
-from cifarlab.stored.records import Progress, Record
+from cifarlab.stored import scores
+from cifarlab.stored.records import Record
+from cifarlab.training.history import Progress
 from cifarlab.stored.store import RunStore
 
 
@@ -21,28 +23,25 @@ def run_html(store: RunStore) -> Html:
     settings = run_table.settings_of(record, progress)
     facts = [f"{settings['model']}, {record.parameters:,} parameters, on {record.data['name']}"]
     facts += [f"{key} {settings[key]}" for key in COMMON_SETTINGS if settings[key] is not None]
-    if tested := run_table.stored_test(store, progress):
-        facts += [f"test accuracy {tested['accuracy']:.2%}"] if "accuracy" in tested else []
+    if "accuracy" in (tested := scores.kept(store, record, progress, {}) or {}):
+        method = f"{tested['precision']}, {'with' if tested['tta'] else 'without'} test-time augmentation"
+        facts += [f"test accuracy {tested['accuracy']:.2%} ({method})"]
     table = markup.table(("setting", "value"), [(k, setting_text(v)) for k, v in settings.items()], left=2)
     return markup.page(
-        markup.heading(store.name, result_text(run_table.state_of(store, progress), progress)),
+        markup.heading(store.name, result_text(run_table.state_of(store, progress), record, progress)),
         markup.tag("div", " · ".join(facts)),
         charts_html(progress_charts(record, progress)) if progress.rows else "",
         markup.folded("All settings", table),
     )
 
 
-def result_text(state: str, progress: Progress, step: int | None = None) -> str:
+def result_text(state: str, record: Record, progress: Progress, step: int | None = None) -> str:
     """For example: 'paused · epoch 2.5 of 10 · best validation accuracy 97.20% (epoch 2)'."""
-    parts, per_epoch, best = [state], progress.steps_per_epoch, progress.best
+    parts, per_epoch = [state], progress.steps_per_epoch
     if per_epoch and progress.total_steps:
         done, total = (count / per_epoch for count in (step or progress.step, progress.total_steps))
         parts.append(f"epoch {round(done, 2):g} of {round(total, 2):g}")
-    if best and best["val_loss"] is not None:
-        accuracy = best["val_accuracy"]
-        score = f"loss {best['val_loss']:.4g}" if accuracy is None else f"accuracy {accuracy:.2%}"
-        parts.append(f"best validation {score} (epoch {best['epoch']:g})")
-    return " · ".join(parts)
+    return " · ".join(filter(None, [*parts, run_table.best_text(record, progress)]))
 
 
 def progress_charts(

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 from cifarlab.analysis import run_table
 from cifarlab.analysis.comparison import Comparison, Entry
 from cifarlab.analysis.history_file import read_history
-from cifarlab.api.entries import SPLITS, stored_entries
+from cifarlab.analysis.entries import stored_entries
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
-from cifarlab.stored.store import RunStore, find_run, list_runs
+from cifarlab.stored.store import RunStore
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from cifarlab.api.run import Run
 
+SPLITS = ("validation", "test")
 MOST_COMPARED_UNASKED = 8
 
 
@@ -27,10 +28,10 @@ def runs(root: Root = None) -> pd.DataFrame:
     """Every run in the project, oldest first: its state, its scores and then its settings."""
     import pandas as pd
 
-    rows = []
-    for store in list_runs(root):
+    rows, seen = [], {}  # type: ignore[var-annotated]
+    for store in RunStore.all(root):
         try:
-            rows.append(run_table.table_row(store))
+            rows.append(run_table.table_row(store, seen))
         except CifarlabError as error:
             say(str(error))
             rows.append({"name": store.name, "status": "unreadable"})
@@ -74,7 +75,7 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
 def _by_group(root: Root) -> dict[str, list[RunStore]]:
     """The runs of each group, and each other run under its own name, oldest first."""
     found = []
-    for store in list_runs(root):
+    for store in RunStore.all(root):
         try:
             record = store.record()
         except CifarlabError as error:
@@ -105,7 +106,7 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
             return [Entry(file.name, [read_history(file)])]
     if not is_plain or path.suffix.lower() == ".csv":
         raise CifarlabError(f"There is no history file {path}. Give the path of a CSV file, or a run's name.")
-    return stored_entries(name, [find_run(name, root)], split, notes)
+    return stored_entries(name, [RunStore.named(name, root)], split, notes)
 
 
 class RunGroup(Sequence["Run"]):
@@ -113,7 +114,7 @@ class RunGroup(Sequence["Run"]):
 
     def __init__(self, members: Iterable[Run]) -> None:
         self.runs = list(members)
-        self.name = self.runs[0].trainer.record.group or self.runs[0].name
+        self.name = self.runs[0].loop.record.group or self.runs[0].name
 
     def __len__(self) -> int:
         return len(self.runs)

@@ -9,10 +9,12 @@ import numpy as np
 from cifarlab.analysis.lr_curve import SMOOTHING_WINDOW, LrCurve
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import resolve
 from cifarlab.files import Root
 from cifarlab.progress_bar import bar
-from cifarlab.training.learner import Learner
+from cifarlab.api.preparing import unstored
+from cifarlab.training.beginning import begin
+from cifarlab.training.history import Progress
+from cifarlab.training.step import take_step
 
 EXPLODED = 2  # times the first loss
 
@@ -37,12 +39,14 @@ def find_lr(
             f"find_lr got low={low}, high={high}, points={points}. It needs 0 < low < high, and "
             f"{2 * SMOOTHING_WINDOW} to 100,000 points."
         )
-    experiment, code = resolve(recipe, **settings)
-    learner = Learner(load_data(data, root=root), experiment, code, device, root)
+    training = unstored(root, device, settings | {"data": data, "recipe": recipe})
+    training.progress = Progress(steps_per_epoch=points, total_steps=points)
+    begin(training)
     rates, losses = np.geomspace(low, high, points).tolist(), []
     with bar("Trying rates", points, delay=3, leave=False) as progress:
-        for step, rate in enumerate(rates):
-            loss = learner.update(step, rate).item()
+        for rate in rates:
+            take_step(training, rate)
+            loss = training.loss.item()
             if not math.isfinite(loss):
                 break
             losses.append(loss)
@@ -52,6 +56,6 @@ def find_lr(
                 break
     if not losses:
         raise CifarlabError(
-            f"The loss of {experiment.model} is NaN from the start. Check the model and loss."
+            f"The loss of {training.experiment.model} is NaN from the start. Check the model and loss."
         )
     return LrCurve(rates[: len(losses)], losses)

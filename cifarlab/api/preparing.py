@@ -1,64 +1,77 @@
 """From what a user types to a run that is ready to train."""
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from cifarlab.data.load import load_data
+from cifarlab.analysis.observers import Observer, choose_observers
+from cifarlab.data.dataset import Data
+from cifarlab.data.load import load_data, reopen
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import read_config, recipe_for, resolve
+from cifarlab.experiment import read_config, separate_code
 from cifarlab.files import Root
-from cifarlab.stored import registry
-from cifarlab.stored.loop import Trainer
+from cifarlab.resolving import Recipes, Resolved, packaged, resolve
+from cifarlab.stored.folder import check_name
+from cifarlab.stored.lookup import find_or_make
+from cifarlab.stored.loop import RunLoop
+from cifarlab.stored.origin import find_start, run_named
 from cifarlab.stored.reopening import recorded_object
-from cifarlab.stored.store import check_name
-from cifarlab.training.setup import Origin
+from cifarlab.training.assembly import assemble
+from cifarlab.training.setup import complete_code
+from cifarlab.training.state import TrainingState
+
+OF_THE_NETWORK = ("model", "model_args", "pretrained", "normalize", "image_size")
 
 
 def prepare_run(
-    data: Any,
-    recipe: str | None,
+    recipes: Recipes = packaged,
+    /,
     *,
-    config: str | Path | None = None,
     name: str | None = None,
     root: Root = None,
     device: str | None = None,
     overwrite: bool = False,
-    **settings: Any,
-) -> Trainer:
+    **keywords: Any,
+) -> tuple[RunLoop, list[Observer]]:
     if name is not None:
         check_name(name)
-    from_file = read_config(config)
-    if "pipeline" in from_file:
+    resolved = _resolve(keywords, root, recipes)
+    observers = choose_observers(resolved.log_to)
+    return find_or_make(data_of(resolved, root), resolved, name, root, device, overwrite), observers
+
+
+def unstored(root: Root, device: str | None, keywords: Mapping[str, Any]) -> TrainingState:
+    """The training state of these keywords, with no run behind it."""
+    resolved = _resolve(keywords, root, packaged)
+    experiment = resolved.experiment
+    code = complete_code(experiment, resolved.code)
+    return assemble(data_of(resolved, root), experiment, code, device, find_start(experiment, root))
+
+
+def data_of(resolved: Resolved, root: Root) -> Data:
+    """A file names its data as `load_data` takes it, or gives that function's keywords."""
+    if not (isinstance(resolved.data, dict) and "what" in resolved.data):
+        return load_data(resolved.data, root=root)
+    return reopen(resolved.data | {"root": root})
+
+
+def _resolve(keywords: Mapping[str, Any], root: Root, recipes: Recipes) -> Resolved:
+    in_file = read_config(config := keywords.get("config"))
+    if "pipeline" in in_file:
         raise CifarlabError(f"{config} describes a search. Use --mode search, or cl.search(config=...).")
-    recipe = recipe or from_file.get("recipe")
-    experiment, code = resolve(recipe, config, **settings)
-    model = settings.get("model") if settings.get("model") is not None else from_file.get("model")
-    earlier = Origin.run_named(experiment.init_from, root) if experiment.init_from and model is None else None
-    if earlier is not None:
-        # Weights only fit the network that they came from, so that is the default.
-        record, held = earlier.record(), getattr(settings.get("init_from"), "trainer", None)
-        recipe = recipe or record.recipe
-        same = {
-            key: record.settings[key]
-            for key in ("model", "model_args", "pretrained", "normalize", "image_size")
-        }
-        if "model" in record.code:
-            same["model"] = recorded_object(
-                earlier, record, "model", held.code.get("model") if held else None
-            )
-        same = {key: value for key, value in same.items() if (from_file | settings).get(key) is None}
-        experiment, code = resolve(recipe, config, **settings | same)
-        if "model_args" in same:  # Merged with the recipe's, they might describe another network.
-            experiment = experiment.model_copy(update={"model_args": same["model_args"]})
-        model = experiment.model
-    recipe = recipe_for(recipe, None if model is None else experiment.model)
-    return registry.start(
-        load_data(data, root=root),
-        experiment,
-        code,
-        name=name,
-        root=root,
-        overwrite=overwrite,
-        device=device,
-        recipe=recipe,
-    )
+    given = in_file | {key: value for key, value in keywords.items() if value is not None}
+    start = separate_code({"init_from": given.get("init_from")})[0]["init_from"]
+    earlier = run_named(start, root) if isinstance(start, str) and "model" not in given and recipes is packaged else None
+    if earlier is None:
+        return resolve(keywords, recipes)
+    # Weights only fit the network that they came from, so that is the default.
+    record, held = earlier.record(), getattr(given["init_from"], "loop", None)
+    same = {key: record.settings[key] for key in OF_THE_NETWORK if given.get(key) is None}
+    if "model" in record.code:
+        same["model"] = recorded_object(earlier, record, "model", held.code.get("model") if held else None)
+
+    def without_arguments(recipe: str | None, model: str | None) -> tuple[str | None, dict[str, Any]]:
+        """Merged with the run's, the recipe's might describe another network."""
+        name, values = packaged(recipe or record.recipe, model)
+        return name, values | ({"model_args": {}} if "model_args" in same else {})
+
+    return resolve({**keywords, **same}, without_arguments)

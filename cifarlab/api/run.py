@@ -5,20 +5,23 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from cifarlab.analysis import run_table, scoring
+from cifarlab.analysis.observers import Observer
 from cifarlab.analysis.report import Report
 from cifarlab.analysis.terminal import TerminalProgress
-from cifarlab.api import scoring
 from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
-from cifarlab.errors import CifarlabError, in_notebook, is_follower, is_overheard, say
+from cifarlab.data.load import load_like
+from cifarlab.data.preprocess import Preprocess
+from cifarlab.errors import in_notebook, is_follower, is_overheard
 from cifarlab.experiment import Experiment
-from cifarlab.stored.loop import Step, Trainer
+from cifarlab.stored.config_file import save_config
+from cifarlab.stored.loop import RunLoop, Step
 from cifarlab.stored.predictor import Predictor
-from cifarlab.stored.records import Row, history_columns
-from cifarlab.stored.reopening import recorded_data
+from cifarlab.training.history import Row, history_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,105 +34,118 @@ class Run:
     """
 
     def __init__(self, data: Any = None, recipe: str | None = None, **options: Any) -> None:
-        self._attach(prepare_run(data, recipe, **options))
+        self._attach(*prepare_run(data=data, recipe=recipe, **options))
 
     @classmethod
-    def of(cls, trainer: Trainer) -> "Run":
+    def of(cls, loop: RunLoop, observers: list[Observer] | None = None) -> "Run":
         run = cls.__new__(cls)
-        run._attach(trainer)
+        run._attach(loop, observers or [])
         return run
 
-    def _attach(self, trainer: Trainer) -> None:
-        self.trainer, self.store, self.name = trainer, trainer.store, trainer.name
+    def _attach(self, loop: RunLoop, observers: list[Observer]) -> None:
+        self.loop, self.store, self.name, self.observers = loop, loop.store, loop.name, observers
         self._predictor: Predictor | None = None
 
     @property
+    def fingerprint(self) -> tuple[str, int]:
+        """What stands for this run when the user's code refers to it, as it may to a teacher."""
+        return self.loop.record.id, self.loop.progress.step
+
+    @property
     def experiment(self) -> Experiment:
-        return self.trainer.experiment
+        return self.loop.experiment
 
     @property
     def settings(self) -> dict[str, Any]:
         """Keywords with which `cl.train` repeats this run, changes included."""
         settings = self.experiment.model_dump(mode="json")
-        if settings["budget"] and self.trainer.progress.planned_steps:
-            settings |= {"budget": None, "steps": self.trainer.progress.planned_steps}
+        if settings["budget"] and self.loop.progress.planned_steps:
+            settings |= {"budget": None, "steps": self.loop.progress.planned_steps}
         return settings
+
+    def save_config(self, path: str | Path) -> Path:
+        """Write the settings and the data's source as a YAML file, which `config=` and `--config` repeat."""
+        self.loop.refresh()
+        return save_config(self.store, self.loop.record, self.settings, path)
 
     @property
     def data(self) -> Data:
-        return self.trainer.data
+        return self.loop.data
 
     @property
     def status(self) -> str:
         """'unfinished', 'finished', 'stopped early' or 'diverged'."""
-        self.trainer.refresh()
-        return self.trainer.status
+        return self.loop.refresh().status
 
     @property
     def history(self) -> "pd.DataFrame":
         """A row for each validation. `seconds` is the time that the row took."""
         import pandas as pd
 
-        self.trainer.refresh()
-        rows = self.trainer.rows
-        columns = history_columns(rows)
+        columns = history_columns(rows := self.loop.refresh().rows)
         return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:], float))
 
     @property
     def best(self) -> Row | None:
         """The history row whose weights are kept."""
-        self.trainer.refresh()
-        return self.trainer.best
+        return self.loop.refresh().best
 
     @property
     def val_accuracy(self) -> float | None:
         return (self.best or {}).get("val_accuracy")
 
     @property
+    def shortcuts(self) -> list[str]:
+        """The names of those that it trains and validates with, as of its last save."""
+        return [name for name, holds in self.loop.refresh().shortcuts.items() if holds]
+
+    @property
+    def callbacks(self) -> list[Any]:
+        """The run's own copies of the user's callbacks, with their state."""
+        return self.loop.own_callbacks()
+
+    @property
     def predictor(self) -> Predictor:
-        self.trainer.save()
-        self.trainer.refresh()
-        step = self.trainer.progress.best_step or self.trainer.step
-        if self._predictor is None or self._predictor.step != step:
-            self._predictor = Predictor.of_run(
-                self.store, self.trainer.code.get("model"), self.trainer.device
-            )
+        self.loop.save()
+        progress = self.loop.refresh()
+        if self._predictor is None or self._predictor.step != (progress.best_step or progress.step):
+            self._predictor = Predictor.of_run(self.store, self.loop.code.get("model"), self.loop.device)
         return self._predictor
 
     @property
     def model(self) -> nn.Module:
         """A plain torch module: the live one before and during training, and else the best weights."""
-        if self.trainer.is_driven or not self.trainer.step:
-            return self.trainer.live_model()
+        if self.loop.is_driven or not self.loop.progress.step:
+            return self.loop.live_model()
         return self.predictor.model
+
+    def preprocess(self, images: Any, layout: str | None = None) -> Tensor:
+        """Anything that `predict` takes, as the batch on the CPU that `run.model` takes."""
+        record = self.loop.record
+        form = {key: record.data[key] for key in ("classes", "shape", "reading")}
+        split = load_like(images, **form, labelled=False, root=self.store.root, layout=layout)
+        inputs = Preprocess(**record.preprocessing)(torch.from_numpy(split.take(slice(None)))).contiguous()
+        return inputs.double() if record.settings["precision"] == "float64" else inputs
 
     def steps(self) -> Generator[Step, None, None]:
         """Train one step at a time. Leaving the loop saves the run, and a later loop goes on from there."""
-        return self.trainer.steps()
+        return self.loop.steps(self.observers, watch=True)
 
     def log(self, **values: Any) -> None:
         """Add columns to the history, from inside a loop over `steps`. A row holds the mean of its values."""
-        self.trainer.log(**values)
+        self.loop.log(**values)
 
     def fit(self, progress: bool = True) -> "Run":
         """Train to the end, with live curves in a notebook and a progress bar elsewhere."""
-        trains = self.status == "unfinished"
-        display: Any = None
-        if progress and not is_overheard():
-            if in_notebook():
-                from cifarlab.analysis.live import LiveCurves
+        trains, shown = self.status == "unfinished", progress and not is_overheard()
+        displays: list[Any] = [TerminalProgress()] if shown and trains else []
+        if shown and in_notebook():
+            from cifarlab.analysis.live import LiveCurves
 
-                display = LiveCurves(self.trainer)
-            elif trains:
-                display = TerminalProgress(self.trainer)
-        try:
-            with closing(self.steps()) as steps:
-                for step in steps:
-                    if display is not None:
-                        display.update(step)
-        finally:
-            if display is not None:
-                display.close()
+            displays = [LiveCurves()]
+        with closing(self.loop.steps([*self.observers, *displays])) as steps:
+            for _ in steps:
+                pass
         if trains and not is_follower():
             self.curves_file.unlink(missing_ok=True)
             if progress:
@@ -138,7 +154,7 @@ class Run:
 
     def change(self, lr: float | None = None, epochs: int = 0) -> "Run":
         """Set another peak learning rate, or add epochs, from the next step on. The change is recorded."""
-        self.trainer.change(lr=lr, epochs=epochs)
+        self.loop.change(lr=lr, epochs=epochs)
         return self
 
     def extend(self, epochs: int = 1, lr: float | None = None, progress: bool = True) -> "Run":
@@ -147,31 +163,11 @@ class Run:
 
     def test(self, data: Any = None, *, tta: bool | None = None, precision: str | None = None) -> Report:
         """Score the best weights on the test split of the run's own data, or on other labelled images."""
-        predictor = self.predictor
-        if data is None:
-            data = self.trainer.given_data or recorded_data(
-                self.store, self.trainer.record, "test_fingerprint"
-            )
-        if self.status in ("unfinished", "diverged"):
-            say(f"Run '{self.name}' is {self.status}: testing the weights of step {predictor.step:,}.")
-        examples = scoring.unseen_examples(self.store, predictor, data)
-        report = scoring.score(predictor, examples, "test", tta, precision)
-        own_test = getattr(data, "test_fingerprint", None) == self.trainer.record.data["test_fingerprint"]
-        if own_test or (
-            not isinstance(data, Data) and np.array_equal(examples.hashes, self.store.hashes("test"))
-        ):
-            result = {key: value for key, value in report.summary().items() if key != "per_class"}
-            self.store.write_note("test", result | {"step": predictor.step})
-        return report
+        return scoring.test_report(self.loop, self.predictor, data, tta, precision)
 
     def validate(self, *, tta: bool = False, precision: str | None = None) -> Report:
         """The report on the validation images: the one to look at while settings are still being chosen."""
-        experiment = self.experiment
-        inherited = self.store.hashes("inherited") if experiment.init_from else None
-        _, examples = self.data.partition(experiment.val_fraction, experiment.limit, inherited)
-        if examples is None:
-            raise CifarlabError(f"Run '{self.name}' has no validation images, since its val_fraction is 0.")
-        return scoring.score(self.predictor, examples, "validation", tta, precision)
+        return scoring.validation_report(self.loop, self.predictor, tta, precision)
 
     def predict(self, images: Any, **options: Any) -> "pd.DataFrame":
         """id, label and confidence for each image. Options: probabilities, tta, precision, layout, out."""
@@ -193,44 +189,41 @@ class Run:
         """Draw accuracy and loss by epoch, into the run's folder unless a path is given."""
         from cifarlab.analysis.curves import save_curves
 
-        return save_curves(self.trainer.rows, path or self.curves_file, self.name)
+        return save_curves(self.loop.progress.rows, path or self.curves_file, self.name)
 
     def show_model(self) -> Any:
         """The layers, with their shapes and parameters."""
         from cifarlab.analysis.model_view import model_html
 
-        return model_html(self.model, self.trainer.record.preprocessing["shape"])
+        return model_html(self.model, self.loop.record.preprocessing["shape"])
 
     def delete(self) -> None:
-        """Remove the run's folder and its history."""
+        """Remove the run's folder, its history and its log."""
         if self.store.exists():
-            self.trainer.refresh()
+            self.loop.refresh()
             self.store.delete()
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""
-        best, progress = self.best or {}, self.trainer.progress
+        best, progress = self.best or {}, self.loop.progress
         return {
             "name": self.name,
             "status": progress.status,
-            "val_accuracy": best.get("val_accuracy"),
-            "val_loss": best.get("val_loss"),
+            **{key: best.get(key) for key in ("val_accuracy", "val_loss", f"val_{self.loop.record.measure}")},
             "best_epoch": best.get("epoch"),
             "steps": progress.step,
             "seconds": round(sum(row["seconds"] for row in progress.rows), 3),
             "device": progress.device,
             "precision": progress.precision,
+            "shortcuts": self.shortcuts,
             "folder": str(self.store.folder),
             "history": str(self.store.history_file),
         }
 
     def __str__(self) -> str:
-        best, text = self.trainer.best, f"{self.name}: {self.trainer.status} at step {self.trainer.step:,}"
-        if best is None or best["val_loss"] is None:
-            return text
-        accuracy = best["val_accuracy"]
-        score = f"loss {best['val_loss']:.4g}" if accuracy is None else f"accuracy {accuracy:.2%}"
-        return f"{text}; best validation {score}, in epoch {best['epoch']:g}"
+        progress = self.loop.progress
+        parts = f"{self.name}: {progress.status} at step {progress.step:,}", run_table.best_text(self.loop.record, progress)
+        return "; ".join(filter(None, parts))
 
     def __repr__(self) -> str:
         return f"<Run {self}>"

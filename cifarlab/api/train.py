@@ -7,11 +7,13 @@ from typing import Any
 from cifarlab.api.run import Run
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import CODE_SETTINGS, read_config, resolve
+from cifarlab.experiment import CODE_SETTINGS, read_config, separate_code
+from cifarlab.analysis.observers import choose_observers
+from cifarlab.resolving import resolve
 from cifarlab.files import Root
-from cifarlab.stored.loop import Trainer
+from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.reopening import matching_data
-from cifarlab.stored.store import find_run
+from cifarlab.stored.store import RunStore
 
 
 def train(
@@ -34,8 +36,8 @@ def train(
         config: A YAML file of settings, which override the recipe's, or a problem file.
         name: The run's name; one is made up if none is given.
         seeds: Repeat the experiment with this many seeds, or with these.
-        options: `root`, `device`, `overwrite`, and any setting of `Experiment`. `model`, `loss`,
-            `optimizer` and `augment` also take your own objects.
+        options: `root`, `device`, `overwrite`, `log_to`, and any setting of `Experiment`. `model`, `loss`,
+            `optimizer`, `augment`, `step`, `callbacks` and `metric` also take your own objects.
     """
     if seeds is not None:
         return _train_seeds(data, recipe, config, name, seeds, progress, options)
@@ -66,7 +68,7 @@ def _train_seeds(
 
     first = options.pop("seed", None)
     if isinstance(seeds, int):
-        first = resolve(seed=read_config(config).get("seed", 0) if first is None else first)[0].seed
+        first = resolve({"model": "design", "seed": read_config(config).get("seed", 0) if first is None else first}).experiment.seed
         seeds = range(first, first + seeds)
     chosen = list(seeds) if isinstance(seeds, Iterable) else []
     if not chosen or len(set(chosen)) < len(chosen):
@@ -77,25 +79,25 @@ def _train_seeds(
     for seed in chosen:
         member = name and f"{name}-seed{seed}"
         runs.append(train(data, recipe, config=config, name=member, progress=progress, seed=seed, **options))
-        runs[-1].trainer.join_group(name or f"{runs[0].name}-seeds")
+        runs[-1].loop.join_group(name or f"{runs[0].name}-seeds")
     return RunGroup(runs)
 
 
 def open_run(
-    name: str | None = None, root: Root = None, *, data: Any = None, device: str | None = None, **code: Any
+    name: str | None = None, root: Root = None, *, data: Any = None, device: str | None = None, log_to: Any = None, **code: Any
 ) -> Run:
     """A stored run, by default the latest.
 
-    Give `data` if the run's own was in memory or has moved, and `model`, `loss`, `optimizer` or `augment`
-    if your own cannot be imported. Its history needs none of them.
+    Give `data` if the run's own was in memory or has moved, and your own `model`, `step` and so on
+    if they cannot be imported. Its history needs none of them.
     """
     if unknown := code.keys() - {*CODE_SETTINGS}:
         raise CifarlabError(
             f"open_run takes no {', '.join(sorted(unknown))}: a stored run's settings are fixed."
         )
-    store = find_run(name, root)
+    store = RunStore.latest(root) if name is None else RunStore.named(name, root)
     if data is not None:
         data = matching_data(store, store.record(), load_data(data, root=root))
     return Run.of(
-        Trainer(store, data, {key: value for key, value in code.items() if value is not None}, device)
+        RunLoop(store, data, separate_code(code)[1], device), choose_observers(log_to)
     )

@@ -1,10 +1,13 @@
 """Checkpoints of the classic course script: a bare state dict of its VIT, in a file ending in .rar."""
 
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from cifarlab.data.dataset import Data
+from cifarlab.analysis.report import Report
+from cifarlab.analysis.scoring import score
+from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.files import Root, project_root
 from cifarlab.models.weights import load_weights, read_weights, unwrapped
@@ -29,8 +32,9 @@ def find_checkpoint(name: str, root: Root) -> Path | None:
     return found
 
 
-def classic_predictor(path: Path, data: Data, device: str | None, precision: str = "float32") -> Predictor:
+def score_classic(path: Path, data: Any, root: Root, device: str | None, tta: bool | None, precision: str | None) -> Report:
     """The file says nothing of its classes, so they are the data's, in order. Nothing is downloaded."""
+    data = load_data(data, root=root).at_size(224)
     weights = {unwrapped(key): tensor for key, tensor in read_weights(path).items()}
     if "classify.weight" not in weights:
         raise CifarlabError(
@@ -49,7 +53,7 @@ def classic_predictor(path: Path, data: Data, device: str | None, precision: str
         load_weights(model, weights, str(path))
         return model.eval()
 
-    return Predictor(
+    predictor = Predictor(
         name=path.name.removesuffix(SUFFIX),
         make_model=make_model,
         preprocessing={"shape": (3, 224, 224), "mean": [0.0], "std": [1.0]},
@@ -58,6 +62,7 @@ def classic_predictor(path: Path, data: Data, device: str | None, precision: str
         shape=data.shape,
         reading=data.reading,
         flip=data.flip,
-        precision=precision,
+        precision="float32",
         device=device,
     )
+    return score(predictor, data.test, "test", tta, precision)

@@ -15,6 +15,8 @@ def upgrade_run(record: dict[str, Any]) -> None:
     version, recipe = record["versions"]["cifarlab"], record["recipe"]
     record |= {"recipe": RENAMED_RECIPES.get((version, recipe), recipe), "made_in_format": 1}
     record |= {"settings": _moved(record["settings"]) | ADDED_SETTINGS, "blueprint": _moved(record.get("blueprint"))}
+    if record["settings"]["model"].startswith(("hf-hub:", "local-dir:")) and not record["settings"]["image_size"]:
+        record["settings"]["image_size"], record["unused"] = 224, ["image_size"]  # Whatever their own size is.
     if record["settings"]["model"] == PROBLEM_MODEL:
         record["settings"]["step"] = "cifarlab.formats.layered.direct_step:DirectStep"
 

@@ -137,7 +137,7 @@ def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
     training = assemble(wanted.data, experiment, code, device, wanted.start)
     if not evidence.get("uses_loss", True):
         training.unused["label_smoothing"] = "step does not call batch.loss(outputs)"
-    idle = {key: why for key, why in training.unused.items() if getattr(experiment, key) != getattr(usual, key)}
+    idle = {key: why for key, why in training.unused.items() if (value := getattr(experiment, key)) and value != getattr(usual, key)}
     if wanted.start.made_in_format > 1:
         backbones.check_patches(training.model)
         for key in sorted(idle.keys() & wanted.resolved.given):

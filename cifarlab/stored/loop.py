@@ -66,7 +66,7 @@ class RunLoop:
     ) -> None:
         self.store, self.name, self.device, self.code = store, store.name, device, code or {}
         self.record, self.given_data, self._data = store.record(), data, data
-        self.own_callbacks: list[Any] | None = None
+        self._callbacks: list[Any] | None = None
         self._drivers, self._turn, self._edits = 0, threading.RLock(), EditWatch()
         self._was_vouched = self._is_checked = is_checked
         self._save_seconds, self._saved_at, self._pulsed_at = 0.0, time.perf_counter(), 0.0
@@ -92,15 +92,16 @@ class RunLoop:
         self._schedule = Schedule(self._settings, progress.planned_steps, progress.steps_per_epoch, changes)
         progress.total_steps = self._schedule.total(max((change.step for change in changes), default=0))
 
-    def refresh(self) -> None:
+    def refresh(self) -> Progress:
         """Take in what another process, or another object for this run, has done since."""
         if self._drivers:
-            return
+            return self.progress
         if (record := self.store.record()).id != self.record.id:
             raise CifarlabError(f"{self.store} has been overwritten since this was made. Open it again.")
         self.record = record
         if self.store.progress().updated != self.progress.updated:
             self._read_progress()
+        return self.progress
 
     @property
     def experiment(self) -> Experiment:
@@ -149,8 +150,8 @@ class RunLoop:
     def _note_edits(self) -> None:
         if self.progress.status == "unfinished" and self._edits.found():
             self._mark_edited()
-            if self.training.graph:
-                self.training.graph.holds = False
+            for frozen in (self.training.graph, self.training.method):  # These would not see the edit.
+                getattr(frozen, "give_way", list)()
 
     def _mark_edited(self) -> None:
         if EDITED not in self.record.code and not ranks.rank():
@@ -185,16 +186,17 @@ class RunLoop:
                 if self.progress.step and not self._unsaved and not ranks.rank():
                     checkpoint.settle(self.store, self.progress)
             for observer in (observers := [] if ranks.rank() else observers):
-                observer.start(self)
-                stack.callback(observer.close, self)
+                getattr(observer, "start", id)(self)
+                stack.callback(getattr(observer, "close", id), self)
+            listeners = [observer.after_step for observer in observers if hasattr(observer, "after_step")]
             if self.progress.status == "unfinished":
                 self._begin()
             while self.progress.status == "unfinished":
                 with self._turn:
                     step = self._advance(watch)
                 if step is not None:
-                    for observer in observers:
-                        observer.after_step(self, step)
+                    for listener in listeners:
+                        listener(self, step)
                     yield step
         if self.progress.status == "diverged":
             kept = f" The weights of epoch {best['epoch']:g} are kept." if (best := self.progress.best) else ""
@@ -208,9 +210,14 @@ class RunLoop:
         if not (training := self.training).has_begun:
             self._note_edits()
             begin(training, checkpoint.load_state(self.store) if training.resumed else None)
-            self.own_callbacks = [training.callbacks[name] for name in training.own_callbacks]
+            self._callbacks = [training.callbacks[name] for name in training.own_callbacks]
             self._edits.renew(True)
         return training
+
+    def own_callbacks(self) -> list[Any]:
+        if self._callbacks is None:
+            self.ready()
+        return self._callbacks or []
 
     def _begin(self) -> None:
         started, training, progress = time.perf_counter(), self.training, self.progress

@@ -34,6 +34,11 @@ class Record:
     made_in_format: int = 2
 
     @property
+    def measure(self) -> str:
+        """The name of the metric that picks the best epoch."""
+        return self.metric["name"] if self.metric else "accuracy" if self.data["classes"] else "loss"
+
+    @property
     def experiment(self) -> "Experiment":
         from cifarlab.experiment import Experiment  # Listing runs goes without pydantic's import time.
 

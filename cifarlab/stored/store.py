@@ -18,6 +18,7 @@ from cifarlab.stored.records import Record
 from cifarlab.training.history import Progress, Row, history_columns
 
 BEST, STATE, IMAGES = "best.safetensors", "state.safetensors", "images.npz"
+LOG_ENDING = ".cifarlab"  # It tells our TensorBoard files from any that the user puts beside them.
 
 
 class RunStore(Store):
@@ -36,8 +37,12 @@ class RunStore(Store):
         return self.root / "tensorboard" / self.name
 
     @property
+    def log_files(self) -> list[Path]:
+        return sorted(self.log_folder.glob(f"*{LOG_ENDING}"))
+
+    @property
     def paths(self) -> list[Path]:
-        return [self.folder, self.history_file, *([self.log_folder] if (self.log_folder / ".cifarlab").exists() else [])]
+        return [self.folder, self.history_file, *self.log_files]
 
     @classmethod
     def latest(cls, root: Root = None) -> "RunStore":

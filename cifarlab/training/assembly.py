@@ -50,13 +50,16 @@ def assemble(
     if model is None:
         model = setup.fresh_model(experiment, code.get("model"), outputs, shape, pretrained, hardware)
     model.to(hardware.device, hardware.weight_type)
-    if shape[0] == 1 and not start.resumed and build.input_channels(model) == 3:
-        shape = 3, *shape[1:]
-    example = checks.try_out(model, shape, outputs, hardware, experiment.seed)
+    try:
+        example = checks.try_out(model, shape, outputs, hardware, experiment.seed)
+    except CifarlabError:
+        if shape[0] != 1 or build.input_channels(model) != 3:
+            raise
+        example = checks.try_out(model, shape := (3, *shape[1:]), outputs, hardware, experiment.seed)
     head_is_new = pretrained
     if start.weights is not None:
         same_classes = None if start.classes is None else start.classes == data.classes
-        head_is_new = not load_start(model, start.weights, start.name, same_classes)
+        head_is_new = not load_start(model, start.weights, start.name, same_classes, checks.noise(shape, hardware))
     _freeze(model, experiment)
     checks.check_batches(model, experiment, len(train))
     model.train()

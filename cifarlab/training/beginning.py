@@ -92,6 +92,9 @@ class StepGraph:
         self.holds = True
         self.forget()
 
+    def give_way(self) -> None:
+        self.holds = False
+
     def forget(self) -> None:
         self._replayed: graphs.Replayed | None = None
 
@@ -106,5 +109,5 @@ class StepGraph:
                 try:
                     return self._replayed(training.variant, *batch.tensors)[0]
                 except RuntimeError:
-                    self.holds = False
+                    self.give_way()
             return descend(training, batch)

@@ -14,6 +14,7 @@ from cifarlab.data.batches import Batches
 from cifarlab.data.dataset import Data, Split
 from cifarlab.experiment import Experiment
 from cifarlab.inspection.attributes import restored, state_of
+from cifarlab.inspection.fingerprint import is_library
 from cifarlab.training import optimizers, ranks, setup
 from cifarlab.training.batch import Batch, Method
 from cifarlab.training.callbacks import hooks_of
@@ -187,7 +188,9 @@ class TrainingState:
         known |= {"graphs": self.graph.holds} if self.graph else {}
 
     def _keepers(self) -> dict[str, Any]:
-        return {"step": getattr(self.method, "__self__", self.method)} | self.callbacks
+        """The user's objects. Our own keep nothing that is not saved anyway."""
+        every = {"step": getattr(self.method, "__self__", self.method)} | self.callbacks
+        return {name: each for name, each in every.items() if not is_library(type(each).__module__)}
 
     def state_dict(self) -> dict[str, Any]:
         self.enter_logged()

@@ -7,14 +7,16 @@ import shlex
 from typing import Any
 
 from cifarlab.data import named
-from cifarlab.experiment import resolve
-from cifarlab.ui.session import Request
+from cifarlab.experiment import import_path
+from cifarlab.resolving import resolve
+from cifarlab.stored.config_file import load_keywords
+from cifarlab.ui.session import Call
 
 LINE_WIDTH = 90
 CONFIG_FILE = "settings.yaml"
 
 
-def python_code(request: Request) -> str:
+def python_code(request: Call) -> str:
     values, code = _values(request)
     texts = {key: _variable(key, code[key]) if key in code else repr(value) for key, value in values.items()}
     source = _source(request.data)
@@ -31,7 +33,7 @@ def python_code(request: Request) -> str:
     return "\n".join(["import cifarlab as cl", "", *lines, call])
 
 
-def command_line(request: Request) -> str:
+def command_line(request: Call) -> str:
     """A POSIX shell command, or a comment that says why there can be none."""
     values, code = _values(request)
     source = _source(request.data)
@@ -42,8 +44,10 @@ def command_line(request: Request) -> str:
     ):
         return "# Only Python can load this data. For a command, save it as one file or folder."
     for key, thing in code.items():
-        if not hasattr(thing, "__qualname__") or values[key].startswith("__main__:") or "<" in values[key]:
-            return f"# For a command, put your {key} in a .py file and pass it as --{key} module:Name."
+        things = thing if isinstance(thing, list) else [thing]
+        paths = [import_path(each) if hasattr(each, "__qualname__") else "<an object>" for each in things]
+        if key == "log_to" or any(path.startswith("__main__:") or "<" in path for path in paths):
+            return f"# For a command, put your {key} in a .py file and pass it as --{key.replace('_', '-')} module:Name."
     lines = []
     if "changes" in values or None in values.values():
         # Flags cannot say these. JSON is YAML, and fits on one line.
@@ -61,10 +65,12 @@ def command_line(request: Request) -> str:
     return "\n".join([*lines, shlex.join(words)])
 
 
-def _values(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
+def _values(request: Call) -> tuple[dict[str, Any], dict[str, Any]]:
     """The keywords of `cl.train` as the schema reads them, and the user's own objects among them."""
-    experiment, code = resolve(request.recipe, **request.settings)
-    typed, plain = experiment.model_dump(mode="json"), resolve(request.recipe, model=experiment.model)[0]
+    resolved, log_to = resolve(request.settings | {"recipe": request.recipe}), request.options.get("log_to")
+    typed = resolved.experiment.model_dump(mode="json")
+    plain = resolve({"recipe": request.recipe, "model": typed["model"]}).experiment
+    code = resolved.code | ({} if isinstance(log_to, str | None) else {"log_to": log_to})
     settings = {
         key: typed[key] for key in request.settings if (typed[key], getattr(plain, key)) != (None, None)
     }
@@ -74,6 +80,8 @@ def _values(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _variable(key: str, thing: Any) -> str:
+    if isinstance(thing, list) and all(map(inspect.isclass, thing)):
+        return f"[{', '.join(each.__name__ for each in thing)}]"
     named_in_code = inspect.isclass(thing) or inspect.isfunction(thing)
     return thing.__name__ if named_in_code and thing.__name__.isidentifier() else key
 
@@ -82,13 +90,5 @@ def _source(data: Any) -> dict[str, Any] | None:
     """The arguments of `load_data` that are not its defaults; None for data that is only in memory."""
     if data is None or isinstance(data, str | os.PathLike):
         return {} if data is None else {"what": os.fspath(data)}
-    if not getattr(data, "source", None):
-        return None
-    source = {"what": data.source["what"]} | {
-        k: v for k, v in data.source.items() if k not in ("name", "root")
-    }
-    if isinstance(source["what"], dict):
-        known = named.SETS[name := source["what"]["set"]]
-        source = {key: value for key, value in source.items() if value != getattr(known, key, None)}
-        source["what"] = name
-    return {k: tuple(v) if isinstance(v, list) and k != "classes" else v for k, v in source.items()}
+    keywords = load_keywords(data.source) if getattr(data, "source", None) else None
+    return keywords and {k: tuple(v) if isinstance(v, list) and k != "classes" else v for k, v in keywords.items()}

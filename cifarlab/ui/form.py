@@ -9,10 +9,12 @@ import ipywidgets as widgets
 
 from cifarlab import markup
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import COMMON_SETTINGS, Experiment, read_config, recipe_names, resolve
+from cifarlab.experiment import COMMON_SETTINGS, Experiment, read_config, recipe_names
+from cifarlab.resolving import resolve
 from cifarlab.ui.parts import field_grid, labelled
 
 FIELDS = Experiment.model_fields
+BESIDE_SETTINGS = ("data", "log_to", "pass_again")
 OTHER_MODELS = ("transformer", "evolved-transformer", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
 
 
@@ -26,10 +28,10 @@ class SettingsForm:
     def __init__(
         self, recipe: str | None = None, name: str | None = None, config: Any = None, **settings: Any
     ) -> None:
-        resolve(recipe, config, **settings)
+        resolve(settings | {"recipe": recipe, "config": config, "data": "given"})
         from_file = read_config(config)
         recipe_in_file = from_file.pop("recipe", None)
-        settings = from_file | settings
+        settings = {key: value for key, value in from_file.items() if key not in BESIDE_SETTINGS} | settings
         if hasattr(settings.get("model"), "as_settings"):
             settings |= settings["model"].as_settings()
         self.on_edit: Callable[[], None] = lambda: None
@@ -59,10 +61,10 @@ class SettingsForm:
             field.disabled = not enabled
 
     def load(self, recipe: str | None, name: str | None, settings: dict[str, Any]) -> None:
-        experiment, code = resolve(recipe, **settings)
-        self._own |= {(key, getattr(experiment, key)): thing for key, thing in code.items()}
+        values, code = _values(recipe, settings), resolve(settings | {"recipe": recipe}).code
+        self._own |= {(key, _as_text(values[key])): thing for key, thing in code.items()}
         models = [path for key, path in self._own if key == "model"]
-        models += [*(resolve(known)[0].model for known in recipe_names()), *OTHER_MODELS]
+        models += [*(_values(known, {})["model"] for known in recipe_names()), *OTHER_MODELS]
         self.settings, self._filling = dict(settings), True
         self.fields["model"].options = list(dict.fromkeys(models))
         self.recipe_picker.value, self.name_field.value = recipe or "", name or ""
@@ -100,17 +102,17 @@ class SettingsForm:
         """Load the recipe's values. What the two recipes agree on, such as a seed, stays as it was typed."""
         if self._filling:
             return
-        old, new = (resolve(change[side] or None)[0] for side in ("old", "new"))
+        old, new = (_values(change[side] or None, {}) for side in ("old", "new"))
         for key in FIELDS:
             own = any(self.settings.get(key.removesuffix("_args")) is thing for thing in self._own.values())
-            if getattr(old, key) != getattr(new, key) and change["new"] and not own:
+            if old[key] != new[key] and change["new"] and not own:
                 self.settings.pop(key, None)
         self._fill()
 
     def _fill(self, being_typed: str | None = None) -> None:
         self._filling = True
         try:
-            values = resolve(self.recipe, **self.settings)[0].model_dump(mode="json")
+            values = _values(self.recipe, self.settings)
         except CifarlabError as error:
             self.problem.value = markup.page(markup.note(error, alarm=True))
         else:
@@ -126,6 +128,10 @@ class SettingsForm:
         finally:
             self._filling = False
         self.on_edit()
+
+
+def _values(recipe: str | None, settings: dict[str, Any]) -> dict[str, Any]:
+    return resolve(settings | {"recipe": recipe}).experiment.model_dump(mode="json")
 
 
 def _field(key: str) -> widgets.Widget:
@@ -157,7 +163,7 @@ def departures(recipe: str | None, wanted: dict[str, Any]) -> dict[str, Any]:
     """The settings that turn a recipe into `wanted`. One setting can clear another, hence the loop."""
     settings = {} if recipe else {"model": wanted["model"]}
     while True:
-        got = resolve(recipe, **settings)[0].model_dump(mode="json")
+        got = _values(recipe, settings)
         missing = {
             key: value
             for key, value in wanted.items()

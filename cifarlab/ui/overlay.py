@@ -7,7 +7,7 @@ import ipywidgets as widgets
 
 from cifarlab.analysis.curves import Rows
 from cifarlab.errors import CifarlabError
-from cifarlab.stored.store import list_runs
+from cifarlab.stored.store import RunStore
 from cifarlab.ui.session import recorded_data_name
 
 OFFERED = 20
@@ -24,7 +24,7 @@ class OverlayPicker:
     def reload(self) -> None:
         """Offer the latest runs on the same data."""
         histories: dict[str, Rows] = {}
-        for store in sorted(list_runs(self._root), key=lambda store: -store.folder.stat().st_mtime):
+        for store in sorted(RunStore.all(self._root), key=lambda store: -store.folder.stat().st_mtime):
             with suppress(CifarlabError):  # A damaged run has no curve to draw.
                 is_alike = self._data_name in (None, recorded_data_name(store.record()))
                 if is_alike and (rows := store.progress().rows):

@@ -37,8 +37,8 @@ class Job:
     def _steps(self) -> Generator[Any]:
         if self.trains_winner and self.study is not None:
             self.run = self.study.full_run()
-            self.view = LiveView(self.run.name, self.run.trainer.record)
-            yield from self.run.steps()
+            self.view = LiveView(self.run.name, self.run.loop.record)
+            yield from self.run.loop.steps([*self.run.observers, self.view])
         else:
             self.study = self.run = self.view = None
             self.study = prepare_search(**self.arguments)
@@ -64,10 +64,11 @@ class SearchPanel:
         device: str | None = None,
         cluster: Any = None,
         overwrite: bool = False,
+        log_to: Any = None,
         **given: Any,
     ) -> None:
         self.form = SearchForm(config, name, given)
-        self._place = {"data": data, "root": project_root(root), "device": device, "cluster": cluster}
+        self._place = {"data": data, "root": project_root(root), "device": device, "cluster": cluster, "log_to": log_to}
         self._overwrite = overwrite
         self._key = self._place["root"], name or data_name(data)
         self._job = going if (going := _jobs.get(self._key)) and going.worker.busy else Job()
@@ -151,7 +152,7 @@ class SearchPanel:
         status = "" if worker.state == "idle" else markup.heading(name, self._status())
         self.notices.value = markup.page(status, *map(markup.note, worker.messages[-1:]), *alarms)
         self.winner.value = (
-            job.view.html(worker.state, job.run.trainer.progress) if job.view and job.run else ""
+            job.view.html(worker.state, job.run.loop.progress) if job.view and job.run else ""
         )
         if job.study is not None:
             self._paint_board(job.study)

@@ -11,8 +11,9 @@ from cifarlab.analysis.live import SECONDS_BETWEEN_DRAWINGS, LiveView
 from cifarlab.api.run import Run
 from cifarlab.data import named
 from cifarlab.data.dataset import Data
-from cifarlab.stored.records import Progress, Record
-from cifarlab.stored.store import RunStore, list_runs
+from cifarlab.stored.records import Record
+from cifarlab.training.history import Progress
+from cifarlab.stored.store import RunStore
 from cifarlab.ui.form import departures
 from cifarlab.ui.worker import Worker
 
@@ -20,8 +21,8 @@ _SESSIONS: list["Session"] = []
 
 
 @dataclass
-class Request:
-    """The arguments of one `cl.train` call. `options` holds root, device and overwrite."""
+class Call:
+    """The arguments of one `cl.train` call. `options` holds root, device, overwrite and log_to."""
 
     data: Any
     recipe: str | None
@@ -51,7 +52,7 @@ def _source_name(source: dict[str, Any] | None) -> str | None:
 
 
 class Session:
-    def __init__(self, request: Request, root: Path, watched: RunStore | None = None) -> None:
+    def __init__(self, request: Call, root: Path, watched: RunStore | None = None) -> None:
         self.request, self.root, self.store = request, root, watched
         self.run: Run | None = None
         self.view: LiveView | None = None
@@ -88,11 +89,11 @@ class Session:
             here = session.is_open and session.root == root and not deleted
             if here and matches(run_name, data_name(session.request.data)):
                 return session
-        busy = [(store.record(), store) for store in list_runs(root) if store.is_busy()]
+        busy = [(store.record(), store) for store in RunStore.all(root) if store.is_busy()]
         for record, store in sorted(busy, key=lambda pair: -pair[0].created):
             if matches(store.name, recorded_data_name(record)):
                 settings = departures(record.recipe, record.settings)
-                return cls(Request(record.data["name"], record.recipe, name, settings), root, store)
+                return cls(Call(record.data["name"], record.recipe, name, settings), root, store)
         return None
 
     def _steps(self) -> Generator[None, None, None]:
@@ -108,21 +109,17 @@ class Session:
             yield from self._train(self.run, self.view)
 
     def _train(self, run: Run, view: LiveView) -> Generator[None, None, None]:
-        due, (change, self.change) = 0.0, (self.change, {})
+        change, self.change = self.change, {}
         try:
             if change:
                 run.change(**change)
-            self.progress = run.trainer.progress
+            self.progress = run.loop.refresh()
             yield
-            with closing(run.steps()) as steps:
-                for step in steps:
-                    if time.monotonic() >= due:
-                        self.progress, due = run.trainer.progress, time.monotonic() + SECONDS_BETWEEN_DRAWINGS
-                        view.note(step.step, step.loss)
-                    yield
+            with closing(run.loop.steps([*run.observers, view])) as steps:
+                yield from (None for _ in steps)
             run.save_curves()
         finally:
-            self.progress = run.trainer.progress
+            self.progress = run.loop.progress
 
     def _watch(self, store: RunStore, view: LiveView) -> Generator[None, None, None]:
         seen = None

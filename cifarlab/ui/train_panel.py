@@ -9,15 +9,18 @@ from pydantic import ValidationError
 
 from cifarlab import markup
 from cifarlab.analysis.views import result_text
+from cifarlab.resolving import resolve
+from cifarlab.api.preparing import data_of
 from cifarlab.api.run import Run
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import Change, explain
+from cifarlab.experiment import Change
+from cifarlab.checking import checked
 from cifarlab.files import Root, project_root
 from cifarlab.ui.as_code import command_line, python_code
 from cifarlab.ui.form import SettingsForm
 from cifarlab.ui.overlay import OverlayPicker
 from cifarlab.ui.parts import PANEL_WIDTH, button, field_grid, labelled, set_visible
-from cifarlab.ui.session import Request, Session, data_name
+from cifarlab.ui.session import Call, Session, data_name
 from cifarlab.ui.worker import Worker
 
 MESSAGES_SHOWN = 3
@@ -39,15 +42,18 @@ class TrainPanel:
         root: Root = None,
         device: str | None = None,
         overwrite: bool = False,
+        log_to: Any = None,
         **settings: Any,
     ) -> None:
-        self._data, self._root = data, project_root(root)
-        self._options = {"root": root and self._root, "device": device, "overwrite": overwrite}
+        self._root = project_root(root)
         self.form = SettingsForm(recipe, name, **settings)
+        asked = resolve(settings | {"recipe": recipe, "data": data, "log_to": log_to})
+        self._data = data = data_of(asked, root) if isinstance(asked.data, dict) and data is None else asked.data
+        self._options = {"root": root and self._root, "device": device, "overwrite": overwrite, "log_to": asked.log_to}
         self.session: Session | None = None
         self._saved_output: DisplayHandle | None = None
         self._saved = self._complaint = ""
-        self._waiting: Request | None = None
+        self._waiting: Call | None = None
         self._build()
         if going := Session.find(self._root, name, data):
             self._data = going.request.data if data is None else data
@@ -132,9 +138,9 @@ class TrainPanel:
             return
         typed = {"lr": self.new_lr.value.strip(), "epochs": self.more_epochs.value.strip()}
         try:
-            change = Change.model_validate({"step": 0} | {key: text for key, text in typed.items() if text})
-        except ValidationError as error:
-            self._complaint = explain(error)
+            change = checked(Change, {"step": 0} | {key: text for key, text in typed.items() if text})
+        except CifarlabError as error:
+            self._complaint = str(error)
             self._repaint()
             return
         self.session.change = change.model_dump(exclude={"step"}, exclude_defaults=True)
@@ -163,8 +169,8 @@ class TrainPanel:
                 request.settings |= {key: settings[key] for key in keys}
         return python_code(request), command_line(request)
 
-    def _request(self) -> Request:
-        return Request(self._data, self.form.recipe, self.form.name, dict(self.form.settings), self._options)
+    def _request(self) -> Call:
+        return Call(self._data, self.form.recipe, self.form.name, dict(self.form.settings), self._options)
 
     def _attach(self, session: Session) -> None:
         if self.session:
@@ -217,7 +223,7 @@ class TrainPanel:
         self.curves.value = view.html(session.state, session.progress, earlier)
         if self._saved_output and (self._saved or not worker.busy):
             result_line = (
-                f"Saved with the notebook · {view.name}: {result_text(session.state, session.progress)}"
+                f"Saved with the notebook · {view.name}: {result_text(session.state, view.record, session.progress)}"
             )
             title = markup.tag("span", result_line, style="opacity:.7;font-size:12px")
             result = (

@@ -17,13 +17,6 @@ class MovingAverage(Callback):
         pairs = zip(average.state_dict().values(), training.model.state_dict().values(), strict=True)
         self._followers, self._leaders = map(list, zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
 
-    def state_dict(self) -> dict[str, Any]:
-        """Nothing, since a run always saves the weights that it scores."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
-
     def after_step(self, training: TrainingState) -> None:
         # A short memory at first, so that the average is not held back by the starting weights.
         decay = min(training.experiment.ema, training.step / (training.step + 9))

@@ -15,7 +15,8 @@ WHOLE_FROM = 0.7  # The share of a run after which images are whole: full size, 
 
 
 def _done(training: TrainingState) -> float:
-    return training.step / training.progress.planned_steps
+    planned = training.progress.planned_steps
+    return training.step / planned if planned else 1.0
 
 
 def size_at(done: float, start: float, size: tuple[int, int]) -> tuple[int, int]:

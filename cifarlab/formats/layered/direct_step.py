@@ -1,0 +1,129 @@
+"""A method for the networks of problem files that needs no autograd."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector as to_vector
+
+from cifarlab.accelerate.onednn import has_onednn_linear, onednn_linear
+from cifarlab.accelerate.shortcut import is_plain
+from cifarlab.formats.layered.costs import CrossEntropy, SquaredError, as_values
+from cifarlab.formats.layered.problem_sgd import ProblemSGD
+from cifarlab.inspection.snapshot import Snapshot
+from cifarlab.models.design.modules import SparseField, SparseRange
+from cifarlab.models.design.network import Network
+from cifarlab.training.batch import Batch, usual_step
+from cifarlab.training.state import TrainingState
+
+NAME = "direct-step"
+MANY_ROWS = 16  # Below this, oneDNN takes longer to start than it saves.
+aten = torch.ops.aten
+# From an activation's input, its output and the cost's slope at the output, to the slope at the input.
+BACKWARD: dict[type, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    nn.ReLU: lambda _, after, slope: aten.threshold_backward.default(slope, after, 0),
+    nn.Sigmoid: lambda _, after, slope: aten.sigmoid_backward.default(slope, after),
+    nn.Softmax: lambda _, after, slope: torch._softmax_backward_data(slope, after, 1, after.dtype),
+    SparseField: lambda _, after, slope: slope * after,
+    SparseRange: lambda before, after, slope: aten.sigmoid_backward.default(slope * after, before.sigmoid()),
+}
+
+
+class DirectStep:
+    """Forward pass, backpropagation and update in one, with the result of autograd and `ProblemSGD.step`.
+
+    At batch size 1 autograd's bookkeeping costs more than the arithmetic. With large layers, the time goes
+    into storing gradients, so each is added to its velocity as it is computed.
+    """
+
+    def set_up(self, training: TrainingState) -> None:
+        """Like any shortcut, it must match exactly, and agree with plain torch on the first batch."""
+        self._is_on, experiment, model = False, training.experiment, training.model
+        self.cost, self.optimizer, self.layers = training.criterion.function, training.optimizer, _layers(model)
+        is_simple = experiment.accumulate == training.ranks == 1 and not (experiment.grad_clip or training.hardware.half_type)
+        if not (is_simple and experiment.fast_paths and training.progress.shortcuts.get(NAME, True) and self._matches(training)):
+            return
+        self.forwards = [_forward(layer, nn.functional.linear) for layer in self.layers]
+        self.forwards_of_many = [_forward(layer, onednn_linear) for layer in self.layers]
+        self.first = next(index for index, layer in enumerate(self.layers) if type(layer) is nn.Linear)
+        self._shortcuts = training.progress.shortcuts
+        self._is_on = self._shortcuts[NAME] = self._agrees(training)
+
+    def _matches(self, training: TrainingState) -> bool:
+        model, kinds = training.model, (type(self.cost), type(self.optimizer))
+        return (
+            not training.has_own_code
+            and kinds in ((SquaredError, ProblemSGD), (CrossEntropy, ProblemSGD))
+            and is_plain(model, Network)
+            and bool(model.takes_flat_values)
+            and all(is_plain(layer, nn.Sequential, nn.Linear, *BACKWARD) for layer in [*model.modules()][1:])
+            and len(training.weights) == len([*model.parameters()])
+        )
+
+    def _agrees(self, training: TrainingState) -> bool:
+        images, labels, _ = training.batches[0]
+        inputs = training.to_inputs(images, training.size).to(training.hardware.weight_type)
+        before, start = Snapshot(training.weights, self.optimizer.velocities()), to_vector(training.weights).detach()
+        with before:
+            self.cost(training.model(inputs), labels).backward()
+            self.optimizer.step()
+            plain = to_vector(training.weights)
+        with before, torch.no_grad():
+            self._train(inputs, labels)
+            return bool((to_vector(training.weights) - plain).norm() <= 1e-2 * (plain - start).norm() + 1e-6 * start.norm())
+
+    def give_way(self) -> None:
+        if getattr(self, "_is_on", False):
+            self._is_on = self._shortcuts[NAME] = False
+
+    def __call__(self, model: nn.Module, batch: Batch) -> dict[str, Any]:
+        if not self._is_on or batch.blend:
+            return usual_step(model, batch)
+        with torch.inference_mode():
+            loss, outputs = self._train(batch.images, batch.own_labels)
+        return {"loss": loss, "outputs": outputs, "updated": True}
+
+    def _train(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        values, many = [inputs.flatten(1)], inputs.shape[0] >= MANY_ROWS and has_onednn_linear(inputs)
+        for forward in self.forwards_of_many if many else self.forwards:
+            values.append(forward(values[-1]))
+        outputs, share = values[-1], 1 / inputs.shape[0]
+        targets = as_values(targets, outputs)
+        slope = self.cost.slope(outputs, targets)
+
+        group = self.optimizer.param_groups[0]
+        if at_once := not group["momentum"] and not self.optimizer.tying:
+            # With no velocity to keep, the gradient goes straight into the weights.
+            sums, keep = group["params"], 1 - group["weight_decay"]
+            gain = -float(group["lr"]) * keep * share
+        else:
+            sums, keep, gain = self.optimizer.velocities(), group["momentum"], share
+        ones, place = outputs.new_ones(inputs.shape[0]), len(sums)
+        for index in range(len(self.layers) - 1, self.first - 1, -1):
+            layer = self.layers[index]
+            if type(layer) is not nn.Linear:
+                slope = BACKWARD[type(layer)](values[index], values[index + 1], slope)
+                continue
+            place, by_unit = place - 2, slope.t()
+            if index > self.first:
+                weight = group["params"][place]
+                slope = onednn_linear(slope, weight.t()) if many else slope.mm(weight)
+            sums[place].addmm_(by_unit, values[index], beta=keep, alpha=gain)
+            sums[place + 1].addmv_(by_unit, ones, beta=keep, alpha=gain)
+        if not at_once:
+            self.optimizer.move(sums)
+        total = self.cost.terms(outputs, targets).sum()
+        return total if share == 1 else total.mul_(share), outputs
+
+
+def _forward(layer: nn.Module, linear: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
+    """A layer's function, without the microseconds that a module spends looking things up."""
+    if type(layer) is nn.Linear:
+        return partial(linear, weight=layer.weight, bias=layer.bias)
+    return torch.relu if type(layer) is nn.ReLU else layer.forward
+
+
+def _layers(model: nn.Module) -> list[nn.Module]:
+    return [layer for block in model.children() for layer in block.children()]
