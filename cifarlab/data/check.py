@@ -15,23 +15,14 @@ IMBALANCE = 3
 
 @dataclass(repr=False)
 class Findings:
-    """Each image is given as (split, id).
+    """Each image is given as (split, id)."""
 
-    Attributes:
-        counts: For each split, the number of images in each class.
-        duplicates: Groups of identical images within one split.
-        conflicts: Groups of identical images that have different labels.
-        leaks: Groups of identical images that lie in more than one split.
-        blanks: Images of a single colour.
-        warnings: One sentence for each kind of thing found.
-    """
-
-    counts: dict[str, np.ndarray]
-    duplicates: list[list[tuple[str, Any]]]
-    conflicts: list[list[tuple[str, Any]]]
-    leaks: list[list[tuple[str, Any]]]
-    blanks: list[tuple[str, Any]]
-    warnings: list[str]
+    counts: dict[str, np.ndarray]  # For each split, the number of images in each class.
+    duplicates: list[list[tuple[str, Any]]]  # Groups of identical images within one split.
+    conflicts: list[list[tuple[str, Any]]]  # Groups of identical images that have different labels.
+    leaks: list[list[tuple[str, Any]]]  # Groups of identical images that lie in more than one split.
+    blanks: list[tuple[str, Any]]  # Images of a single colour.
+    warnings: list[str]  # One sentence for each kind of thing found.
 
     def __repr__(self) -> str:
         return "\n".join(self.warnings) or "Nothing suspicious found."

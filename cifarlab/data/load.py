@@ -17,6 +17,7 @@ from cifarlab.data.ingest.layouts import check_layout
 from cifarlab.data.ingest.memory import is_picture, read_keyed, read_objects
 from cifarlab.data.ingest.paths import read_labelled_path, read_path
 from cifarlab.data.reading import Reading
+from cifarlab.data.storage import DISK_FULL, NoRoom
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
 
@@ -140,20 +141,16 @@ def load_like(
 def _default_source(root: Root) -> Any:
     project = project_root(root)
     for folder in (project / "data", project):
-        if any((folder / file).exists() for file in named.FOUR_FILES):
+        paths = tuple(folder / file for file in named.FOUR_FILES)
+        if not (missing := [path.name for path in paths if not path.exists()]):
             say(f"Using the npy files in {folder}.")
-            return _four_files(folder)
+            return paths
+        if len(missing) < len(paths):
+            raise CifarlabError(
+                f"{folder} has some of the four npy files but not {' or '.join(missing)}. "
+                "Add what is missing, or name the data with --data."
+            )
     return named.Name("cifar10")
-
-
-def _four_files(folder: Path) -> tuple[Path, ...]:
-    paths = tuple(folder / file for file in named.FOUR_FILES)
-    if missing := [path.name for path in paths if not path.exists()]:
-        raise CifarlabError(
-            f"{folder} has some of the four npy files but not {' or '.join(missing)}. "
-            "Add what is missing, or name the data with --data."
-        )
-    return paths
 
 
 def _is_path(what: Any) -> bool:
@@ -195,16 +192,17 @@ def _find(what: Any, root: Root, label_column: str | None, labelled: bool = True
             return replace(found, parts={"all": replace(found.parts["all"], labels=labels)})
         return read_objects(what)
     except OSError as error:
+        if error.errno in DISK_FULL:
+            raise NoRoom.after(error) from None
         place = error.filename or _name_of(what)
         raise CifarlabError(f"{place}: {error.strerror or error}. Mend that and try again.") from None
 
 
 def _has_labels(pair: tuple[Any, Any]) -> bool:
     """Whether this is (images, labels) rather than two images."""
-    return (
-        not _is_path(pair[1])
-        and np.ndim(pair[1]) < min(3, getattr(pair[0], "ndim", 3))
-        and not is_picture(pair[1])
+    images, labels = pair
+    return not (_is_path(labels) or is_picture(labels)) and np.ndim(labels) < min(
+        3, getattr(images, "ndim", 3)
     )
 
 

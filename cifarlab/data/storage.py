@@ -7,18 +7,30 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, say
 from cifarlab.files import building
 
 MAX_BYTES_IN_MEMORY = 256 * 2**20
 CHUNK_VALUES = 2**22
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoRoom(CifarlabError):
+    """Neither the cache nor its stand-in can be written."""
+
+    @classmethod
+    def after(cls, error: OSError) -> "NoRoom":
+        return cls(
+            f"Cannot write to the cache {cache_root()} or to a temporary folder: {error.strerror or error}. "
+            "Make room, or set CIFARLAB_CACHE to a writable folder on a larger disk."
+        )
 
 
 def cache_root() -> Path:
@@ -27,33 +39,30 @@ def cache_root() -> Path:
 
 @functools.cache
 def _stand_in() -> tempfile.TemporaryDirectory[str]:
-    """Takes the place of a cache that is read-only or full, until this process ends."""
+    say(f"The cache {cache_root()} is read-only or full, so nothing more is kept. CIFARLAB_CACHE moves it.")
     return tempfile.TemporaryDirectory(prefix="cifarlab-", ignore_cleanup_errors=True)
+
+
+def _in_cache(work: Callable[[Path], Any]) -> Any:
+    """Work in the cache, or else in a temporary folder that lasts as long as this process."""
+    try:
+        return work(cache_root())
+    except OSError as error:
+        with suppress(OSError):
+            return work(Path(_stand_in().name))
+        raise NoRoom.after(error) from None
 
 
 def cached(key: str, fill: Callable[[Path], object]) -> Path:
     """The cache's folder `key`. If it is not there, `fill` writes it, whole or not at all."""
-    failures = []
-    for root in (cache_root, lambda: Path(_stand_in().name)):
-        try:
-            if not (folder := root() / key).is_dir():
-                with building(folder) as draft:
-                    fill(draft)
-            return folder
-        except OSError as error:
-            failures.append(error)
-    raise no_room(failures[0])
 
+    def find(root: Path) -> Path:
+        if not (root / key).is_dir():
+            with building(root / key) as draft:
+                fill(draft)
+        return root / key
 
-class NoRoom(CifarlabError):
-    """Neither the cache nor a temporary folder can be written."""
-
-
-def no_room(error: OSError) -> NoRoom:
-    return NoRoom(
-        f"Cannot write to the cache {cache_root()} or to a temporary folder: {error.strerror or error}. "
-        "Make room, or set CIFARLAB_CACHE to a writable folder on a larger disk."
-    )
+    return _in_cache(find)
 
 
 def require_space(folder: Path, size: int) -> None:
@@ -62,17 +71,15 @@ def require_space(folder: Path, size: int) -> None:
         raise OSError(errno.ENOSPC, f"this data needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
 
-def scratch_file(size: int = 0) -> IO[bytes]:
+def scratch_file(size: int) -> IO[bytes]:
     """A nameless file, which goes when nothing has it open or mapped."""
-    failures = []
-    for root in (cache_root, tempfile.gettempdir):
-        try:
-            (folder := Path(root())).mkdir(parents=True, exist_ok=True)
-            require_space(folder, size)
-            return tempfile.TemporaryFile(buffering=0, dir=folder)
-        except OSError as error:
-            failures.append(error)
-    raise no_room(failures[0])
+
+    def create(root: Path) -> IO[bytes]:
+        root.mkdir(parents=True, exist_ok=True)
+        require_space(root, size)
+        return tempfile.TemporaryFile(dir=root)
+
+    return _in_cache(create)
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

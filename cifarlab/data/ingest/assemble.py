@@ -55,7 +55,7 @@ def assemble(found: Found, name: str, source: dict[str, Any] | None, options: Lo
             is_reread = are_photos and isinstance(part.images, np.ndarray)
             parts[split] = replace(part, images=copy_of(part.images)) if is_reread else part
     build = _Assembly(replace(found, parts=parts), name, source, options).build
-    if are_photos and photos.are_slow_to_decode(main.images):
+    if are_photos and not main.make_redraw and photos.are_slow_to_decode(main.images):
         return UndecodedData(name, source, build)
     return build(None)
 
@@ -115,6 +115,8 @@ class _Assembly:
                 order = f" in layout '{reading.layout}'" if train.shape[0] == 3 else ""
                 self.note(f"{main.place}: flat rows are read as {describe_shape(train.shape)}{order}.")
         _refuse_constant(train, main.place)
+        if main.make_redraw and size is None:
+            train = Split(train.images, ids=train.ids, hashes=train.hashes, redraw=main.make_redraw(reading))
         splits: dict[str, Any] = {"train": train.with_labels(self.labels["train"][kept])}
         for split, part in list(self.found.parts.items())[1:]:
             further, kept = read_further(part, train.shape, reading, skipped)

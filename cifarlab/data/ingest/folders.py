@@ -44,9 +44,7 @@ def list_images(root: Path) -> Listing:
         # Numbered files share a few patterns, and judging those is many times faster than judging each name.
         patterns = set("/".join(names).translate(DIGITS_TO_ZERO).split("/"))
         names = _in_natural_order(names, patterns)
-        if len(names) > 2 * len(patterns) and all(
-            is_image(name) and not is_clutter(name) for name in patterns
-        ):
+        if len(names) > 2 * len(patterns) and all(is_image(n) and not is_clutter(n) for n in patterns):
             listing.images[folder] = names
             return
         with os.scandir(real) as entries:
@@ -75,17 +73,12 @@ def _in_natural_order(names: list[str], patterns: set[str]) -> list[str]:
 
 
 def read_folders(root: Path, listing: Listing, labelled: bool) -> Found:
-    paths = {folder: folder.split("/")[:-1] for folder in listing.images}
-    paths = _unwrapped(paths)
+    paths = _unwrapped({folder: folder.split("/")[:-1] for folder in listing.images})
     tops = {path[0] for path in paths.values() if path}
     splits = {top: split for top in tops if (split := split_named(top) or SPLIT_WORDS.get(top.lower()))}
     is_split = _are_splits(splits, tops, nesting={path[0] for path in paths.values() if len(path) > 1})
-    if (
-        labelled
-        and not is_split
-        and len(tops) > 1
-        and (test := [top for top in tops if top.lower() == "test"])
-    ):
+    test = [top for top in tops if top.lower() == "test"]
+    if labelled and test and not is_split and len(tops) > 1:
         raise CifarlabError(
             f"{root} has {test[0]}/ beside its class folders. Move those into a folder named train, "
             "or rename it if it is a class."
@@ -119,9 +112,9 @@ def _are_splits(splits: dict[str, str], tops: set[str], nesting: set[str]) -> bo
     return len({splits[top] for top in counted}) > 1 or bool(plain & nesting)
 
 
-def _unwrapped(paths: dict[str, list[str]], keep: int = 1) -> dict[str, list[str]]:
+def _unwrapped(paths: dict[str, list[str]]) -> dict[str, list[str]]:
     """Without the folders that only wrap the rest, as in photos.zip/photos/ or train/train/."""
-    while all(len(path) > keep for path in paths.values()) and len({path[0] for path in paths.values()}) == 1:
+    while all(len(path) > 1 for path in paths.values()) and len({path[0] for path in paths.values()}) == 1:
         paths = {folder: path[1:] for folder, path in paths.items()}
     return paths
 
@@ -133,8 +126,8 @@ def _read_part(
     paths = _unwrapped(paths)
     classes = {path[0] for path in paths.values() if path}
     # A lone folder such as test/test/ or test/images/ holds the images, and is not their class.
-    is_holder = len(classes) == 1 and (
-        min(classes).lower() in ("images", "unknown") or split_named(min(classes))
+    is_holder = len(classes) == 1 and any(
+        n.lower() in ("images", "unknown") or split_named(n) for n in classes
     )
     labels = None
     if skipped is not None and classes and not is_holder:

@@ -113,9 +113,8 @@ def _labels(
                     "Mark exactly one class per image."
                 )
         return [classes[0] for classes in marked]
-    if (column := table.choose_label_column(names, wanted, path)) is None:
-        return None
-    return columns[column]
+    column = table.choose_label_column(names, wanted, path)
+    return None if column is None else columns[column]
 
 
 def _match_files(ids: list[str], rows: list[Row], find: Finder, path: Path) -> list[str]:

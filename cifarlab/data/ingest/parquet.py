@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from cifarlab.data.ingest.archive import check_expansion
 from cifarlab.data.ingest.found import Encoded, Found, Part, split_named
 from cifarlab.data.ingest.table import ID_NAMES, choose_label_column, plain_name
-from cifarlab.data.storage import DISK_FULL, no_room, scratch_file
+from cifarlab.data.storage import DISK_FULL, scratch_file
 from cifarlab.errors import CifarlabError
 
 
@@ -52,12 +52,13 @@ def _read_shards(paths: list[Path], label_column: str | None) -> tuple[Part, lis
                         ids += batch[identifier].to_pylist() if identifier else []
             except (pa.ArrowException, OSError) as error:
                 if getattr(error, "errno", None) in DISK_FULL:
-                    raise no_room(error) from None
+                    raise
                 raise CifarlabError(
                     f"{path} is not a whole parquet file ({error}). Download it again."
                 ) from None
         if not ends[-1]:
             raise CifarlabError(f"{paths[0]} holds no image bytes. Save it again with the images embedded.")
+        spool.flush()
         contents = np.asarray(np.memmap(spool, np.uint8, "r"))
     images = Encoded([contents[start:end] for start, end in pairwise(ends)])
     # The Hub marks a split whose labels are withheld by setting them all to -1.

@@ -40,9 +40,8 @@ def read_training_array(
         scale = pixels.choose_scale(images, part.place)
     elif (high := pixels.value_range(images, part.place)[1]) > scale * pixels.OVERSHOOT or scale <= 0:
         raise CifarlabError(f"{part.place} has values up to {high:g}, but scale is {scale:g}. Raise scale.")
-    reading = Reading(scale, array.dtype.name, layout)
-    redraw = part.make_redraw and part.make_redraw(reading)
-    return Split(pixels.rescale(images, scale), ids=part.ids, hashes=part.hashes, redraw=redraw), reading
+    split = Split(pixels.rescale(images, scale), ids=part.ids, hashes=part.hashes)
+    return split, Reading(scale, array.dtype.name, layout)
 
 
 def read_further(

@@ -1,6 +1,5 @@
 """A CSV with one image in each row and one pixel in each column, as Kaggle's MNIST has."""
 
-import csv
 import math
 import re
 from contextlib import suppress
@@ -130,9 +129,7 @@ def _parse(
                 return values, [line.split(separator, last_text + 1) for line in lines.values()]
     values, rows = np.empty((len(lines), len(pixels)), np.float32), []
     for own, (number, line) in zip(values, lines.items(), strict=True):
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        ]
+        cells = next(table.parse([line], separator)).cells
         if any(cells[width:]):
             raise CifarlabError(f"{path}, line {number} has too many cells. Mend or remove the row.")
         rows.append(cells := cells + [""] * (width - len(cells)))

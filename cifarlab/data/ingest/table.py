@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -36,9 +36,8 @@ def plain_name(header: str) -> str:
 @contextmanager
 def opened(path: Path) -> Iterator[IO[str]]:
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig", newline=""
-        ) as file:
+        open_file = gzip.open if path.suffix == ".gz" else open
+        with open_file(path, "rt", encoding="utf-8-sig", newline="") as file:
             yield file
     except UnicodeError:
         raise CifarlabError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
@@ -70,9 +69,12 @@ def read_rows(path: Path, most: int | None = None) -> list[Row]:
     """The rows that hold something, with their cells trimmed."""
     separator = separator_of(path)
     with opened(path) as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-        rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-        return list(islice((row for row in rows if any(row.cells)), most))
+        return list(islice((row for row in parse(file, separator) if any(row.cells)), most))
+
+
+def parse(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
 
 
 def named_column(headers: Sequence[str], names: Sequence[str]) -> int | None:

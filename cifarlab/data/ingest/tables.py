@@ -43,14 +43,9 @@ def read_tables(
                     f"{found.parts[split].place} and {path} both describe the data. Give the path of one."
                 )
             found.parts[split] = part
-    if (
-        not chosen
-        and not any(part.labels is not None for part in found.parts.values())
-        and files
-        and files.paths
-    ):
+    if not chosen and files and files.paths and all(part.labels is None for part in found.parts.values()):
         return None
-    if "all" in found.parts and len(found.parts) > 1 and "train" in found.parts:
+    if "all" in found.parts and "train" in found.parts:
         raise CifarlabError(
             f"{found.parts['all'].place} and {found.parts['train'].place} could each be the training data. "
             "Give the path of one."
