@@ -66,7 +66,9 @@ class Data(Frozen):
 
     def at_size(self, size: int | None) -> "Data":
         """Photos decoded as squares of this side. Arrays, and photos already as small, stay as they are."""
-        return self if self.decode is None else self.decode(size)
+        sized = self if self.decode is None else self.decode(size)
+        flip = vars(self).get("flip", sized.flip)  # Once measured, it holds at every size.
+        return sized if flip == sized.flip else sized._with(flip=flip)
 
     def without_test_images(self) -> "Data":
         """A copy for those who must not see the test images. It keeps their hashes, and both fingerprints."""

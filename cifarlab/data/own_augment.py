@@ -21,7 +21,7 @@ READ_PIL = {"ToTensor", "PILToTensor", "ToImage"}
 CHANGE_TYPE = {"ToDtype", "ConvertImageDtype"}
 
 
-class Stage(NamedTuple):
+class OwnStage(NamedTuple):
     """A function of one image, or else of a batch of images and their labels."""
 
     function: Callable[..., Any]
@@ -43,12 +43,13 @@ class OwnAugment:
         augment = augment() if isinstance(augment, type) else augment
         self.normalization: tuple[list[float], list[float]] | None = None
         self._as_written = not per_image
-        self._stages = self._plan(list(_flatten(augment))) if per_image else [Stage(augment, False)]
+        self._stages = self._plan(list(_flatten(augment))) if per_image else [OwnStage(augment, False)]
         self._stages = [
-            stage if stage.per_image else Stage(_with_labels(stage.function), False) for stage in self._stages
+            stage if stage.per_image else OwnStage(_with_labels(stage.function), False)
+            for stage in self._stages
         ]
 
-    def _plan(self, written: list[Stage]) -> list[Stage]:
+    def _plan(self, written: list[OwnStage]) -> list[OwnStage]:
         stages = _opening(written)
         shift, scale = torch.zeros(1).double(), torch.ones(1).double()
         for stage in written:
@@ -60,10 +61,10 @@ class OwnAugment:
             white = 255 if max(mean.max(), std.max()) > 10 else 1
             shift, scale = shift + scale * mean.flatten() / white, scale * std.flatten() / white
             shift, scale = torch.broadcast_tensors(shift, scale)
-            stages.append(Stage(partial(_rescale, -mean / std, white / std), False))
+            stages.append(OwnStage(partial(_rescale, -mean / std, white / std), False))
             self.normalization = shift.tolist(), scale.tolist()
         # Later steps must see normalised images, so the normalisation is done in its place, then undone.
-        stages.append(Stage(partial(_rescale, shift, scale) if self.normalization else _to_floats, False))
+        stages.append(OwnStage(partial(_rescale, shift, scale) if self.normalization else _to_floats, False))
         # One conversion straight after another would only cost time and precision.
         changes = (_to_floats, _to_bytes, _to_pil)
         kept = [a for a, b in pairwise(stages) if a.function not in changes or b.function not in changes]
@@ -119,25 +120,25 @@ def _within(step: Any) -> list[Any]:
     return [step, *(inner for part in parts for inner in _within(part))]
 
 
-def _flatten(step: Any, composed: bool = False) -> Iterator[Stage]:
+def _flatten(step: Any, composed: bool = False) -> Iterator[OwnStage]:
     is_compose = "Compose" in _kinds(step) and type(step).__module__.startswith("torchvision")
     if is_compose or type(step) is nn.Sequential:
         for part in step.transforms if is_compose else step:
             yield from _flatten(part, composed or is_compose)
     else:
         mixes = any(_kinds(part) & MIXES or _count_required(part) > 1 for part in _within(step))
-        yield Stage(step, not mixes and (composed or bool(_kinds(step))))
+        yield OwnStage(step, not mixes and (composed or bool(_kinds(step))))
 
 
-def _opening(written: list[Stage]) -> list[Stage]:
+def _opening(written: list[OwnStage]) -> list[OwnStage]:
     """Steps before a ToTensor were written for PIL images, and those before a ToDtype for bytes."""
     for step, per_image in written:
         if not per_image or _kinds(step) & {"ToPILImage", "Normalize"}:
             break
         if _kinds(step) & READ_PIL:
-            return [Stage(_to_pil, True)]
+            return [OwnStage(_to_pil, True)]
         if _kinds(step) & CHANGE_TYPE and getattr(step, "scale", True) and _conversion(step) is _to_floats:
-            return [Stage(_to_bytes, True)]
+            return [OwnStage(_to_bytes, True)]
     return []
 
 
@@ -150,20 +151,20 @@ def _conversion(step: Any) -> Callable[[Any], Any] | None:
     return forms.get(name)
 
 
-def _adapt(stage: Stage) -> list[Stage]:
+def _adapt(stage: OwnStage) -> list[OwnStage]:
     step = stage.function
     if conversion := _conversion(step):
-        return [Stage(conversion, True)]
+        return [OwnStage(conversion, True)]
     if not stage.per_image and len(_within(step)) > 1:
         # A choice that includes MixUp is made once a batch, but its other options still draw for each image.
         step = copy.copy(step)
         vars(step)["transforms"] = [OwnAugment(part) for part in step.transforms]  # type: ignore[attr-defined]
-        return [Stage(step, False)]
+        return [OwnStage(step, False)]
     if stage.per_image and any(
         _kinds(part) & NEED_BYTES or ("RandomSolarize" in _kinds(part) and part.threshold > 1)
         for part in _within(step)
     ):
-        return [Stage(partial(_on_bytes, step), True)]
+        return [OwnStage(partial(_on_bytes, step), True)]
     return [stage]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cifarlab.data.dataset import Split
+from cifarlab.data.split import Split
 
 STATISTICS_PIXELS = 2**21
 
