@@ -16,12 +16,13 @@ __all__ = ["SHORTCUTS", "Guard", "is_plain"]
 SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, patches, vit, packed)]
 # By precision: the relative error allowed in the outputs and in the rest, and a nudge well above its rounding.
 TOLERANCES = {
-    "float64": (1e-7, 1e-6, 1e-11),
-    "float32": (1e-3, 1e-2, 1e-4),
-    "float16": (1e-2, 0.1, 2e-3),
-    "bfloat16": (5e-2, 0.3, 1e-2),
+    "float64": ((1e-7, 1e-6), 1e-11),
+    "float32": ((1e-3, 1e-2), 1e-4),
+    "float16": ((1e-2, 0.1), 2e-3),
+    "bfloat16": ((5e-2, 0.3), 1e-2),
 }
 NOISE_MARGIN = 3
+CHAOS = 0.5  # Results that a nudge changes by more than this cannot be compared at all.
 
 
 class Guard:
@@ -79,7 +80,7 @@ class Guard:
     def laid_out(self, images: Tensor) -> Tensor:
         if self._nudge:
             noise = torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
-            images = images * (1 + self._nudge * noise.to(images))
+            images = images + self._nudge * images.detach().std() * noise.to(images)
         if images.dim() != 4:
             return images.contiguous()
         self._scope.taken.add(layout.NAME)
@@ -103,32 +104,27 @@ class Guard:
         """Drop what changes the results of `compute`: outputs first, then any loss and gradients."""
         if not (names := self._scope.on):
             return
-        first, rest, nudge = TOLERANCES[self._scope.precision]
+        tolerances, nudge = TOLERANCES[self._scope.precision]
         plain = [result.detach().clone() for result in self._run(compute, [])]
-        sizes = _sizes(plain)
-        # Some gradients, such as a bias's before a norm, are rounding and nothing else.
-        allowed = rest * (sizes + 0.1 * sizes.nanmedian())
-        allowed[:1] = first * sizes[:1]
 
-        def gaps(names: list[str], nudge: float = 0.0) -> Tensor:
+        def errors(names: list[str], nudge: float = 0.0) -> Tensor:
             try:
-                results = self._run(compute, names, nudge)
-                return _sizes([got - wanted for got, wanted in zip(results, plain, strict=True)])
+                return _errors(self._run(compute, names, nudge), plain)
             except Exception:
-                return torch.full_like(sizes, torch.nan)
+                return torch.full((2,), torch.nan)
 
-        def are_small(gaps: Tensor) -> bool:
-            return bool(((gaps <= allowed) | ~sizes.isfinite()).all())
-
-        if are_small(together := gaps(names)):
+        allowed, together = torch.tensor(tolerances), errors(names)
+        if (together <= allowed).all():
             return
         # Rounding flips some ReLUs and poolings, which a deep network magnifies. Nudged images show by how much.
-        allowed = torch.fmax(allowed, NOISE_MARGIN * gaps([], nudge))
-        if not are_small(together):
+        noise = errors([], nudge)
+        allowed = torch.fmax(allowed, NOISE_MARGIN * noise).masked_fill(noise > CHAOS, torch.inf)
+        if not (together <= allowed).all():
             kept: list[str] = []
             for name in names:
-                (kept if are_small(gaps([*kept, name])) else self._refused).append(name)
-            self._scope.on = kept
+                (kept if (errors([*kept, name]) <= allowed).all() else self._refused).append(name)
+            self._scope.on, self._scope.taken = kept, set()
+            errors(kept)  # To see which of them still find work.
 
     def _run(
         self, compute: Callable[[], Sequence[Tensor]], names: list[str], nudge: float = 0.0
@@ -142,6 +138,11 @@ class Guard:
             scope.on, scope.forced, self._nudge = before, False, 0.0
 
 
-def _sizes(tensors: Sequence[Tensor]) -> Tensor:
-    exact = (tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32)) for tensor in tensors)
-    return torch.tensor([tensor.norm().item() for tensor in exact], dtype=torch.float64)
+def _errors(results: Sequence[Tensor], plain: Sequence[Tensor]) -> Tensor:
+    """The relative error of the outputs, and the worst of all."""
+    pairs = ((got.detach() - wanted, wanted) for got, wanted in zip(results, plain, strict=True))
+    gaps, sizes = torch.tensor([[each.float().norm().item() for each in pair] for pair in pairs]).T
+    # Some gradients, such as a bias's before a norm, are rounding and nothing else, so a typical size is added.
+    sizes[1:] += sizes.nanmedian()
+    errors = (gaps / sizes).masked_fill((gaps == 0) | ~sizes.isfinite(), 0)
+    return torch.stack([errors[0], errors.max()])

@@ -53,12 +53,12 @@ def _run(sequence: nn.Sequential, values: Any, scope: Scope) -> Any:
 
 
 def _pooled(block: list[Any], maps: Tensor, scope: Scope) -> Tensor | None:
-    if len(block) == 2:
-        return _without_odd_edges(block[0], maps, scope)
+    if len(block) == 2 and (cut := _without_odd_edges(block[0], maps, scope)) is not None:
+        return cut
     if not scope.forced and maps.numel() < FEWEST_PIXELS * maps.shape[1]:
         return None
     has_norm = type(block[1]) is nn.BatchNorm2d
-    pooled = _normed(block[0], block[1], maps, scope) if has_norm else block[-1](block[0](maps))
+    pooled = _normed(block[0], block[1], maps, scope) if has_norm else _max_pool(block[0](maps))
     # Unlike relu, threshold keeps its input for the gradient, so a later layer may change its output in place.
     return functional.threshold(pooled, 0, 0) if pooled is not None and type(block[-2]) is nn.ReLU else pooled
 
@@ -72,7 +72,7 @@ def _without_odd_edges(conv: Any, maps: Tensor, scope: Scope) -> Tensor | None:
         above, left = conv.padding
         padded = functional.pad(maps, (left, left - width % 2, above, above - height % 2))
         full = functional.conv2d(padded, conv.weight, conv.bias)
-    return functional.max_pool2d(full, 2)
+    return _max_pool(full)
 
 
 def _normed(conv: Any, norm: Any, maps: Tensor, scope: Scope) -> Tensor | None:
@@ -95,7 +95,15 @@ def _normed(conv: Any, norm: Any, maps: Tensor, scope: Scope) -> Tensor | None:
         norm.running_var.data.lerp_(variance.detach() * (count / (count - 1)), norm.momentum)
         norm.num_batches_tracked.add_(1)
     scale = norm.weight * sign * (variance + norm.eps).rsqrt()
-    return _affine(_rows(functional.max_pool2d(full, 2)), scale, norm.bias - scale * mean).permute(0, 3, 1, 2)
+    return _affine(_rows(_max_pool(full)), scale, norm.bias - scale * mean).permute(0, 3, 1, 2)
+
+
+def _max_pool(maps: Tensor) -> Tensor:
+    if maps.requires_grad:
+        return functional.max_pool2d(maps, 2)
+    # torch also notes where each maximum was, which only a gradient needs.
+    rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 def _rows(maps: Tensor) -> Tensor:

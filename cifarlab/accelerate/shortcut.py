@@ -69,7 +69,6 @@ def is_plain(layer: Any, *types: type) -> bool:
         and not (every._global_forward_hooks or every._global_forward_pre_hooks)
         and not (every._global_backward_hooks or every._global_backward_pre_hooks)
         and isinstance(layer._compiled_call_impl, StandIn | None)
-        and not isinstance(layer, torch.jit.ScriptModule)
         and _has_own_forward(kind, layer.__class__.forward)
         and _methods(kind).isdisjoint(vars(layer))
     )
@@ -78,7 +77,8 @@ def is_plain(layer: Any, *types: type) -> bool:
 @cache
 def _has_own_forward(kind: type, forward: Any) -> bool:
     """False once other code has patched the class, as tools that record attention maps do."""
-    return getattr(forward, "__globals__", {}).get("__name__") in {base.__module__ for base in kind.__mro__}
+    owner = next(base for base in kind.__mro__ if "forward" in vars(base))
+    return getattr(forward, "__globals__", {}).get("__name__") == owner.__module__
 
 
 @cache

@@ -61,7 +61,8 @@ def spectral_conv(maps: Tensor, weight: Tensor, padding: Size, wanted: Size) -> 
     # Passing through one dimension makes the gradient come back with channels last, which batch norm needs.
     pixels = maps.permute(0, 2, 3, 1).flatten().view(count, -1, channels)
     spectra = of_map @ pixels.transpose(0, 1).flatten(1)
-    filters = of_filter @ weight.to(maps.dtype).reshape(len(weight) * channels, -1).T
+    # Not `mm`, which would work out the gradient of this transposed view in a way several times slower.
+    filters = of_filter[None].bmm(weight.to(maps.dtype).reshape(1, len(weight) * channels, -1).mT)
     products = spectra.view(-1, count, channels) @ filters.view(-1, len(weight), channels).mT
     result = (back @ products.flatten(1)).view(*wanted, count, -1)
     return result.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
@@ -102,6 +103,11 @@ def convolve(
     if NAME not in scope.on or not is_channels_last(maps) or not _matches(layer):
         return None
     wanted = wanted or output_size(layer, maps)
+    if maps.shape[2:] == wanted == (1, 1):  # A lone pixel meets only the middle of each filter.
+        scope.taken.add(NAME)
+        return nn.functional.linear(maps.flatten(1), weight[:, :, layer.padding[0], layer.padding[1]], bias)[
+            :, :, None, None
+        ]
     if not _is_quicker(maps, weight, layer.padding, wanted, scope.forced):
         return None
     scope.taken.add(NAME)

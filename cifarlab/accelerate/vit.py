@@ -40,9 +40,11 @@ def _is_tokenwise(layer: Any) -> bool:
 def _is_usual(block: Any) -> bool:
     if not (is_timm(block, "Block") and is_timm(block.attn, "Attention") and block.attn.fused_attn):
         return False
-    parts = [part for part in (*block.children(), *block.attn.children()) if part is not block.attn]
-    is_gated = getattr(block.attn, "gate", None) is not None
-    return not is_gated and type(block.attn.qkv) is nn.Linear and all(map(_is_tokenwise, parts))
+    attention = block.attn
+    if getattr(attention, "gate", None) is not None or (attention.training and attention.attn_drop.p):
+        return False
+    parts = (part for part in (*block.children(), *attention.children()) if part is not attention)
+    return type(attention.qkv) is nn.Linear and all(map(_is_tokenwise, parts))
 
 
 def _matches(model: Any) -> bool:
