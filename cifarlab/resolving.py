@@ -6,7 +6,15 @@ from typing import Any
 
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import DEFAULT_RECIPE, Code, Experiment, overlay, read_config, read_recipe, separate_code
+from cifarlab.experiment import (
+    DEFAULT_RECIPE,
+    Code,
+    Experiment,
+    overlay,
+    read_config,
+    read_recipe,
+    separate_code,
+)
 from cifarlab.models.catalogue import recipe_for
 
 # From the recipe and the model that were named, if any, to the recipe to use and its settings.

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from cifarlab import markup
 from cifarlab.analysis import curves, intervals
 from cifarlab.analysis.chart import Chart, colour
-from cifarlab.analysis.intervals import Interval
 from cifarlab.analysis.svg import charts_html
 
 if TYPE_CHECKING:
@@ -53,13 +52,17 @@ class Comparison:
         self.entries, self.split, self.notes = list(entries), split, list(notes)
         scored = [entry for entry in entries if entry.scores]
         metric = scored[0].metric if scored else None
-        if not (metric and all(entry.metric == metric and metric["name"] in entry.scores for entry in scored)):
+        if not (
+            metric and all(entry.metric == metric and metric["name"] in entry.scores for entry in scored)
+        ):
             metric = {"name": "accuracy", "higher_is_better": True}
         self.measure, self._sign = metric["name"], 1 if metric["higher_is_better"] else -1
         if len({entry.scored_on for entry in scored}) > 1:
             self.notes.append(f"These were scored on different {split} images, so accuracies do not compare.")
         elif len(scored) > 1 and any(len(self._values(entry)) == 1 for entry in scored):
-            self.notes.append("One run cannot tell a real difference from luck. Train each with seeds=5 and compare those.")
+            self.notes.append(
+                "One run cannot tell a real difference from luck. Train each with seeds=5 and compare those."
+            )
 
     def _values(self, entry: Entry) -> list[float]:
         """Signed so that greater is better."""

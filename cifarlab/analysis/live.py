@@ -4,7 +4,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from cifarlab import markup
 from cifarlab.analysis import curves, views

@@ -38,7 +38,9 @@ def score(
         probabilities=probabilities,
         precision=predictor.scorer(precision).hardware.precision,
         tta=tta,
-        metric=(metric.name, metric(outputs, torch.tensor(examples.labels))) if metric and is_measurable else None,
+        metric=(metric.name, metric(outputs, torch.tensor(examples.labels)))
+        if metric and is_measurable
+        else None,
     )
 
 
@@ -51,7 +53,9 @@ def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: 
     return score(predictor, examples, "validation", tta, precision, _metric_of(run))
 
 
-def test_report(run: RunLoop, predictor: Predictor, given: Any, tta: bool | None, precision: str | None) -> Report:
+def test_report(
+    run: RunLoop, predictor: Predictor, given: Any, tta: bool | None, precision: str | None
+) -> Report:
     """A score on the run's own test images is stored, with the labels and the method that it was taken with."""
     store, side = run.store, input_side(run.experiment)
     data = (run.given_data or recorded_data(store, run.record, to_test=True)) if given is None else given
@@ -68,7 +72,16 @@ def test_report(run: RunLoop, predictor: Predictor, given: Any, tta: bool | None
     if data is not None:
         result = {key: value for key, value in report.summary().items() if key != "per_class"}
         is_usual = tta in (None, predictor.tta) and precision in (None, predictor.precision)
-        scores.keep(store, result | {"step": predictor.step, "fingerprint": data.test_fingerprint, "side": side, "is_usual": is_usual})
+        scores.keep(
+            store,
+            result
+            | {
+                "step": predictor.step,
+                "fingerprint": data.test_fingerprint,
+                "side": side,
+                "is_usual": is_usual,
+            },
+        )
     return report
 
 
@@ -76,8 +89,16 @@ def _metric_of(run: RunLoop) -> Metric | None:
     """A report goes without the user's metric if that cannot be had as it was."""
     record = run.record
     with suppress(CifarlabError):
-        own = recorded_object(run.store, record, "metric", run.code.get("metric"), True) if "metric" in record.code else None
-        return choose_metric(record.settings["metric"], own, not record.data["classes"]) if record.metric else None
+        own = (
+            recorded_object(run.store, record, "metric", run.code.get("metric"), True)
+            if "metric" in record.code
+            else None
+        )
+        return (
+            choose_metric(record.settings["metric"], own, not record.data["classes"])
+            if record.metric
+            else None
+        )
     return None
 
 
@@ -93,5 +114,7 @@ def _unseen(run: RunLoop, examples: Split) -> Split:
             "cannot test it. Give other images, or use predict."
         )
     if len(unseen) < len(examples):
-        say(f"Leaving out {len(examples) - len(unseen):,} images that these weights were trained or validated on.")
+        say(
+            f"Leaving out {len(examples) - len(unseen):,} images that these weights were trained or validated on."
+        )
     return unseen

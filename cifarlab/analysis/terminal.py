@@ -17,7 +17,11 @@ def row_line(row: Row) -> str:
     parts = [f"epoch {row['epoch']:.4g}"]
     for label, prefix in (("train", "train_"), ("validation", "val_")):
         scores = {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}
-        texts = [f"{key} {value:{'.2%' if key == 'accuracy' else '.4f'}}" for key, value in scores.items() if value is not None]
+        texts = [
+            f"{key} {value:{'.2%' if key == 'accuracy' else '.4f'}}"
+            for key, value in scores.items()
+            if value is not None
+        ]
         parts += [" ".join([label, *texts])] if texts else []
     return " | ".join([*parts, f"{row['seconds']:.1f} s"])
 
@@ -35,7 +39,9 @@ class TerminalProgress:
 
     def after_step(self, run: RunLoop, step: Step) -> None:
         if self._bar is None:
-            self._bar = progress_bar.bar("Training", step.total, initial=step.step, unit="step", smoothing=0.05)
+            self._bar = progress_bar.bar(
+                "Training", step.total, initial=step.step, unit="step", smoothing=0.05
+            )
         self._bar.update(step.step - self._bar.n)
         now = time.perf_counter()
         if now - self._loss_at > LOSS_EVERY_SECONDS:

@@ -12,8 +12,8 @@ from cifarlab.experiment import COMMON_SETTINGS
 from cifarlab.markup import Html
 from cifarlab.stored import scores
 from cifarlab.stored.records import Record
-from cifarlab.training.history import Progress
 from cifarlab.stored.store import RunStore
+from cifarlab.training.history import Progress
 
 
 def run_html(store: RunStore) -> Html:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from cifarlab.analysis.lr_curve import SMOOTHING_WINDOW, LrCurve
-from cifarlab.data.load import load_data
+from cifarlab.api.preparing import unstored
 from cifarlab.errors import CifarlabError
 from cifarlab.files import Root
 from cifarlab.progress_bar import bar
-from cifarlab.api.preparing import unstored
 from cifarlab.training.beginning import begin
 from cifarlab.training.history import Progress
 from cifarlab.training.step import take_step

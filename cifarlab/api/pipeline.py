@@ -21,7 +21,7 @@ from cifarlab.tuning.request import Options
 from cifarlab.tuning.results import Design
 
 SEARCH_ONLY = {*Options.model_fields, "cluster", "trial_budget"}
-PLACE = ("root", "device", "overwrite")
+PLACE = ("root", "device", "overwrite", "log_to")
 
 
 @dataclass

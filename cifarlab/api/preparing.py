@@ -60,7 +60,11 @@ def _resolve(keywords: Mapping[str, Any], root: Root, recipes: Recipes) -> Resol
         raise CifarlabError(f"{config} describes a search. Use --mode search, or cl.search(config=...).")
     given = in_file | {key: value for key, value in keywords.items() if value is not None}
     start = separate_code({"init_from": given.get("init_from")})[0]["init_from"]
-    earlier = run_named(start, root) if isinstance(start, str) and "model" not in given and recipes is packaged else None
+    earlier = (
+        run_named(start, root)
+        if isinstance(start, str) and "model" not in given and recipes is packaged
+        else None
+    )
     if earlier is None:
         return resolve(keywords, recipes)
     # Weights only fit the network that they came from, so that is the default.

@@ -13,14 +13,21 @@ from cifarlab.formats.layered.weights import npy_path, save_weights
 
 
 def train_problem(
-    path: str | Path, *, save: str | Path | None = None, visual: bool = False, progress: bool = True, **options: Any
+    path: str | Path,
+    *,
+    save: str | Path | None = None,
+    visual: bool = False,
+    progress: bool = True,
+    **options: Any,
 ) -> Run:
     """Train to the end. `save` names a weights file in the original's format; the rest is `prepare_problem`'s.
 
     The weights saved are the run's best, which are also the ones that it tests and predicts with.
     """
     if save is not None and not os.access(npy_path(save).parent, os.W_OK):
-        raise CifarlabError(f"Cannot write {npy_path(save)}: its folder is missing or read-only. Choose another.")
+        raise CifarlabError(
+            f"Cannot write {npy_path(save)}: its folder is missing or read-only. Choose another."
+        )
     if visual and not in_notebook():
         options["log_to"] = [options.get("log_to"), "cifarlab.analysis.window:CurveWindow"]
     run = prepare_problem(path, **options)

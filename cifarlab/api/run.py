@@ -222,7 +222,10 @@ class Run:
 
     def __str__(self) -> str:
         progress = self.loop.progress
-        parts = f"{self.name}: {progress.status} at step {progress.step:,}", run_table.best_text(self.loop.record, progress)
+        parts = (
+            f"{self.name}: {progress.status} at step {progress.step:,}",
+            run_table.best_text(self.loop.record, progress),
+        )
         return "; ".join(filter(None, parts))
 
     def __repr__(self) -> str:

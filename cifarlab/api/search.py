@@ -7,21 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cifarlab.analysis.observers import choose_observers
 from cifarlab.api.study import Study
 from cifarlab.checking import checked
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import Experiment, read_config
+from cifarlab.experiment import CODE_SETTINGS, Experiment, read_config
 from cifarlab.files import Root
 from cifarlab.formats.vega.pipeline import is_pipeline
 from cifarlab.training.hardware import choose_device
 from cifarlab.tuning.driver import Driver
-from cifarlab.tuning.folder import StudyFolder
-from cifarlab.tuning.registry import find_or_create
+from cifarlab.tuning.folder import SearchStore
 from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.space import default_space
 
-NOT_GIVEN_WHEN_NONE = {*Options.model_fields, "recipe", "model", "loss", "optimizer"}
+NOT_GIVEN_WHEN_NONE = {*Options.model_fields, *CODE_SETTINGS, "recipe", "log_to"} - {"augment"}
 JSON_AS_TEXT = {*Experiment.model_fields, "start"} - {"init_from"}  # A run may be named "1".
 
 
@@ -44,7 +44,7 @@ def search(
         start: A design to try first, which also seeds evolution.
         workers: Processes to train in; by default this one, or one for each of several GPUs.
         cluster: The address of a Dask scheduler.
-        name, root, device, overwrite: As for `cl.train`.
+        name, root, device, overwrite, log_to: As for `cl.train`.
     """
     if config is not None and is_pipeline(read_config(config)):
         from cifarlab.api.pipeline import run_pipeline
@@ -72,9 +72,11 @@ def prepare_search(
         raise CifarlabError(
             "workers and cluster are both given, but a cluster has its own workers. Keep one."
         )
-    request = Request(load_data(data, root=root), options, settings, root)
-    folder = find_or_create(request, name, overwrite)
-    return Study(folder, Driver(folder, request, cluster, device))
+    in_file, log_to = settings.pop("data", None), settings.pop("log_to", None)
+    choose_observers(log_to)
+    request = Request(load_data(in_file if data is None else data, root=root), options, settings, root)
+    folder = request.find_or_make(name, overwrite)
+    return Study(folder, Driver(folder, request, cluster, device, log_to))
 
 
 def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
@@ -98,7 +100,7 @@ def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[
 
 def open_study(name: str, root: Root = None, *, data: Any = None, device: str | None = None) -> Study:
     """A stored search. Give `data` to go on with one whose data was in memory or has moved."""
-    return Study(StudyFolder(root, name), data=data, device=device)
+    return Study(SearchStore.named(name, root), data=data, device=device)
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,10 +3,9 @@
 from typing import Any
 
 from cifarlab.analysis.model_view import model_html
-from cifarlab.data.load import load_data
+from cifarlab.api.preparing import unstored
 from cifarlab.files import Root
 from cifarlab.markup import Html
-from cifarlab.api.preparing import unstored
 
 
 def show_model(data: Any, recipe: str | None = None, *, root: Root = None, **settings: Any) -> Html:

@@ -10,10 +10,11 @@ from cifarlab.api.run import Run
 from cifarlab.checking import checked
 from cifarlab.data.load import load_data, reopen
 from cifarlab.errors import CifarlabError, listening
-from cifarlab.stored.loop import Trainer
+from cifarlab.resolving import resolve
+from cifarlab.stored.loop import RunLoop
 from cifarlab.tuning import display
 from cifarlab.tuning.driver import Driver
-from cifarlab.tuning.folder import StudyFolder
+from cifarlab.tuning.folder import SearchStore
 from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.results import Design, Results
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class Study:
     """A search, finished or not. It can be read while it runs, here or in another process."""
 
-    def __init__(self, folder: StudyFolder, driver: Driver | None = None, **reopening: Any) -> None:
+    def __init__(self, folder: SearchStore, driver: Driver | None = None, **reopening: Any) -> None:
         self.folder, self.name = folder, folder.name
         self.output: Path | None = None  # A Vega file's task folder,
         self.retrained: list[Run] = []  # and the runs of its full-training steps.
@@ -35,16 +36,16 @@ class Study:
     @property
     def optuna(self) -> "optuna.Study":
         """The Optuna study, for its plots and tools. Nothing done to it is stored."""
-        return self.folder.journal().study(self.name)
+        return self.folder.open_journal()[1]
 
     @property
     def journal(self) -> Path:
         """The file that `optuna-dashboard` opens."""
-        return self.folder.journal_file
+        return self.folder.folder / "journal.log"
 
     @property
     def results(self) -> Results:
-        return Results((self._driver and self._driver.study) or self.optuna)
+        return self.folder.results(self._driver.study if self._driver else None)
 
     @property
     def trials(self) -> "pd.DataFrame":
@@ -60,32 +61,43 @@ class Study:
 
     @property
     def best(self) -> Run:
-        """The run with the highest validation accuracy among those trained in full."""
+        """The run with the best validation score among those trained in full."""
         self._check_not_replaced()
         winner = self.results.winner
         if winner is None:
             raise CifarlabError(f"Search '{self.name}' has no trial trained in full yet. Let it run on.")
         store = self.folder.winning_run(winner.number)
         if self._driver is None and self._reopening.get("data") is None:
-            return Run.of(Trainer(store, device=self._reopening.get("device")))
+            return Run.of(RunLoop(store, device=self._reopening.get("device")))
         request = self.driver.request
-        experiment, code = request.experiment(winner.point)
-        return Run.of(Trainer(store, request.data_for(experiment), code, self.driver.device))
+        resolved = request.resolved(winner.point)
+        return Run.of(
+            RunLoop(store, request.data_for(resolved.experiment), resolved.code, self.driver.device)
+        )
 
     def settings(self, number: int | None = None) -> dict[str, Any]:
         """Keywords with which `cl.train` repeats a trial, by default the leading one."""
-        return self.driver.request.space.settings(self._design(number).point)
+        request, design = self.driver.request, self._design(number)
+        settings = request.space.settings(design.point)
+        then, now = (vars(each.experiment) for each in (request.resolved(design.point), resolve(settings)))
+        # Its recipe may have changed since.
+        settings |= {key: value for key, value in then.items() if value != now[key] and key != "init_from"}
+        return {key: value for key, value in settings.items() if key not in design.unused}
 
     def full_run(self, number: int | None = None, **options: Any) -> Run:
         """The run that `train_best` trains, not yet started."""
         request, design = self.driver.request, self._design(number)
         longer: dict[str, Any] = {"limit": None}
-        experiment, _ = request.experiment(design.point)
+        experiment = request.resolved(design.point).experiment
         lengths = {key: getattr(experiment, key) for key in ("epochs", "steps", "budget")}
         if lengths.keys().isdisjoint(options):
             longer |= {key: 2 * length for key, length in lengths.items() if length}
         settings = {key: value for key, value in self.settings(design.number).items() if key not in lengths}
-        place: dict[str, Any] = {"root": self.folder.root, "device": self.driver.device}
+        place: dict[str, Any] = {
+            "root": self.folder.root,
+            "device": self.driver.device,
+            "log_to": self.driver.log_to,
+        }
         return Run(request.data, **place | settings | longer | options)
 
     def train_best(self, number: int | None = None, *, progress: bool = True, **options: Any) -> Run:
@@ -129,6 +141,7 @@ class Study:
         summary: dict[str, Any] = {
             "name": self.name,
             "best_val_accuracy": winner and winner.val_accuracy,
+            f"best_val_{results.measure}": winner and winner.score,
             "best_name": store and store.name,
             "best_params": winner and winner.point,
             "trials": len(results.designs),
@@ -148,8 +161,9 @@ class Study:
             f"Search '{self.name}': {summary['trials']} trials{failed}, {summary['epochs']} epochs in all."
         ]
         if summary["best_name"]:
-            accuracy = markup.percent(summary["best_val_accuracy"])
-            lines.append(f"Best: run '{summary['best_name']}', validation accuracy {accuracy}.")
+            measure = self.folder.record().metric["name"]
+            score = markup.score(measure, summary[f"best_val_{measure}"])
+            lines.append(f"Best: run '{summary['best_name']}', validation {measure} {score}.")
             lines += [f"  {name}: {display.short(value)}" for name, value in summary["best_params"].items()]
         lines += [f"Retrained {run}" for run in self.retrained]
         return "\n".join(lines + ([f"Vega output: {self.output}"] if self.output else []))
@@ -171,7 +185,7 @@ class Study:
     def _design(self, number: int | None) -> Design:
         self._check_not_replaced()
         for design in self.results.ranking:
-            if design.number == number or (number is None and design.val_accuracy is not None):
+            if design.number == number or (number is None and design.score is not None):
                 return design
         wanted = "result yet" if number is None else f"trial {number!r}"
         raise CifarlabError(f"Search '{self.name}' has no {wanted}. See study.trials.")
@@ -185,10 +199,14 @@ class Study:
             )
         loaded = reopen(record.data_source or {}) if data is None else load_data(data, root=root)
         options = Options(**record.plan.model_dump(include=set(Options.model_fields)))
-        request = Request(loaded, options, record.plan.settings, root)
+        request = Request(loaded, options, record.plan.settings, root, record)
         if request.plan.data["fingerprint"] != record.plan.data["fingerprint"]:
             raise CifarlabError(
                 f"'{loaded.name}' is not the data that search '{self.name}' trained on: images, labels or their "
                 f"order differ. Give that data with cl.open_study({self.name!r}, data=...), or search anew."
             )
-        return Driver(self.folder, request, None, device)
+        if lines := request.differences(self.folder):
+            raise CifarlabError(
+                f"{self.folder} cannot go on, since this has changed:\n  " + "\n  ".join(lines)
+            )
+        return Driver(self.folder, request, None, device, None)

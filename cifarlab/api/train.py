@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from cifarlab.analysis.observers import choose_observers
 from cifarlab.api.run import Run
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, read_config, separate_code
-from cifarlab.analysis.observers import choose_observers
-from cifarlab.resolving import resolve
 from cifarlab.files import Root
+from cifarlab.resolving import resolve
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.reopening import matching_data
 from cifarlab.stored.store import RunStore
@@ -68,7 +68,9 @@ def _train_seeds(
 
     first = options.pop("seed", None)
     if isinstance(seeds, int):
-        first = resolve({"model": "design", "seed": read_config(config).get("seed", 0) if first is None else first}).experiment.seed
+        first = resolve(
+            {"model": "design", "seed": read_config(config).get("seed", 0) if first is None else first}
+        ).experiment.seed
         seeds = range(first, first + seeds)
     chosen = list(seeds) if isinstance(seeds, Iterable) else []
     if not chosen or len(set(chosen)) < len(chosen):
@@ -84,7 +86,13 @@ def _train_seeds(
 
 
 def open_run(
-    name: str | None = None, root: Root = None, *, data: Any = None, device: str | None = None, log_to: Any = None, **code: Any
+    name: str | None = None,
+    root: Root = None,
+    *,
+    data: Any = None,
+    device: str | None = None,
+    log_to: Any = None,
+    **code: Any,
 ) -> Run:
     """A stored run, by default the latest.
 
@@ -98,6 +106,4 @@ def open_run(
     store = RunStore.latest(root) if name is None else RunStore.named(name, root)
     if data is not None:
         data = matching_data(store, store.record(), load_data(data, root=root))
-    return Run.of(
-        RunLoop(store, data, separate_code(code)[1], device), choose_observers(log_to)
-    )
+    return Run.of(RunLoop(store, data, separate_code(code)[1], device), choose_observers(log_to))

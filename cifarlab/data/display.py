@@ -78,11 +78,13 @@ def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) ->
     """Each row is one image, then what training makes of it in successive epochs."""
     import torch
 
+    from cifarlab.checking import checked
     from cifarlab.data.augment import Augmentation
     from cifarlab.data.own_augment import OwnAugment
-    from cifarlab.experiment import resolve
+    from cifarlab.experiment import Experiment, overlay, read_recipe, separate_code
 
-    experiment, code = resolve(recipe, **settings)
+    typed, code = separate_code(settings)
+    experiment = checked(Experiment, overlay(read_recipe(recipe) if recipe else {}, typed))
     augmentation = Augmentation.of(experiment, data)
     rows = np.unique(np.linspace(0, len(data.train) - 1, PREVIEW_ROWS).astype(int))
     sample = data.train.subset(rows)

@@ -32,7 +32,9 @@ def find_checkpoint(name: str, root: Root) -> Path | None:
     return found
 
 
-def score_classic(path: Path, data: Any, root: Root, device: str | None, tta: bool | None, precision: str | None) -> Report:
+def score_classic(
+    path: Path, data: Any, root: Root, device: str | None, tta: bool | None, precision: str | None
+) -> Report:
     """The file says nothing of its classes, so they are the data's, in order. Nothing is downloaded."""
     data = load_data(data, root=root).at_size(224)
     weights = {unwrapped(key): tensor for key, tensor in read_weights(path).items()}

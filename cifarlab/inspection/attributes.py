@@ -22,7 +22,9 @@ def state_of(value: Any, name: str, above: tuple[Any, ...] = ()) -> list[Any] | 
 
     def inner(items: dict[Any, Any]) -> dict[Any, Any]:
         if not all(isinstance(key, PLAIN) for key in items):
-            raise CifarlabError(f"{name} has keys that are not text or numbers, so it cannot be saved. {REMEDY}")
+            raise CifarlabError(
+                f"{name} has keys that are not text or numbers, so it cannot be saved. {REMEDY}"
+            )
         return {key: state_of(item, f"{name}.{key}", (*above, value)) for key, item in items.items()}
 
     if type(value) in PLAIN or isinstance(value, np.generic | np.ndarray):
@@ -37,7 +39,14 @@ def state_of(value: Any, name: str, above: tuple[Any, ...] = ()) -> list[Any] | 
         return ["own", value.state_dict()]
     if isinstance(value, torch.Generator | np.random.Generator | np.random.RandomState | random.Random):
         dice: Any = getattr(value, "bit_generator", value)
-        return ["dice", dice.get_state() if isinstance(dice, torch.Generator) else dice.state if dice is not value else dice.__getstate__()]
+        return [
+            "dice",
+            dice.get_state()
+            if isinstance(dice, torch.Generator)
+            else dice.state
+            if dice is not value
+            else dice.__getstate__(),
+        ]
     if isinstance(value, dict):
         return ["dict", inner(value)]
     if type(value) in SEQUENCES.values():

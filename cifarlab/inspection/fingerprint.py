@@ -133,7 +133,9 @@ class Walk:
             case set() | frozenset():
                 self.add(*sorted(map(repr, value)))
             case torch.jit.ScriptModule():
-                tensors = dict(value.named_parameters(recurse=False)) | dict(value.named_buffers(recurse=False))
+                tensors = dict(value.named_parameters(recurse=False)) | dict(
+                    value.named_buffers(recurse=False)
+                )
                 self.add(_scripted_source(value), tensors, *value.named_children())
             case torch.nn.Module():
                 self.add(type(value), tuple(item for item in vars(value).items() if item[0] != "training"))

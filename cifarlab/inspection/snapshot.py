@@ -26,7 +26,9 @@ class Snapshot:
         self._slots = [slot for _, thing in walk.seen.values() for slot in _slots(thing)]
         self._slots += [_variable(*variable) for variable in walk.variables]
         self.renew()
-        fixed = [_variable(namespace, name)[0] for namespace, name in walk.variables if name not in walk.assigned]
+        fixed = [
+            _variable(namespace, name)[0] for namespace, name in walk.variables if name not in walk.assigned
+        ]
         self._fixed = [(read, read()) for read in fixed]
 
     def renew(self) -> None:
@@ -54,7 +56,9 @@ class Snapshot:
 
 def _same(now: Any, kept: Any) -> bool:
     if isinstance(now, Tensor):
-        alike = all(getattr(now, key) == getattr(kept, key) for key in ("shape", "dtype", "device", "requires_grad"))
+        alike = all(
+            getattr(now, key) == getattr(kept, key) for key in ("shape", "dtype", "device", "requires_grad")
+        )
         return alike and (torch.equal(now, kept) or torch.allclose(now, kept, 0, 0, equal_nan=True))
     if isinstance(now, list):  # What they hold has slots of its own, so only numbers and text count by value.
         return len(now) == len(kept) and all(

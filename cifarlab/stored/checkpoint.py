@@ -16,8 +16,8 @@ from torch import Tensor
 
 from cifarlab.errors import CifarlabError
 from cifarlab.files import replacing
-from cifarlab.training.history import Progress
 from cifarlab.stored.store import BEST, RunStore
+from cifarlab.training.history import Progress
 
 NEXT_BEST = "next-best.safetensors"
 

@@ -30,4 +30,6 @@ class EditWatch:
             self._model[0].train()
         if self._model and self._model[1].has_changed():
             return True
-        return bool(self._code and (self._code.has_changed() if self._is_current else self._code.was_rebound()))
+        return bool(
+            self._code and (self._code.has_changed() if self._is_current else self._code.was_rebound())
+        )

@@ -53,7 +53,10 @@ class Store:
     @classmethod
     def all(cls, root: Root = None) -> list[Self]:
         project = project_root(root)
-        return [cls(project, path.parent.name) for path in sorted(project.glob(f"{cls.parent}/[!.]*/{cls.record_name}"))]
+        return [
+            cls(project, path.parent.name)
+            for path in sorted(project.glob(f"{cls.parent}/[!.]*/{cls.record_name}"))
+        ]
 
     @classmethod
     def named(cls, name: str, root: Root = None) -> Self:
@@ -61,7 +64,9 @@ class Store:
             return store
         names = [each.name for each in cls.all(root)]
         known = f" It holds: {', '.join(names[:8])}{', ...' if len(names) > 8 else '.'}" if names else ""
-        raise CifarlabError(f"There is no {cls.kind} '{name}' in {store.folder.parent}.{did_you_mean(name, names)}{known}")
+        raise CifarlabError(
+            f"There is no {cls.kind} '{name}' in {store.folder.parent}.{did_you_mean(name, names)}{known}"
+        )
 
     @classmethod
     def numbered(cls, root: Root, label: str) -> Iterator[Self]:
@@ -104,7 +109,10 @@ class Store:
 
     def write_record(self, record: Any, folder: Path | None = None) -> None:
         with replacing((folder or self.folder) / self.record_name) as draft:
-            draft.write_text(json.dumps(vars(record) | {"format": FORMAT_VERSION}, indent=1, default=vars), encoding="utf-8")
+            draft.write_text(
+                json.dumps(vars(record) | {"format": FORMAT_VERSION}, indent=1, default=vars),
+                encoding="utf-8",
+            )
 
     def create(self, record: Any, fill: Callable[[Path], None] = lambda draft: None) -> bool:
         """False if another process took the name first."""
@@ -113,7 +121,9 @@ class Store:
                 self.write_record(record, draft)
                 fill(draft)
         except OSError as error:
-            raise CifarlabError(f"Cannot create {self.folder}: {error.strerror}. Choose another root.") from error
+            raise CifarlabError(
+                f"Cannot create {self.folder}: {error.strerror}. Choose another root."
+            ) from error
         return self.exists() and self.read_record(lambda _: None, dict)["created"] == record.created
 
     @cached_property
@@ -130,14 +140,18 @@ class Store:
         except Timeout:
             raise self._busy() from None
         except OSError as error:
-            raise CifarlabError(f"Cannot write {self.folder}: {error.strerror}. Copy the project, or mend that.") from error
+            raise CifarlabError(
+                f"Cannot write {self.folder}: {error.strerror}. Copy the project, or mend that."
+            ) from error
         try:
             yield
         finally:
             self._lock.release()
 
     def _busy(self) -> CifarlabError:
-        return CifarlabError(f"{self} is being trained elsewhere, in another process, cell or panel. Stop it there, or use another name.")
+        return CifarlabError(
+            f"{self} is being trained elsewhere, in another process, cell or panel. Stop it there, or use another name."
+        )
 
     def is_busy(self) -> bool:
         with suppress(OSError):

@@ -14,9 +14,18 @@ PROBLEM_MODEL = "cifarlab.formats.layered.dense:dense_network"
 def upgrade_run(record: dict[str, Any]) -> None:
     version, recipe = record["versions"]["cifarlab"], record["recipe"]
     record |= {"recipe": RENAMED_RECIPES.get((version, recipe), recipe), "made_in_format": 1}
-    record |= {"settings": _moved(record["settings"]) | ADDED_SETTINGS, "blueprint": _moved(record.get("blueprint"))}
-    if record["settings"]["model"].startswith(("hf-hub:", "local-dir:")) and not record["settings"]["image_size"]:
-        record["settings"]["image_size"], record["unused"] = 224, ["image_size"]  # Whatever their own size is.
+    record |= {
+        "settings": _moved(record["settings"]) | ADDED_SETTINGS,
+        "blueprint": _moved(record.get("blueprint")),
+    }
+    if (
+        record["settings"]["model"].startswith(("hf-hub:", "local-dir:"))
+        and not record["settings"]["image_size"]
+    ):
+        record["settings"]["image_size"], record["unused"] = (
+            224,
+            ["image_size"],
+        )  # Whatever their own size is.
     if record["settings"]["model"] == PROBLEM_MODEL:
         record["settings"]["step"] = "cifarlab.formats.layered.direct_step:DirectStep"
 
@@ -27,7 +36,9 @@ def upgrade_search(record: dict[str, Any]) -> None:
 
     record["plan"] = plan = _moved(record["plan"])
     settings, recipes = plan["settings"], read_yaml(RECIPES_FILE)
-    named, models = (value if isinstance(value := settings.get(key), list) else [value] for key in ("recipe", "model"))
+    named, models = (
+        value if isinstance(value := settings.get(key), list) else [value] for key in ("recipe", "model")
+    )
     if "recipe" in settings:
         named = [RENAMED_RECIPES.get((record["cifarlab"], name), name) for name in named]
         settings["recipe"] = named if len(named) > 1 else named[0]

@@ -13,8 +13,12 @@ Stored = TypeVar("Stored", bound=Store)
 MOST_DIFFERENCES = 12
 
 
-def setting_differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], but: Collection[str] = ()) -> list[str]:
-    changed = [key for key in {**stored, **wanted} if key not in but and stored.get(key, ...) != wanted.get(key, ...)]
+def setting_differences(
+    stored: Mapping[str, Any], wanted: Mapping[str, Any], but: Collection[str] = ()
+) -> list[str]:
+    changed = [
+        key for key in {**stored, **wanted} if key not in but and stored.get(key, ...) != wanted.get(key, ...)
+    ]
     return [f"{key}: {stored.get(key, 'unset')!r} -> {wanted.get(key, 'unset')!r}" for key in changed]
 
 
@@ -60,21 +64,26 @@ def find_same(
     return same
 
 
-def may_reuse(store: Stored, overwrite: bool, differences: Callable[[Stored], list[str]], advice: str) -> bool:
+def may_reuse(
+    store: Stored, overwrite: bool, differences: Callable[[Stored], list[str]], advice: str
+) -> bool:
     """True if it is the same; False if its name may be taken. Otherwise the error says what stands in the way."""
     if store.exists():
         if overwrite or not (lines := differences(store)):
             return not overwrite
         if store.holds_work():
             raise CifarlabError(
-                f"{store} exists, and this differs from it:\n  " + "\n  ".join(lines[:MOST_DIFFERENCES])
+                f"{store} exists, and this differs from it:\n  "
+                + "\n  ".join(lines[:MOST_DIFFERENCES])
                 + f"\nUse another name, or pass overwrite=True (--overwrite) to replace it. {advice}"
             )
         return False
     is_ours = any((store.folder / trace).exists() for trace in store.traces)
     for path in (path for path in store.paths if path.exists()):
         if (is_foreign := path == store.folder and not is_ours) or not overwrite:
-            what = f"has lost its {store.record_name}" if is_ours else f"is not part of a cifarlab {store.kind}"
+            what = (
+                f"has lost its {store.record_name}" if is_ours else f"is not part of a cifarlab {store.kind}"
+            )
             remedy = "move it away" if is_foreign else "pass overwrite=True (--overwrite) to replace it"
             raise CifarlabError(f"{path} exists and {what}. Use another name, or {remedy}.")
     return False

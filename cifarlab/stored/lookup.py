@@ -49,11 +49,19 @@ class Wanted:
         """A line for each way in which the stored run is another experiment."""
         record, wanted = store.record(), self.resolved.experiment.model_dump(mode="json")
         # The user's objects are compared by their digests, wherever they were imported from.
-        skipped = {"changes", *self.digests.keys() & record.code.keys(), *{*record.unused} - self.resolved.given}
+        skipped = {
+            "changes",
+            *self.digests.keys() & record.code.keys(),
+            *{*record.unused} - self.resolved.given,
+        }
         lines = identity.setting_differences(record.settings, wanted, skipped)
-        lines += identity.data_differences(record.data, {"fingerprint": self.data.fingerprint, "flip": self.data.flip})
+        lines += identity.data_differences(
+            record.data, {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
+        )
         lines += identity.code_differences(record.code, self.digests)
-        lines += ["its model or code was edited while it was open, in a steps() loop or before"] * (EDITED in record.code)
+        lines += ["its model or code was edited while it was open, in a steps() loop or before"] * (
+            EDITED in record.code
+        )
         if lines:
             return lines
         made, asked = store.progress().changes, wanted["changes"]
@@ -77,7 +85,9 @@ def find_or_make(
     data, code = data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, resolved.code)
     # The user may go on changing their objects.
     copies = {key: setup.own_copy(key, code[key]) for key in code.keys() & {"step", "callbacks"}}
-    copies |= {"model": setup.own_copy("model", code["model"])} if isinstance(code.get("model"), nn.Module) else {}
+    copies |= (
+        {"model": setup.own_copy("model", code["model"])} if isinstance(code.get("model"), nn.Module) else {}
+    )
     made: list[TrainingState] = []
 
     def choose() -> str:
@@ -133,21 +143,29 @@ def _announce(store: RunStore, wanted: Wanted) -> str:
 
 def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
     """A setting that can have no effect is refused if the user gave it, and dropped if the recipe did."""
-    experiment, evidence, usual = wanted.resolved.experiment, wanted.evidence or {}, Experiment()
+    experiment, evidence, usual = wanted.resolved.experiment, wanted.evidence or {}, Experiment.model_construct()
     training = assemble(wanted.data, experiment, code, device, wanted.start)
     if not evidence.get("uses_loss", True):
         training.unused["label_smoothing"] = "step does not call batch.loss(outputs)"
-    idle = {key: why for key, why in training.unused.items() if (value := getattr(experiment, key)) and value != getattr(usual, key)}
+    idle = {
+        key: why
+        for key, why in training.unused.items()
+        if (value := getattr(experiment, key)) and value != getattr(usual, key)
+    }
     if wanted.start.made_in_format > 1:
         backbones.check_patches(training.model)
         for key in sorted(idle.keys() & wanted.resolved.given):
             raise CifarlabError(f"{key} is {getattr(experiment, key)!r}, but {idle[key]}. Leave it out.")
-        training.experiment = experiment = experiment.model_copy(update={key: getattr(usual, key) for key in idle})
+        training.experiment = experiment = experiment.model_copy(
+            update={key: getattr(usual, key) for key in idle}
+        )
         if "label_smoothing" in idle and "step" in code:  # It would still reach the validation loss.
             training, unused = assemble(wanted.data, experiment, code, device, wanted.start), training.unused
             training.unused = unused
     per_epoch = steps_per_epoch(experiment, len(training.train))
-    Schedule(experiment, experiment.steps or (experiment.epochs or 1) * per_epoch, per_epoch, ()).lr(0, training.rates.peak)
+    Schedule(experiment, experiment.steps or (experiment.epochs or 1) * per_epoch, per_epoch, ()).lr(
+        0, training.rates.peak
+    )
     return training
 
 
@@ -164,7 +182,11 @@ def _create(store: RunStore | None, root: Root, training: TrainingState, wanted:
         settings=experiment.model_dump(mode="json"),
         code=wanted.digests | ({MODEL_CLASSES: classes_digest(model)} if is_instance else {}),
         data={key: getattr(data, key) for key in described}
-        | {"outputs": training.criterion.outputs, "train_images": len(training.train), "val_images": len(training.val or ())},
+        | {
+            "outputs": training.criterion.outputs,
+            "train_images": len(training.train),
+            "val_images": len(training.val or ()),
+        },
         preprocessing=training.scorer.preprocess.settings,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         versions={"cifarlab": cifarlab.__version__, "python": platform.python_version()}
@@ -172,7 +194,9 @@ def _create(store: RunStore | None, root: Root, training: TrainingState, wanted:
         blueprint=blueprint.describe(model) if is_instance else None,
         evidence=wanted.evidence,
         gives_probabilities=training.gives_probabilities,
-        metric=experiment.metric and {key: getattr(training.metric, key) for key in ("name", "higher_is_better")} or None,
+        metric=experiment.metric
+        and {key: getattr(training.metric, key) for key in ("name", "higher_is_better")}
+        or None,
         unused=sorted(training.unused),
         made_in_format=wanted.start.made_in_format,
     )
@@ -183,6 +207,8 @@ def _create(store: RunStore | None, root: Root, training: TrainingState, wanted:
         "inherited": NO_IMAGES if wanted.start.trained is None else wanted.start.trained,
     }
     label = f"{data.name[:30]}-{(record.recipe or experiment.model.rpartition(':')[2])[:30]}"
-    store = identity.create(RunStore, root, store, label, record, partial(RunStore(root, "new").write_hashes, hashes))
+    store = identity.create(
+        RunStore, root, store, label, record, partial(RunStore(root, "new").write_hashes, hashes)
+    )
     store.history_file.parent.mkdir(exist_ok=True)  # With it, the folder is known for a project.
     return store

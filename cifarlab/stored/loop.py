@@ -81,7 +81,9 @@ class RunLoop:
         self._new_best: dict[str, Tensor] | None = None
         self._unsaved, self._settings, self._edits = False, self.record.experiment, EditWatch()
         if not progress.steps_per_epoch:
-            progress.steps_per_epoch = per_epoch = steps_per_epoch(self._settings, self.record.data["train_images"])
+            progress.steps_per_epoch = per_epoch = steps_per_epoch(
+                self._settings, self.record.data["train_images"]
+            )
             progress.planned_steps = self._settings.steps or (self._settings.epochs or 0) * per_epoch
             progress.changes = [change.model_dump() for change in self._settings.changes]
         self._plan()
@@ -124,7 +126,9 @@ class RunLoop:
         if self._training is None:
             store, record = self.store, self.record
             code = recorded_code(store, record, self.code)
-            if not self._is_checked and has_drifted(store, record, self.data, code, self.device, not self._was_vouched):
+            if not self._is_checked and has_drifted(
+                store, record, self.data, code, self.device, not self._was_vouched
+            ):
                 self._mark_edited()
             if store.holds_work():
                 inherited = store.hashes("inherited") if self._settings.init_from else None
@@ -155,7 +159,9 @@ class RunLoop:
 
     def _mark_edited(self) -> None:
         if EDITED not in self.record.code and not ranks.rank():
-            say(f"{self.store} was edited while it was open, so cl.train will not return it for its settings.")
+            say(
+                f"{self.store} was edited while it was open, so cl.train will not return it for its settings."
+            )
             self.record.code[EDITED] = None
             self.store.write_record(self.record)
 
@@ -199,7 +205,9 @@ class RunLoop:
                         listener(self, step)
                     yield step
         if self.progress.status == "diverged":
-            kept = f" The weights of epoch {best['epoch']:g} are kept." if (best := self.progress.best) else ""
+            kept = (
+                f" The weights of epoch {best['epoch']:g} are kept." if (best := self.progress.best) else ""
+            )
             raise DivergedError(
                 f"{self.store} diverged: by step {self.progress.step} its loss was NaN or infinite.{kept} "
                 f"Try a lower lr than {self._settings.lr:g}, or grad_clip."
@@ -284,7 +292,11 @@ class RunLoop:
         progress, step = self.progress, self.progress.step
         if not step or progress.is_at_a_row:
             return False
-        if step % progress.steps_per_epoch == 0 or step == self._schedule.total(step - 1) or progress.stopping:
+        if (
+            step % progress.steps_per_epoch == 0
+            or step == self._schedule.total(step - 1)
+            or progress.stopping
+        ):
             return True
         every, size = self._settings.evaluate_every, self._settings.batch_size * self._settings.accumulate
         return every is not None and step * size // every > (step - 1) * size // every
@@ -358,7 +370,10 @@ class RunLoop:
         """From this step on, use another peak learning rate, or train for more epochs."""
         with self._turn, self._writing():
             progress, status = self.progress, self.progress.status
-            change = checked(Change, {"step": progress.step, "lr": lr, "epochs": epochs, "from_here": status == "stopped early"})
+            change = checked(
+                Change,
+                {"step": progress.step, "lr": lr, "epochs": epochs, "from_here": status == "stopped early"},
+            )
             if status == "diverged":
                 raise CifarlabError(f"{self.store} diverged, so it cannot go on. Train anew with a lower lr.")
             if status != "unfinished" and not epochs:

@@ -120,7 +120,9 @@ class Predictor:
         return Pipeline(self, self.tta if tta is None else tta).eval()
 
     def needs_softmax(self, model: nn.Module) -> bool:
-        return bool(self.classes) and not (self.gives_probabilities or getattr(model, "gives_probabilities", False))
+        return bool(self.classes) and not (
+            self.gives_probabilities or getattr(model, "gives_probabilities", False)
+        )
 
     def scorer(self, precision: str | None = None) -> Scorer:
         hardware = Hardware.choose(self.device, precision or self.precision)
@@ -131,11 +133,15 @@ class Predictor:
             self._scorer = Scorer(model, self.preprocess, hardware, self.fast_paths, self.refused)
         return self._scorer
 
-    def scores(self, split: Split, tta: bool | None = None, precision: str | None = None) -> tuple[Tensor, np.ndarray]:
+    def scores(
+        self, split: Split, tta: bool | None = None, precision: str | None = None
+    ) -> tuple[Tensor, np.ndarray]:
         """The model's outputs, and float32 probabilities. For regression both are the predicted values."""
         scorer, tta = self.scorer(precision), self.tta if tta is None else tta
         outputs = scorer.outputs(split, tta, self.flip).cpu() if len(split) else torch.empty(0, self.outputs)
         return outputs, (outputs.softmax(1) if self.needs_softmax(scorer.model) else outputs).float().numpy()
 
-    def probabilities(self, split: Split, tta: bool | None = None, precision: str | None = None) -> np.ndarray:
+    def probabilities(
+        self, split: Split, tta: bool | None = None, precision: str | None = None
+    ) -> np.ndarray:
         return self.scores(split, tta, precision)[1]

@@ -36,7 +36,9 @@ def recorded_data(store: RunStore, record: Record, to_test: bool = False) -> Dat
     else:
         is_same = data.fingerprint == record.data["fingerprint"]
     if not is_same:
-        raise CifarlabError(f"The data '{data.name}' has changed since run '{store.name}' trained on it. {GIVE_DATA}")
+        raise CifarlabError(
+            f"The data '{data.name}' has changed since run '{store.name}' trained on it. {GIVE_DATA}"
+        )
     return data
 
 
@@ -63,12 +65,22 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, uncha
         if was_instance:
             found = blueprint.rebuild(record.blueprint or {}, given)
         else:
-            found = [import_object(key, each) for each in path] if key == "callbacks" else import_object(key, path)
+            found = (
+                [import_object(key, each) for each in path]
+                if key == "callbacks"
+                else import_object(key, path)
+            )
     except (CifarlabError, ImportError, AttributeError, ValueError, KeyError) as error:
         raise CifarlabError(f"{store} needs its {key} {path}, which cannot be imported. {ask}") from error
-    if not unchanged or given is not None or (key != "callbacks" and is_own(path) and not was_instance and not record.evidence):
+    if (
+        not unchanged
+        or given is not None
+        or (key != "callbacks" and is_own(path) and not was_instance and not record.evidence)
+    ):
         return found
-    if (classes_digest(found) if was_instance else fingerprint(found)) != record.code[MODEL_CLASSES if was_instance else key]:
+    if (classes_digest(found) if was_instance else fingerprint(found)) != record.code[
+        MODEL_CLASSES if was_instance else key
+    ]:
         raise CifarlabError(
             f"The {key} {path} has changed since run '{store.name}' trained, or was given arguments, so it is not used unasked. {ask}"
         )
@@ -77,14 +89,20 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, uncha
 
 def recorded_code(store: RunStore, record: Record, given: Code) -> Code:
     """All the code that it takes to train on."""
-    if MODEL_CLASSES in record.code and not store.holds_work() and not isinstance(given.get("model"), nn.Module):
+    if (
+        MODEL_CLASSES in record.code
+        and not store.holds_work()
+        and not isinstance(given.get("model"), nn.Module)
+    ):
         raise CifarlabError(f"{store} never started. Call cl.train with its model again.")
     keys = [key for key in CODE_SETTINGS if key in record.code]
     found = {key: recorded_object(store, record, key, given.get(key), unchanged=True) for key in keys}
     return complete_code(record.experiment, found)
 
 
-def has_drifted(store: RunStore, record: Record, data: Data, code: Code, device: str | None, strict: bool) -> bool:
+def has_drifted(
+    store: RunStore, record: Record, data: Data, code: Code, device: str | None, strict: bool
+) -> bool:
     """Whether the code that a run is to go on with may not be what it had. If it surely is not, `strict` refuses."""
     if not (then := record.evidence) or EDITED in record.code:
         return False
@@ -94,7 +112,11 @@ def has_drifted(store: RunStore, record: Record, data: Data, code: Code, device:
         keys = now["reach"].keys() - {"model" if MODEL_CLASSES in record.code else ""}
         return any(now["reach"][key] != then["reach"].get(key) for key in keys)
     # Code with a generator of its own never repeats, and nor need another build of torch.
-    if strict and now["draws"] == then["draws"] and replays_agree(now, rehearse(data, record.experiment, code, device)):
+    if (
+        strict
+        and now["draws"] == then["draws"]
+        and replays_agree(now, rehearse(data, record.experiment, code, device))
+    ):
         raise CifarlabError(
             f"{store} cannot go on: one step of its code on a few images now gives another loss or other gradients. "
             "Put the code back, with the files and variables that it reads, or train it anew with cl.train."

@@ -58,7 +58,12 @@ def kept(store: RunStore, record: Record, progress: Progress, seen: Seen) -> dic
 def _stamp(source: dict[str, Any] | None) -> str | None:
     """The sizes and times of a source's files. None for data that is named, in memory or gone."""
     places = [(source or {}).get(key) for key in ("what", "test", "val")]
-    paths = [Path(path) for place in places for path in (place if isinstance(place, list) else [place]) if isinstance(path, str)]
+    paths = [
+        Path(path)
+        for place in places
+        for path in (place if isinstance(place, list) else [place])
+        if isinstance(path, str)
+    ]
     if not paths or not all(path.exists() for path in paths):
         return None
     digest = xxh3_64()

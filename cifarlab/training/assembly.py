@@ -37,11 +37,21 @@ class Start:
 
 
 def assemble(
-    data: Data, experiment: Experiment, code: Code, device: str | None, start: Start, model: nn.Module | None = None, last: dict[str, Any] | None = None
+    data: Data,
+    experiment: Experiment,
+    code: Code,
+    device: str | None,
+    start: Start,
+    model: nn.Module | None = None,
+    last: dict[str, Any] | None = None,
 ) -> TrainingState:
     """`code` must be complete. A `model` is taken over in place of a fresh one, and the `last` callbacks act last."""
     hardware, is_format_1 = Hardware.choose(device, experiment.precision), start.made_in_format == 1
-    data, unused, has_own_code = data.at_size(setup.input_side(experiment)), {}, setup.has_own_code(experiment, code)
+    data, unused, has_own_code = (
+        data.at_size(setup.input_side(experiment)),
+        {},
+        setup.has_own_code(experiment, code),
+    )
     train, val = data.partition(experiment.val_fraction, experiment.limit, start.trained)
     experiment, outputs = setup.with_fitted_batch(experiment, len(train)), setup.output_count(data)
 
@@ -59,7 +69,9 @@ def assemble(
     head_is_new = pretrained
     if start.weights is not None:
         same_classes = None if start.classes is None else start.classes == data.classes
-        head_is_new = not load_start(model, start.weights, start.name, same_classes, checks.noise(shape, hardware))
+        head_is_new = not load_start(
+            model, start.weights, start.name, same_classes, checks.noise(shape, hardware)
+        )
     _freeze(model, experiment)
     checks.check_batches(model, experiment, len(train))
     model.train()
@@ -77,13 +89,19 @@ def assemble(
     if is_format_1:  # These had no effect on the user's own objects.
         is_object = "loss" in code and not isinstance(code["loss"], type)
         is_layered = backbones.is_backbone(model) and "optimizer" not in code
-        experiment = experiment.model_copy(update={} | ({"label_smoothing": 0.0} if is_object else {}) | ({} if is_layered else {"layer_decay": 1.0}))
+        experiment = experiment.model_copy(
+            update={}
+            | ({"label_smoothing": 0.0} if is_object else {})
+            | ({} if is_layered else {"layer_decay": 1.0})
+        )
     loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), not data.classes, unused)
     criterion = Criterion(setup.placed(loss, hardware), hardware, outputs)
     marked = getattr(model, "gives_probabilities", False)
     found = bool(data.classes) and not is_format_1 and not marked and are_probabilities(example)
     if criterion.is_cross_entropy and (experiment.loss == "cross-entropy" or not is_format_1):
-        criterion.takes_logarithms = marked or (found and checks.trains_on_probabilities(model, shape, hardware))
+        criterion.takes_logarithms = marked or (
+            found and checks.trains_on_probabilities(model, shape, hardware)
+        )
     labels = hardware.upload(torch.tensor(np.asarray(train.labels)[[0, 0, 0]]))
     if augment is None:
         criterion.check(experiment.loss, labels)
@@ -93,7 +111,9 @@ def assemble(
 
     with hardware.seeded(experiment.seed, -1, 1):
         method = choose_method(experiment, code, hardware, unused)
-        callbacks = choose_callbacks(experiment, code, hardware, model, head_is_new and bool(data.classes), unused)
+        callbacks = choose_callbacks(
+            experiment, code, hardware, model, head_is_new and bool(data.classes), unused
+        )
     optimizer, peak = optimizers.make_optimizer(model, experiment, code.get("optimizer"), hardware, unused)
     for learner in (part for part in (criterion.function, method) if isinstance(part, nn.Module)):
         if learnt := [weight for weight in learner.parameters() if weight.requires_grad]:

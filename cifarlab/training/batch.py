@@ -28,7 +28,9 @@ class Batch:
         if not self.blend:
             return self.own_labels
         own, others = (
-            labels if labels.is_floating_point() else functional.one_hot(labels, self._criterion.outputs).float()
+            labels
+            if labels.is_floating_point()
+            else functional.one_hot(labels, self._criterion.outputs).float()
             for labels in (self.own_labels, self.blend[0])
         )
         return others.lerp(own, self.blend[1][0])

@@ -27,7 +27,9 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     """`saved` is the state of a run that goes on."""
     experiment, hardware, model = training.experiment, training.hardware, training.model
     refused = training.progress.refused_shortcuts
-    training.guard = hardware.guard(model, experiment.fast_paths, compiled=experiment.compile, refused=refused)
+    training.guard = hardware.guard(
+        model, experiment.fast_paths, compiled=experiment.compile, refused=refused
+    )
     training.scorer = Scorer(model, training.scorer.preprocess, hardware, experiment.fast_paths, refused)
     training.feed(training.train, Augmentation.of(experiment, training.data))
     if saved:
@@ -36,12 +38,19 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     with hardware.seeded(experiment.seed, -1, 2):
         training.call("set_up")
     if list(model.state_dict()) != names:
-        raise CifarlabError("A set_up added or removed weights, which a stored run cannot rebuild. Do that in model.")
-    ranks.copy_from_leader([*training.weights, *model.state_dict().values(), *training.scored.state_dict().values()])
+        raise CifarlabError(
+            "A set_up added or removed weights, which a stored run cannot rebuild. Do that in model."
+        )
+    ranks.copy_from_leader(
+        [*training.weights, *model.state_dict().values(), *training.scored.state_dict().values()]
+    )
     if training.guard.is_on:
         try:
             training.guard.check(partial(_first_batch, training, Snapshot(model)))
-        except (RuntimeError, ValueError):  # The model wants whole batches, or its user's step: nothing is proved.
+        except (
+            RuntimeError,
+            ValueError,
+        ):  # The model wants whole batches, or its user's step: nothing is proved.
             training.guard.give_way()
     if _can_replay(training) and "graphs" not in refused:
         training.rates.move_to(training.device)
@@ -67,7 +76,9 @@ def _first_batch(training: TrainingState, before: Snapshot) -> list[Tensor]:
         with hardware.autocast():
             returned = model(training.guard.laid_out(images))
         # For its user's own step, a model may give more than its scores.
-        outputs = [each.float() for each in tree_leaves(returned) if isinstance(each, Tensor) and each.requires_grad]
+        outputs = [
+            each.float() for each in tree_leaves(returned) if isinstance(each, Tensor) and each.requires_grad
+        ]
         total = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
         return [*outputs, *(torch.autograd.grad(total, weights, materialize_grads=True) if outputs else ())]
 

@@ -22,7 +22,9 @@ def noise(shape: Sequence[int], hardware: Hardware) -> Tensor:
     return images.to(hardware.device, hardware.weight_type)
 
 
-def try_out(model: nn.Module, shape: Sequence[int], outputs: int, hardware: Hardware, seed: int = 0) -> Tensor:
+def try_out(
+    model: nn.Module, shape: Sequence[int], outputs: int, hardware: Hardware, seed: int = 0
+) -> Tensor:
     """Check that the model takes images of this shape and gives `outputs` values. Lazy layers get their sizes."""
     name = type(model).__name__
     try:
@@ -57,5 +59,7 @@ def check_batches(model: nn.Module, experiment: Experiment, images: int) -> None
             f"A step of {smallest} images is too small to share among {ranks.count()} processes. "
             "batch_size counts the images of all of them, so raise it."
         )
-    if min(experiment.batch_size, images) == 1 and any(isinstance(each, nn.BatchNorm1d) for each in model.modules()):
+    if min(experiment.batch_size, images) == 1 and any(
+        isinstance(each, nn.BatchNorm1d) for each in model.modules()
+    ):
         raise CifarlabError(f"batch_size is 1, but the batch norm in {experiment.model} needs at least 2.")

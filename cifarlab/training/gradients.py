@@ -52,7 +52,9 @@ def _in_pieces(training: TrainingState, batch: Batch) -> Result:
         for weight, gradient in earlier.items():
             weight.grad = gradient if weight.grad is None else gradient.add_(weight.grad)
     if totals.get("updated"):
-        raise CifarlabError("A step that updates the weights itself cannot accumulate, nor run under torchrun.")
+        raise CifarlabError(
+            "A step that updates the weights itself cannot accumulate, nor run under torchrun."
+        )
     return ranks.add_up(totals, weights, training.model) if training.ranks > 1 else totals
 
 
@@ -74,12 +76,19 @@ def _read(returned: Any, batch: Batch) -> Result:
     result = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
     loss, outputs = result.get("loss"), result.get("outputs")
     if not isinstance(loss, Tensor) or loss.ndim:
-        raise CifarlabError("step must return {'loss': ..., 'outputs': ...}, with the loss a tensor of one number.")
+        raise CifarlabError(
+            "step must return {'loss': ..., 'outputs': ...}, with the loss a tensor of one number."
+        )
     if outputs is not None and not (isinstance(outputs, Tensor) and len(outputs) == len(batch.index)):
-        raise CifarlabError("The outputs that step returns must have a row for each image. Or leave them out.")
+        raise CifarlabError(
+            "The outputs that step returns must have a row for each image. Or leave them out."
+        )
     if "right" in result:
         raise CifarlabError("step returns the key 'right', which cifarlab uses. Choose another name.")
-    return {key: value if key == "loss" or not isinstance(value, Tensor) else value.detach() for key, value in result.items()}
+    return {
+        key: value if key == "loss" or not isinstance(value, Tensor) else value.detach()
+        for key, value in result.items()
+    }
 
 
 def _finish_own(training: TrainingState, loss: Tensor, share: float) -> None:
@@ -95,7 +104,9 @@ def _finish_own(training: TrainingState, loss: Tensor, share: float) -> None:
             if not (made and "a second time" in str(error)):
                 raise
     elif not made:
-        raise CifarlabError("The loss that step returns has no gradient, and step did not call backward itself.")
+        raise CifarlabError(
+            "The loss that step returns has no gradient, and step did not call backward itself."
+        )
 
 
 def _count_right(outputs: Tensor, labels: Tensor) -> Tensor:

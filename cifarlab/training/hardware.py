@@ -1,7 +1,6 @@
 """Every decision that depends on the device: precision, transfers and random state."""
 
 import ctypes
-import platform
 import random
 import sys
 from collections.abc import Iterator

@@ -29,12 +29,16 @@ class Metric:
         try:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
-            raise CifarlabError(f"metric {self.name} gave a {type(value).__name__}, not one number.") from None
+            raise CifarlabError(
+                f"metric {self.name} gave a {type(value).__name__}, not one number."
+            ) from None
 
     def merit(self, row: dict[str, Any]) -> tuple[float, float]:
         """Greater for a better history row. The loss breaks ties."""
         value = row[self.column]
-        return -math.inf if math.isnan(value) else value if self.higher_is_better else -value, -row["val_loss"]
+        return -math.inf if math.isnan(value) else value if self.higher_is_better else -value, -row[
+            "val_loss"
+        ]
 
 
 def accuracy(outputs: Tensor, labels: Tensor) -> float:
@@ -44,7 +48,10 @@ def accuracy(outputs: Tensor, labels: Tensor) -> float:
 def _counts(outputs: Tensor, labels: Tensor) -> list[Tensor]:
     """For each class: the right answers, the images and the answers."""
     answers = outputs.argmax(1)
-    return [each.bincount(minlength=outputs.shape[1]).double() for each in (labels[answers == labels], labels, answers)]
+    return [
+        each.bincount(minlength=outputs.shape[1]).double()
+        for each in (labels[answers == labels], labels, answers)
+    ]
 
 
 def balanced_accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
@@ -74,7 +81,10 @@ def are_probabilities(outputs: Tensor) -> bool:
     return bool((outputs >= 0).all()) and torch.allclose(outputs.sum(1), outputs.new_ones(()), atol=0.01)
 
 
-METRICS = {function.__name__: Metric(function.__name__, function) for function in (accuracy, balanced_accuracy, f1, auc, top5)}
+METRICS = {
+    function.__name__: Metric(function.__name__, function)
+    for function in (accuracy, balanced_accuracy, f1, auc, top5)
+}
 METRICS["loss"] = Metric("loss", None, higher_is_better=False)  # Every validation takes it anyway.
 
 
@@ -90,9 +100,19 @@ def choose_metric(name: str | None, own: Any, regression: bool) -> Metric:
         return METRICS[name]
     own = own() if isinstance(own, type) else own
     if not callable(own):
-        raise CifarlabError(f"metric is {own!r}. Give a name, a function of (outputs, labels), or a cl.Metric.")
+        raise CifarlabError(
+            f"metric is {own!r}. Give a name, a function of (outputs, labels), or a cl.Metric."
+        )
     if not isinstance(own, Metric):
         label = getattr(getattr(own, "func", own), "__name__", type(own).__name__)
-        own = Metric(label if label.isidentifier() else "metric", own, getattr(own, "higher_is_better", True) is not False)
+        own = Metric(
+            label if label.isidentifier() else "metric",
+            own,
+            getattr(own, "higher_is_better", True) is not False,
+        )
     # The columns val_accuracy and val_loss keep their meaning.
-    return Metric(f"own_{own.name}", own.function, own.higher_is_better) if own.name in ("accuracy", "loss") else own
+    return (
+        Metric(f"own_{own.name}", own.function, own.higher_is_better)
+        if own.name in ("accuracy", "loss")
+        else own
+    )

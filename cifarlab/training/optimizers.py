@@ -1,16 +1,14 @@
 """Makes the optimiser that an experiment names, and sets its rates."""
 
 import inspect
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.experiment import Code, Experiment
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import Experiment
 from cifarlab.models import backbones
 from cifarlab.models.build import accepted, call
 from cifarlab.models.zoo.fast_cnn import FastCnn
@@ -62,7 +60,9 @@ def make_optimizer(
     offered: dict[str, Any] = dict(settings)
     trained: Any = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not trained:
-        raise CifarlabError(f"model {experiment.model} has no weights to train. Lower freeze, or unfreeze some.")
+        raise CifarlabError(
+            f"model {experiment.model} has no weights to train. Lower freeze, or unfreeze some."
+        )
     if factory is not None and not callable(factory):
         raise CifarlabError(
             "optimizer is already bound to weights, but a run trains its own copy of the model. Pass the "

@@ -54,7 +54,12 @@ class Scorer:
     """`model` must be on the hardware. `refused` names the shortcuts that gave way earlier in its run."""
 
     def __init__(
-        self, model: nn.Module, preprocess: Preprocess, hardware: Hardware, fast_paths: bool, refused: Collection[str] = ()
+        self,
+        model: nn.Module,
+        preprocess: Preprocess,
+        hardware: Hardware,
+        fast_paths: bool,
+        refused: Collection[str] = (),
     ) -> None:
         self.model, self.preprocess, self.hardware = model, preprocess.to(hardware.device), hardware
         self.guard, self._is_checked = hardware.guard(model, fast_paths, refused=refused), False

@@ -31,7 +31,12 @@ def choose_method(experiment: Experiment, code: Code, hardware: Hardware, unused
 
 
 def choose_callbacks(
-    experiment: Experiment, code: Code, hardware: Hardware, model: nn.Module, head_is_new: bool, unused: dict[str, str]
+    experiment: Experiment,
+    code: Code,
+    hardware: Hardware,
+    model: nn.Module,
+    head_is_new: bool,
+    unused: dict[str, str],
 ) -> dict[str, Any]:
     """In the order that they act. The user's see the first weights, and the average sees what theirs did."""
     own = [_instance("callbacks", callback, hardware) for callback in code.get("callbacks", ())]
@@ -58,5 +63,7 @@ def _instance(setting: str, given: Any, hardware: Hardware) -> Any:
     except CifarlabError as error:
         if not isinstance(given, type):
             raise
-        raise CifarlabError(f"{setting}: {given.__name__} needs arguments. Give an instance of it.") from error
+        raise CifarlabError(
+            f"{setting}: {given.__name__} needs arguments. Give an instance of it."
+        ) from error
     return setup.placed(made, hardware)

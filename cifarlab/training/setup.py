@@ -3,8 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,19 +10,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.preprocess import channel_statistics
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
-from cifarlab.files import Root
+from cifarlab.inspection.fingerprint import Walk
 from cifarlab.models import backbones, build, catalogue
 from cifarlab.models.importing import import_object, is_import_path, is_own
-from cifarlab.stored import checkpoint
-from cifarlab.inspection.fingerprint import Walk
-from cifarlab.stored.records import Record
-from cifarlab.stored.store import RunStore, find_run
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.schedule import SHAPES
 
@@ -82,7 +75,9 @@ def unused_settings(experiment: Experiment, data: Data) -> dict[str, str]:
     idle += ["schedule_args"] * (experiment.schedule in (*SHAPES, "one-cycle"))
     unused = dict.fromkeys(idle, f"schedule {experiment.schedule} takes none")
     if data.train.live:
-        unused |= dict.fromkeys(("flip", "crop", "cutout", "jitter"), "the Dataset has its own random transform")
+        unused |= dict.fromkeys(
+            ("flip", "crop", "cutout", "jitter"), "the Dataset has its own random transform"
+        )
     return unused
 
 
@@ -100,7 +95,10 @@ def fresh_model(
     is_factory = source is not None and not isinstance(source, nn.Module)
     reached = Walk(source, contents=False) if is_factory else None
     # A factory may wrap a global backbone.
-    shares = reached and (not reached.digest or any(id(each) in reached.seen for each in model.state_dict(keep_vars=True).values()))
+    shares = reached and (
+        not reached.digest
+        or any(id(each) in reached.seen for each in model.state_dict(keep_vars=True).values())
+    )
     return build.copied(model) if shares else model
 
 
@@ -152,5 +150,3 @@ def _remembered(data: Data, kind: str, split: Split, make: Callable[[], Any]) ->
     if kind not in results or not np.array_equal(results[kind][0], split.hashes):
         results[kind] = split.hashes, make()
     return results[kind][1]
-
-

@@ -59,7 +59,11 @@ class TrainingState:
     lr: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.device, self.ranks, self.scaler = self.hardware.device, ranks.count(), self.hardware.loss_scaler()
+        self.device, self.ranks, self.scaler = (
+            self.hardware.device,
+            ranks.count(),
+            self.hardware.loss_scaler(),
+        )
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.size = self.scorer.preprocess.size
         self.to_inputs: Callable[..., Tensor] = self.scorer.preprocess.finish
@@ -131,7 +135,10 @@ class TrainingState:
     def feed(self, split: Split, augmentation: Augmentation) -> None:
         """Cut the batches from `split`, which holds something for each training image."""
         experiment, hardware = self.experiment, self.hardware
-        rows, resident = self.train.rows_in(self.data.train), setup.resident_images(self.data, split, hardware)
+        rows, resident = (
+            self.train.rows_in(self.data.train),
+            setup.resident_images(self.data, split, hardware),
+        )
         size = experiment.batch_size * experiment.accumulate
         self.batches = Batches(
             split, rows, size, augmentation, experiment.seed, hardware.upload, resident, hardware.chunk_values
@@ -200,7 +207,9 @@ class TrainingState:
             "optimizer": self.optimizer.state_dict(),
             "sums": self._sums,
             "seen": self._seen,
-            "seams": {name: state_of(each, type(each).__name__, shared) for name, each in self._keepers().items()},
+            "seams": {
+                name: state_of(each, type(each).__name__, shared) for name, each in self._keepers().items()
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

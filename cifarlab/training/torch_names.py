@@ -19,5 +19,3 @@ def torch_class(setting: str, name: str, home: Any, base: type, own: tuple[str, 
         f"{setting} is {name!r}.{did_you_mean(name, [*own, *classes])} "
         f"Use {', '.join(own)}, or a class name from {home.__name__}."
     )
-
-

@@ -1,7 +1,6 @@
 """Tasks on a Dask cluster. No disk is shared: a run's files travel with its task and come back with it."""
 
 import secrets
-import shutil
 import tempfile
 import threading
 import time
@@ -15,6 +14,7 @@ from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from cifarlab.errors import CifarlabError, say
 from cifarlab.files import building
+from cifarlab.stored.store import LOG_ENDING, RunStore
 from cifarlab.tuning.task import Outcome, Task, Workshop, finish
 from cifarlab.tuning.workers import POLL_SECONDS
 
@@ -119,15 +119,17 @@ def _train(key: str, parcel: bytes) -> tuple[Outcome, Files]:
 
 
 def _pack(root: Path, name: str) -> Files:
-    folder = root / "checkpoint" / name
-    return {path.name: path.read_bytes() for path in folder.glob("*") if path.is_file()}
+    store = RunStore(root, name)
+    return {
+        path.name: path.read_bytes() for path in (*store.folder.glob("*"), *store.log_files) if path.is_file()
+    }
 
 
 def _unpack(root: Path, name: str, files: Files) -> None:
-    if not files:
-        return
-    folder = root / "checkpoint" / name
-    shutil.rmtree(folder, ignore_errors=True)
-    with building(folder) as draft:
-        for file, content in files.items():
-            (draft / Path(file).name).write_bytes(content)
+    if files:
+        (store := RunStore(root, name)).delete()
+        with building(store.folder) as draft:
+            for file, content in files.items():
+                folder = store.log_folder if file.endswith(LOG_ENDING) else draft
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / Path(file).name).write_bytes(content)

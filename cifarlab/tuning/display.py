@@ -18,7 +18,7 @@ def overview(results: Results, importance: dict[str, float], *, live: bool = Fal
     bars = [(name, markup.bar(share, 200), f"{share:.0%}") for name, share in list(importance.items())[:6]]
     failures = [f"Trial {design.number}: {design.error}" for design in results.designs if design.error]
     return markup.page(
-        markup.heading("Leaderboard", "validation accuracy; those trained in full come first"),
+        markup.heading("Leaderboard", f"validation {results.measure}; those trained in full come first"),
         leaderboard(results, list(importance)),
         charts_html([curves(results), sizes(results)], live=live),
         *(
@@ -40,7 +40,7 @@ def leaderboard(results: Results, important: list[str]) -> Html:
         [
             design.number,
             design.state,
-            markup.percent(design.val_accuracy),
+            markup.score(results.measure, design.score),
             design.epochs_trained,
             f"{design.parameters:,}" if design.parameters else "-",
             *(short(design.point.get(name)) for name in genes),
@@ -51,7 +51,7 @@ def leaderboard(results: Results, important: list[str]) -> Html:
     header = [
         "trial",
         "state",
-        "accuracy",
+        results.measure,
         "trained epochs",
         "parameters",
         *(g.replace(".", ". ") for g in genes),
@@ -75,17 +75,20 @@ def curves(results: Results) -> Chart:
     end = max((design.epochs_trained for design in designs), default=1)
     for epoch, height in results.hurdles.items():
         lines.append(Line("hurdle", [epoch - end / 25, epoch + end / 25], [height, height], RED))
-    return Chart("Validation accuracy", "epoch", lines, percent=True, x_end=end)
+    return Chart(
+        f"Validation {results.measure}", "epoch", lines, percent=results.measure == "accuracy", x_end=end
+    )
 
 
 def sizes(results: Results) -> Chart:
     def line(label: str, colour: str, designs: list[Design], **style: bool) -> Line:
         thousands = [(design.parameters or 0) / 1000 for design in designs]
-        return Line(label, thousands, [design.val_accuracy or 0 for design in designs], colour, **style)
+        return Line(label, thousands, [design.score or 0 for design in designs], colour, **style)
 
     dots = [line(*_kind(design), [design], faint=design.state != "complete") for design in results.scored]
     front = [line("Pareto front", GREEN, results.pareto_front)] if dots else []
-    return Chart("Accuracy against size", "thousands of parameters", dots + front, percent=True)
+    title = f"{results.measure.capitalize()} against size"
+    return Chart(title, "thousands of parameters", dots + front, percent=results.measure == "accuracy")
 
 
 def _kind(design: Design) -> tuple[str, str]:

@@ -14,11 +14,11 @@ from cifarlab import markup
 from cifarlab.errors import CifarlabError, say
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning.fitness import design_number, is_finalist
-from cifarlab.tuning.folder import StudyFolder, StudyRecord
+from cifarlab.tuning.folder import SearchRecord, SearchStore
 from cifarlab.tuning.hurdles import HurdlePruner
 from cifarlab.tuning.ledger import Ledger
 from cifarlab.tuning.request import Request
-from cifarlab.tuning.results import Design, Results
+from cifarlab.tuning.results import Design
 from cifarlab.tuning.task import Outcome, Task, Workshop
 from cifarlab.tuning.workers import Processes, ThisProcess, Workers, gpu_count
 
@@ -31,8 +31,11 @@ Listener = Callable[[Design, RunStore], None]
 class Driver:
     """`on_design` hears of each design as it ends, while its run is still on disk."""
 
-    def __init__(self, folder: StudyFolder, request: Request, cluster: Any, device: str | None) -> None:
+    def __init__(
+        self, folder: SearchStore, request: Request, cluster: Any, device: str | None, log_to: Any
+    ) -> None:
         self.folder, self.request, self.cluster, self.device = folder, request, cluster, device
+        self.log_to = log_to
         self.on_design: Listener = lambda design, run: None
         self.study: optuna.Study | None = None  # The live one, while the search runs.
         self.training: dict[int, Trial] = {}
@@ -46,13 +49,13 @@ class Driver:
         self._asked = None, None
         with self.folder.writing():
             record = self.folder.record()
-            if record.plan != self.request.plan:
+            if not self.request.is_still(record):
                 raise CifarlabError(
-                    f"The data, code or plan of search '{self.folder.name}' has changed. Call cl.search again."
+                    f"The code of search '{self.folder.name}' has changed. Call cl.search again."
                 )
             if (trials or budget) and (trials, budget) != (record.trials, record.budget):
                 record.trials, record.budget = trials, budget
-                self.folder.write(record)
+                self.folder.write_record(record)
             self._open(record)
             try:
                 yield from self._search()
@@ -60,12 +63,11 @@ class Driver:
             finally:
                 self.study, self.training = None, {}
 
-    def _open(self, record: StudyRecord) -> None:
-        self._record, self._journal = record, self.folder.journal()
-        study = self._journal.study(self.folder.name)
+    def _open(self, record: SearchRecord) -> None:
+        self._record, (self._journal, study) = record, self.folder.open_journal()
         if {trial.state for trial in study.get_trials(deepcopy=False)} == {TrialState.FAIL}:
             # Nothing is lost by starting afresh, and the cause may have been mended since.
-            self.folder.journal_file.unlink()
+            self._journal.path.write_bytes(b"")
             return self._open(record)
         pacing: dict[str, Any] = (
             {"spent": self._budget_spent} if record.paced_by_time and record.budget else {}
@@ -132,13 +134,12 @@ class Driver:
     def _submit(self, trial: Trial, workers: Workers, ready: deque[Trial]) -> None:
         number = design_number(self._ledger.frozen(trial))
         try:
-            experiment, code = self.request.experiment(trial.params)
+            resolved = self.request.resolved(trial.params)
         except CifarlabError as error:  # Settings that are each fine, but not together.
             self._enter(trial, Outcome(error=str(error)), ready)
             return
-        name, recipe = self.folder.run(number).name, self.request.space.fixed.get(("recipe",))
         self.training[number] = trial
-        workers.submit(Task(number, name, experiment, code, recipe, self._ledger.next_stop(trial)))
+        workers.submit(Task(number, self.folder.run(number).name, resolved, self._ledger.next_stop(trial)))
 
     def _enter(self, trial: Trial, outcome: Outcome, ready: deque[Trial]) -> None:
         if self._ledger.record(trial, outcome):
@@ -156,7 +157,9 @@ class Driver:
             say(f"Trial {design.number} {design.state}: {design.error}")
         else:
             kind, of = ("Finalist", "") if is_finalist(frozen) else ("Trial", of)
-            score = f"{markup.percent(design.val_accuracy)} at epoch {design.epochs_trained}"
+            score = (
+                f"{markup.score(self._record.metric['name'], design.score)} at epoch {design.epochs_trained}"
+            )
             say(f"{kind} {design.number} {design.state}: {score}, {design.parameters:,} parameters{of}")
 
     def _commit(self, timed: bool = True) -> None:
@@ -173,10 +176,11 @@ class Driver:
     def _discard_losers(self) -> None:
         on_disk = self.folder.runs_kept()
         for number in on_disk - self._ledger.worth_keeping(on_disk):
-            self.folder.run(number).delete()
+            run = self.folder.run(number)
+            run.delete([run.folder, run.history_file])  # Its curves stay, in the journal and in TensorBoard.
 
     def _conclude(self) -> None:
-        results = Results(self._ledger.study)
+        results = self.folder.results(self._ledger.study)
         if results.winner is None:
             first = results.designs[0]
             raise CifarlabError(
@@ -193,7 +197,14 @@ class Driver:
 
     def _workers(self) -> Workers:
         options = self.request.options
-        workshop = Workshop({None: self.request.data}, self.folder.path, self.device, options.max_parameters)
+        workshop = Workshop(
+            {None: self.request.data},
+            self.folder.folder,
+            self.device,
+            options.max_parameters,
+            self.log_to,
+            self._record.made_in_format,
+        )
         if self.cluster is not None:
             try:
                 from cifarlab.tuning.cluster import Cluster

@@ -8,6 +8,7 @@ from typing import Any
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import BaseJournalBackend
+from optuna.study import StudyDirection
 
 from cifarlab.errors import CifarlabError
 
@@ -18,9 +19,9 @@ class Journal(BaseJournalBackend):
     Optuna's own file backend leaves a lock behind when it is killed, and appends to a half-written line.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, must_exist: bool = False) -> None:
         self.path = path
-        content = path.read_bytes() if path.exists() else b""
+        content = path.read_bytes() if must_exist or path.exists() else b""
         *lines, torn = content.split(b"\n")
         self._cut_at = len(content) - len(torn) if torn else None
         self._logs = []
@@ -51,14 +52,16 @@ class Journal(BaseJournalBackend):
             os.fsync(file.fileno())
         self._saved, self._cut_at = len(self._logs), None
 
-    def study(self, name: str) -> optuna.Study:
+    def study(self, name: str, maximize: bool = True) -> optuna.Study:
         """The journal's one study, created if the journal is empty."""
         storage = JournalStorage(self)
         if not storage.get_all_studies():
             level = optuna.logging.get_verbosity()
             optuna.logging.set_verbosity(optuna.logging.WARNING)
             try:
-                storage.create_new_study([optuna.study.StudyDirection.MAXIMIZE], name)
+                storage.create_new_study(
+                    [StudyDirection.MAXIMIZE if maximize else StudyDirection.MINIMIZE], name
+                )
             finally:
                 optuna.logging.set_verbosity(level)
         return optuna.load_study(study_name=storage.get_all_studies()[0].study_name, storage=storage)

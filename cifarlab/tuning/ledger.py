@@ -7,7 +7,7 @@ from statistics import fmean
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from cifarlab.tuning.fitness import CONTINUES, design_number, is_finalist
+from cifarlab.tuning.fitness import CONTINUES, design_number, fitness, is_finalist
 from cifarlab.tuning.genes import Genes
 from cifarlab.tuning.hurdles import HurdlePruner
 from cifarlab.tuning.samplers import NovelSampler
@@ -84,17 +84,18 @@ class Ledger:
         """Enter a stage's outcome, and say whether the trial trains on."""
         before = self.frozen(trial)
         trial.set_user_attr("seconds", before.user_attrs.get("seconds", 0) + outcome.seconds)
-        if outcome.parameters is not None:
-            trial.set_user_attr("parameters", outcome.parameters)
-        for epoch, accuracy in outcome.curve.items():
+        for key, value in outcome.notes.items():
+            if value != before.user_attrs.get(key, []):
+                trial.set_user_attr(key, value)
+        for epoch, score in outcome.curve.items():
             if epoch not in before.intermediate_values:
-                trial.report(accuracy, epoch)
+                trial.report(score, epoch)
         if outcome.error is not None:
             trial.set_user_attr("error", outcome.error)
             trial.set_user_attr("diverged", outcome.diverged)
             self.study.tell(trial, state=TrialState.FAIL)
-        elif outcome.accuracy is not None:
-            self.study.tell(trial, outcome.accuracy)
+        elif outcome.score is not None:
+            self.study.tell(trial, outcome.score)
         else:
             return self._goes_on(trial)
         return False
@@ -114,7 +115,9 @@ class Ledger:
                     number
                 )
         for level in levels.values():
-            kept.update(sorted(level, key=lambda number: -(latest[number].value or 0))[: self.finalists])
+            kept.update(
+                sorted(level, key=lambda number: -fitness(self.study, latest[number]))[: self.finalists]
+            )
         return kept
 
     def seconds_owed(self, budget: float, workers: int) -> float:

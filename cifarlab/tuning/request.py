@@ -1,8 +1,8 @@
 """A search as it was asked for, checked before anything is trained or written."""
 
 import json
-import secrets
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -13,17 +13,23 @@ from pydantic import BaseModel, BeforeValidator, Field
 import cifarlab
 from cifarlab.checking import checked
 from cifarlab.data.dataset import Data
-from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.experiment import Code, Experiment, Seconds, resolve
+from cifarlab.errors import CifarlabError, did_you_mean, say
+from cifarlab.experiment import Experiment, Seconds, import_path, read_recipe
 from cifarlab.files import Root
+from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.models import build, importing
 from cifarlab.models.design.plan import plan
 from cifarlab.models.zoo.simple_cnn import simple_cnn_layers
-from cifarlab.stored import checkpoint
-from cifarlab.stored.fingerprint import fingerprint
+from cifarlab.resolving import Resolved, packaged, resolve
+from cifarlab.stored import identity
+from cifarlab.stored.origin import find_start, run_named
+from cifarlab.stored.rehearsal import Evidence, rehearse, replays_agree
+from cifarlab.stored.store import BEST
 from cifarlab.training import setup
+from cifarlab.training.metrics import choose_metric
+from cifarlab.tuning.choices import leaves
 from cifarlab.tuning.evolution import EvolutionSampler
-from cifarlab.tuning.folder import Plan, StudyRecord
+from cifarlab.tuning.folder import Plan, SearchRecord, SearchStore
 from cifarlab.tuning.genes import Point, draw_point, seeded
 from cifarlab.tuning.hurdles import FINALISTS, SHORTEST_PHASE, HurdlePruner
 from cifarlab.tuning.samplers import NoRepeats, NovelSampler, RandomSearch
@@ -32,6 +38,9 @@ from cifarlab.tuning.space import Space
 ALGORITHMS = {"evolution": EvolutionSampler, "random": RandomSearch, "tpe": NoRepeats}
 DEFAULT_TRIALS, TRIALS_ASSUMED_FOR_A_BUDGET, MAX_TRIALS = 20, 60, 100_000
 DRAWS_FOR_A_START = 300
+DECIDE_WHAT_IS_USED = [
+    (key,) for key in ("recipe", "model", "optimizer", "loss", "schedule", "step", "freeze")
+]
 
 
 class EvolutionOptions(BaseModel, extra="forbid"):
@@ -68,12 +77,23 @@ class Options(BaseModel, extra="forbid", allow_inf_nan=False):
 
 
 class Request:
-    def __init__(self, data: Data, options: Options, settings: dict[str, Any], root: Root) -> None:
+    """A search that is `stored` goes on with the recipes that it was made with."""
+
+    def __init__(
+        self,
+        data: Data,
+        options: Options,
+        settings: dict[str, Any],
+        root: Root,
+        stored: SearchRecord | None = None,
+    ) -> None:
         self.data, self.options, self.root = data, options, root
+        self.recipes, self.suited = (dict(stored.recipes), dict(stored.suited)) if stored else ({}, {})
         self.space = Space(options.space, settings, options.start, options.max_parameters)
-        self.examples = [self._anchored(*example) for example in self.space.examples()]
-        self.sides = {setup.input_side(experiment) for experiment, _ in self.examples}
-        self._sized = self.data_for(self.examples[0][0])
+        self._examples = [self.resolved(point) for point in self.space.examples()]
+        self.examples = [each.experiment for each in self._examples]
+        self.sides = {setup.input_side(experiment) for experiment in self.examples}
+        self._sized = self.data_for(self.examples[0])
         self._counts: dict[tuple[Any, ...], int] = {}
         if not self.space.genes:
             raise CifarlabError(
@@ -83,15 +103,90 @@ class Request:
             raise CifarlabError(
                 f"A search ranks by accuracy, but '{data.name}' has no classes. Use cl.train."
             )
-        if not self.examples[0][0].val_fraction:
+        if not self.examples[0].val_fraction:
             raise CifarlabError("val_fraction is 0, but a search ranks by validation accuracy. Use 0.1.")
-        for example, _ in self.examples:
+        for example in self.examples:
             if example.model == "simple-cnn":
                 simple_cnn_layers(example.model_args.get("desc"), 2, self._sized.shape)
         self.start = self._starting_point(self.space.start) if self.space.start else None
 
-    def experiment(self, point: Point) -> tuple[Experiment, Code]:
-        return self._anchored(*resolve(**self.space.settings(point)))
+    def resolved(self, point: Point) -> Resolved:
+        resolved = resolve(self.space.settings(point), self._recipe)
+        # Trials have a root of their own, so the project's run that they start from is named by its path.
+        origin = run_named(resolved.experiment.init_from, self.root)
+        experiment = resolved.experiment.model_copy(
+            update={"init_from": str(origin.folder / BEST)} if origin else {}
+        )
+        # A setting may rightly serve only some of the optimisers, losses and so on that are tried.
+        varies = any(place in self.space.choices for place in DECIDE_WHAT_IS_USED)
+        return replace(resolved, experiment=experiment, given=frozenset() if varies else resolved.given)
+
+    def _recipe(self, recipe: str | None, model: str | None) -> tuple[str | None, dict[str, Any]]:
+        if recipe is None:
+            recipe = self.suited[str(model)] = (
+                self.suited[str(model)] if str(model) in self.suited else packaged(None, model)[0]
+            )
+        if (recipe or "") not in self.recipes:
+            self.recipes[recipe or ""] = Experiment.model_construct().model_dump(mode="json") | (
+                read_recipe(recipe) if recipe else {}
+            )
+        return recipe, self.recipes[recipe or ""]
+
+    def find_or_make(self, name: str | None, overwrite: bool) -> SearchStore:
+        record = self._new_record()
+        same = identity.find_same(SearchStore, self.root, name, self.differences)
+        store = same[-1] if same else None
+        overwrite = overwrite or bool(store and store.exists() and not store.holds_work())
+        advice = "Only trials, budget, workers, cluster and device may change."
+        if store and identity.may_reuse(store, overwrite, self.differences, advice):
+            say(f"{store} is this same search; going on from its {len(store.results().designs)} trials.")
+            return store
+        return identity.create(SearchStore, self.root, store, f"{self.data.name[:12]}-search", record)
+
+    def differences(self, store: SearchStore) -> list[str]:
+        record, plan = store.record(), self.plan
+        stored, wanted = (
+            {
+                ".".join(place).removeprefix("settings."): value
+                for place, value in leaves(each.model_dump(exclude={"data", "code"}))
+            }
+            for each in (record.plan, plan)
+        )
+        lines = identity.setting_differences(stored, wanted) + identity.data_differences(
+            record.plan.data, plan.data
+        )
+        lines += identity.code_differences(record.plan.code, plan.code)
+        lines += identity.setting_differences(
+            record.suited, self.suited, record.suited.keys() ^ self.suited.keys()
+        )
+        for name in self.recipes.keys() & record.recipes.keys():
+            then, now = (Experiment(**each[name]).model_dump() for each in (record.recipes, self.recipes))
+            lines += [f"the recipe's {line}" for line in identity.setting_differences(then, now)]
+        pairs = zip(record.evidence, self.evidence if record.evidence and not lines else (), strict=False)
+        return lines + [line for pair in pairs for line in identity.evidence_differences(*pair)]
+
+    def is_still(self, record: SearchRecord) -> bool:
+        """Whether the code acts as it did. Evidence serves once, since the user may edit it between two sittings."""
+        pairs = zip(record.evidence, self.evidence if record.evidence else (), strict=False)
+        vars(self).pop("evidence", None)
+        return all(replays_agree(*pair) for pair in pairs)
+
+    @cached_property
+    def evidence(self) -> list[Evidence]:
+        by_code = {}
+        for each in self._examples:
+            code = setup.complete_code(each.experiment, each.code)
+            if setup.has_own_code(each.experiment, code):
+                key = tuple(
+                    id(part)
+                    for value in code.values()
+                    for part in (value if isinstance(value, list) else [value])
+                )
+                by_code.setdefault(key, (each.experiment, code))
+        return [
+            rehearse(self.data_for(experiment), experiment, code, None)
+            for experiment, code in by_code.values()
+        ]
 
     def data_for(self, experiment: Experiment) -> Data:
         return self.data.at_size(setup.input_side(experiment))
@@ -104,8 +199,8 @@ class Request:
     def smallest_seen(self) -> int | None:
         return min(self._counts.values(), default=None)
 
-    def new_record(self) -> StudyRecord:
-        options, seeds = self.options, {experiment.seed for experiment, _ in self.examples}
+    def _new_record(self) -> SearchRecord:
+        options, seeds = self.options, {experiment.seed for experiment in self.examples}
         trials = options.trials or (None if options.budget else DEFAULT_TRIALS)
         expected = trials or TRIALS_ASSUMED_FOR_A_BUDGET
         sampler: dict[str, Any] = {"seed": min(seeds)}
@@ -118,11 +213,19 @@ class Request:
         paced = trials is None and hurdles.phase is None
         hurdles.phase = SHORTEST_PHASE if paced else hurdles.phase
         pruner = None if options.hurdles is None else self._pruner(hurdles, expected)
+        first = self._examples[0]
+        metric = choose_metric(
+            first.experiment.metric, setup.complete_code(first.experiment, first.code).get("metric"), False
+        )
         has_objects = any(map(_holds_object, (self.space.described(), options.algorithm, options.start)))
-        return StudyRecord(
+        return SearchRecord(
             cifarlab=cifarlab.__version__,
             created=time.time(),
             plan=self.plan,
+            recipes=self.recipes,
+            suited=self.suited,
+            evidence=self.evidence,
+            metric={"name": metric.name, "higher_is_better": metric.higher_is_better},
             sampler=sampler,
             pruner={"stages": pruner.stages, "phase": pruner.phase} if pruner else None,
             paced_by_time=paced,
@@ -148,9 +251,11 @@ class Request:
                 f"algorithm is {options.algorithm!r}, which takes no algorithm_args. Remove them."
             )
         code: dict[str, list[Any]] = {"algorithm": [type(own)]} if own else {}
-        for experiment, given in self.examples:
-            origin = setup.Origin.find(experiment.init_from, self.root)
-            found = setup.complete_code(experiment, given) | ({"init_from": origin.weights} if origin else {})
+        for each in self._examples:
+            weights = find_start(each.experiment, self.root).weights
+            found = setup.complete_code(each.experiment, each.code) | (
+                {"init_from": weights} if weights else {}
+            )
             for key, thing in found.items():
                 code.setdefault(key, []).append(thing)
         return Plan(
@@ -162,8 +267,7 @@ class Request:
             algorithm_args=_stored(options.algorithm_args),
             hurdles=options.hurdles,
             data={"fingerprint": self._sized.fingerprint, "flip": self._sized.flip},
-            # Code that cannot be inspected is never taken for the same.
-            code={key: fingerprint(things) or secrets.token_hex(8) for key, things in code.items()},
+            code={key: fingerprint(things) for key, things in code.items()},
         )
 
     @cached_property
@@ -174,7 +278,7 @@ class Request:
         if isinstance(algorithm, str) and ":" in algorithm:
             algorithm = importing.import_object("algorithm", algorithm)
         if callable(algorithm):
-            seed = build.accepted(algorithm, {"seed": self.examples[0][0].seed})
+            seed = build.accepted(algorithm, {"seed": self.examples[0].seed})
             algorithm = build.call("algorithm", algorithm, **seed | self.options.algorithm_args)
         if not isinstance(algorithm, BaseSampler):
             raise CifarlabError(
@@ -184,11 +288,11 @@ class Request:
         return algorithm
 
     def _pruner(self, hurdles: HurdleOptions, trials: int) -> HurdlePruner:
-        if any(not example.epochs or example.steps or example.budget for example, _ in self.examples):
+        if any(not example.epochs or example.steps or example.budget for example in self.examples):
             raise CifarlabError(
                 "Hurdles count epochs, but the trials' length is in steps or time. Give epochs."
             )
-        epochs, *others = {example.epochs or 0 for example, _ in self.examples}
+        epochs, *others = {example.epochs or 0 for example in self.examples}
         if others:
             raise CifarlabError(
                 "epochs is searched, but hurdles would favour short schedules. Give one value."
@@ -202,7 +306,7 @@ class Request:
 
     def _starting_point(self, given: Point) -> Point:
         """Genes that `start` leaves out are drawn at random."""
-        random, genes = seeded("start", self.examples[0][0].seed), self.space.genes
+        random, genes = seeded("start", self.examples[0].seed), self.space.genes
         tries = DRAWS_FOR_A_START if genes.keys() - given.keys() else 1
         if point := next(filter(self.allow, (draw_point(genes, random) | given for _ in range(tries))), None):
             return point
@@ -211,17 +315,12 @@ class Request:
             "Raise the cap, or start from another design."
         )
 
-    def _anchored(self, experiment: Experiment, code: Code) -> tuple[Experiment, Code]:
-        """Trials have a root of their own, so the project's run that they start from is named by its path."""
-        origin = experiment.init_from and setup.Origin.run_named(experiment.init_from, self.root)
-        update = {"init_from": str(origin.folder / checkpoint.BEST)} if origin else {}
-        return experiment.model_copy(update=update), code
-
     def _count_parameters(self, point: Point) -> int:
         """Built on the meta device, which allocates nothing. Zero if that fails: the trial then finds out."""
         try:
-            experiment, code = resolve(**self.space.settings(point))
-            name, arguments, source = experiment.model, experiment.model_args, code.get("model")
+            resolved = resolve(self.space.settings(point), self._recipe)
+            experiment, source = resolved.experiment, resolved.code.get("model")
+            name, arguments = experiment.model, experiment.model_args
             shape = setup.input_shape(self._sized, experiment)
             key = name, json.dumps(arguments), id(source), shape
             if key not in self._counts and name == "simple-cnn":
@@ -241,8 +340,7 @@ def _stored(value: Any) -> Any:
         for method in ("to_dict", "tolist", "__fspath__"):
             if hasattr(type(thing), method):
                 return getattr(thing, method)()
-        named = thing if hasattr(thing, "__qualname__") else type(thing)
-        return f"{named.__module__}:{named.__qualname__}"
+        return import_path(thing if hasattr(thing, "__qualname__") else type(thing))
 
     return json.loads(json.dumps(value, default=stand_in))
 

@@ -1,12 +1,13 @@
 """What a study has found, one row to a design."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from cifarlab.tuning.fitness import design_number, is_finalist
+from cifarlab.tuning.fitness import design_number, is_finalist, sign
 from cifarlab.tuning.genes import Point, position
 from cifarlab.tuning.hurdles import hurdles_of
 
@@ -19,10 +20,11 @@ FEWEST_FOR_IMPORTANCE = 5
 
 @dataclass(frozen=True)
 class Design:
-    """`val_accuracy` is that of the run's kept weights if it is complete, and its latest if it stopped."""
+    """`score`, the search's metric, is that of the run's kept weights if it is complete, and its latest if it stopped."""
 
     number: int
     state: str
+    score: float | None
     val_accuracy: float | None
     epochs_trained: int
     parameters: int | None
@@ -31,6 +33,7 @@ class Design:
     error: str | None
     point: Point
     curve: dict[int, float]
+    unused: list[str]
 
     @classmethod
     def of(cls, trial: FrozenTrial) -> "Design":
@@ -38,7 +41,9 @@ class Design:
         return cls(
             number=design_number(trial),
             state="diverged" if notes.get("diverged") else STATES.get(trial.state, "running"),
-            val_accuracy=trial.value,
+            score=trial.value,
+            val_accuracy=None if trial.value is None else notes.get("val_accuracy", trial.value),
+            unused=notes.get("unused", []),
             epochs_trained=trial.last_step or 0,
             parameters=notes.get("parameters"),
             seconds=notes.get("seconds", 0.0),
@@ -52,7 +57,8 @@ class Design:
 class Results:
     """A snapshot of a study."""
 
-    def __init__(self, study: optuna.Study) -> None:
+    def __init__(self, study: optuna.Study, measure: str = "accuracy") -> None:
+        self.measure, self._sign = measure, sign(study)
         trials = study.get_trials(deepcopy=False)
         self.designs = list({design.number: design for design in map(Design.of, trials)}.values())
         self.hurdles = {int(hurdle["step"]): hurdle["value"] for hurdle in hurdles_of(study)}
@@ -61,16 +67,15 @@ class Results:
 
     @property
     def scored(self) -> list[Design]:
-        return [design for design in self.designs if design.val_accuracy is not None]
+        return [design for design in self.designs if design.score is not None]
 
     @property
     def ranking(self) -> list[Design]:
         """Those trained in full come first, and those that failed last."""
+        return sorted(self.designs, key=lambda design: (design.state != "complete", -self._merit(design)))
 
-        def standing(design: Design) -> tuple[bool, float]:
-            return design.state != "complete", 1 if design.val_accuracy is None else -design.val_accuracy
-
-        return sorted(self.designs, key=standing)
+    def _merit(self, design: Design) -> float:
+        return -math.inf if design.score is None else self._sign * design.score
 
     @property
     def winner(self) -> Design | None:
@@ -80,13 +85,13 @@ class Results:
     def pareto_front(self) -> list[Design]:
         """The designs that no other of their size or smaller has matched, smallest first."""
         front: list[Design] = []
-        for design in sorted(self.scored, key=lambda d: (d.parameters or 0, -(d.val_accuracy or 0))):
-            if not front or (design.val_accuracy or 0) > (front[-1].val_accuracy or 0):
+        for design in sorted(self.scored, key=lambda d: (d.parameters or 0, -self._merit(d))):
+            if not front or self._merit(design) > self._merit(front[-1]):
                 front.append(design)
         return front
 
     def importance(self) -> dict[str, float]:
-        """Each gene's share in a forest that predicts accuracy, the greatest first.
+        """Each gene's share in a forest that predicts the score, the greatest first.
 
         Where hurdles stopped some designs, all are compared at the first of those epochs.
         """
@@ -94,7 +99,7 @@ class Results:
 
         designs = self.scored
         epoch = min((design.epochs_trained for design in designs if design.state == "stopped"), default=0)
-        scores = [design.curve.get(epoch, design.val_accuracy) for design in designs]
+        scores = [design.curve.get(epoch, design.score) for design in designs]
         if len(designs) < FEWEST_FOR_IMPORTANCE or len(set(scores)) == 1:
             return {}
         genes = [[position(gene, d.point[name]) for name, gene in self._genes.items()] for d in designs]
@@ -108,8 +113,15 @@ class Results:
         front = {design.number for design in self.pareto_front}
         rows: list[dict[str, Any]] = [
             {key: getattr(design, key) for key in first}
-            | {"pareto": design.number in front, **design.point, "error": design.error}
+            | {
+                f"val_{self.measure}": design.score,
+                "pareto": design.number in front,
+                **design.point,
+                "error": design.error,
+            }
             for design in self.designs
         ]
-        table = pd.DataFrame(rows, columns=[*first, "pareto", *self._genes, "error"])
+        table = pd.DataFrame(
+            rows, columns=[*dict.fromkeys([*first, f"val_{self.measure}", "pareto"]), *self._genes, "error"]
+        )
         return table.astype({"val_accuracy": float, "parameters": "Int64"})

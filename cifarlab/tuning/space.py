@@ -7,7 +7,7 @@ from typing import Any
 from optuna.distributions import CategoricalDistribution
 
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.experiment import Code, Experiment, resolve
+from cifarlab.experiment import Experiment, read_recipe
 from cifarlab.models.design.designer import ModelDesigner
 from cifarlab.tuning.cell_space import CellSpace
 from cifarlab.tuning.choices import Choice, Place, Range, leaves, nest, read_choice, tidy
@@ -16,9 +16,9 @@ from cifarlab.tuning.genes import Genes, Point, draw_point, holds, seeded
 __all__ = ["SPACES", "Range", "Space", "default_space", "simple_cnn_space"]
 SPACES = ("simple-cnn", "cells")
 # Settings whose own value is a list, so that only a list of lists is a choice.
-LIST_VALUED = {"changes", "optimizer_args.betas", "schedule_args.milestones", "loss_args.weight"}
+LIST_VALUED = {"changes", "callbacks", "optimizer_args.betas", "schedule_args.milestones", "loss_args.weight"}
 LIST_VALUED_ARGUMENT = {"fast-cnn": "widths", "design": "layers", "cells": "genome.blocks"}
-PICK_VALIDATION_IMAGES = ("val_fraction", "limit")
+PICK_VALIDATION_IMAGES = ("val_fraction", "limit", "metric")
 
 
 def simple_cnn_space() -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Space:
         elif isinstance(model, ModelDesigner) and model.choices():
             self.architecture = DesignSpace(given.pop(("model",)))
         if model is None and isinstance(recipe := settings.get("recipe"), str):
-            model = resolve(recipe)[0].model
+            model = read_recipe(recipe).get("model")
         self._sort(given, model)
         own = {_gene_name(place): choice.gene for place, choice in self.choices.items()}
         self.genes: Genes = {**(self.architecture.genes if self.architecture else {}), **own}
@@ -112,8 +112,8 @@ class Space:
     def allow(self, point: Point) -> bool:
         return self.architecture is None or self.architecture.allow(point)
 
-    def examples(self) -> list[tuple[Experiment, Code]]:
-        """An experiment with each choice and each end of a range, so that a bad one is refused up front."""
+    def examples(self) -> list[Point]:
+        """A point with each choice and each end of a range, so that a bad one is refused up front."""
         base = {_gene_name(place): choice.examples[0] for place, choice in self.choices.items()}
         if self.architecture:
             random = seeded("example")
@@ -127,7 +127,7 @@ class Space:
         changes = [
             {_gene_name(p): label} for p, choice in self.choices.items() for label in choice.examples[1:]
         ]
-        return [resolve(**self.settings(base | change)) for change in [{}, *changes]]
+        return [base | change for change in [{}, *changes]]
 
     def described(self) -> dict[str, Any]:
         """Flat settings that give this space again."""
@@ -153,7 +153,7 @@ class Space:
                 self.fixed[place] = choice.value(choice.examples[0]) if choice else tidy(value)
             elif name in PICK_VALIDATION_IMAGES:
                 raise CifarlabError(
-                    f"{name} is {value!r}, but trials must share their validation images. Give one."
+                    f"{name} is {value!r}, but trials must share their validation images and metric. Give one."
                 )
             else:
                 self.choices[place] = choice

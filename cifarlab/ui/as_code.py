@@ -6,7 +6,6 @@ import os
 import shlex
 from typing import Any
 
-from cifarlab.data import named
 from cifarlab.experiment import import_path
 from cifarlab.resolving import resolve
 from cifarlab.stored.config_file import load_keywords
@@ -91,4 +90,6 @@ def _source(data: Any) -> dict[str, Any] | None:
     if data is None or isinstance(data, str | os.PathLike):
         return {} if data is None else {"what": os.fspath(data)}
     keywords = load_keywords(data.source) if getattr(data, "source", None) else None
-    return keywords and {k: tuple(v) if isinstance(v, list) and k != "classes" else v for k, v in keywords.items()}
+    return keywords and {
+        k: tuple(v) if isinstance(v, list) and k != "classes" else v for k, v in keywords.items()
+    }

@@ -68,7 +68,13 @@ class SearchPanel:
         **given: Any,
     ) -> None:
         self.form = SearchForm(config, name, given)
-        self._place = {"data": data, "root": project_root(root), "device": device, "cluster": cluster, "log_to": log_to}
+        self._place = {
+            "data": data,
+            "root": project_root(root),
+            "device": device,
+            "cluster": cluster,
+            "log_to": log_to,
+        }
         self._overwrite = overwrite
         self._key = self._place["root"], name or data_name(data)
         self._job = going if (going := _jobs.get(self._key)) and going.worker.busy else Job()
@@ -151,9 +157,7 @@ class SearchPanel:
         name = job.study.name if job.study else ""
         status = "" if worker.state == "idle" else markup.heading(name, self._status())
         self.notices.value = markup.page(status, *map(markup.note, worker.messages[-1:]), *alarms)
-        self.winner.value = (
-            job.view.html(worker.state, job.run.loop.progress) if job.view and job.run else ""
-        )
+        self.winner.value = job.view.html(worker.state, job.run.loop.progress) if job.view and job.run else ""
         if job.study is not None:
             self._paint_board(job.study)
         self.buttons["Train"].disabled = worker.busy or job.study is None

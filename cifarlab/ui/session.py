@@ -12,8 +12,8 @@ from cifarlab.api.run import Run
 from cifarlab.data import named
 from cifarlab.data.dataset import Data
 from cifarlab.stored.records import Record
-from cifarlab.training.history import Progress
 from cifarlab.stored.store import RunStore
+from cifarlab.training.history import Progress
 from cifarlab.ui.form import departures
 from cifarlab.ui.worker import Worker
 

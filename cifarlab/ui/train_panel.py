@@ -5,17 +5,16 @@ from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import DisplayHandle, display
-from pydantic import ValidationError
 
 from cifarlab import markup
 from cifarlab.analysis.views import result_text
-from cifarlab.resolving import resolve
 from cifarlab.api.preparing import data_of
 from cifarlab.api.run import Run
+from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Change
-from cifarlab.checking import checked
 from cifarlab.files import Root, project_root
+from cifarlab.resolving import resolve
 from cifarlab.ui.as_code import command_line, python_code
 from cifarlab.ui.form import SettingsForm
 from cifarlab.ui.overlay import OverlayPicker
@@ -48,8 +47,15 @@ class TrainPanel:
         self._root = project_root(root)
         self.form = SettingsForm(recipe, name, **settings)
         asked = resolve(settings | {"recipe": recipe, "data": data, "log_to": log_to})
-        self._data = data = data_of(asked, root) if isinstance(asked.data, dict) and data is None else asked.data
-        self._options = {"root": root and self._root, "device": device, "overwrite": overwrite, "log_to": asked.log_to}
+        self._data = data = (
+            data_of(asked, root) if isinstance(asked.data, dict) and data is None else asked.data
+        )
+        self._options = {
+            "root": root and self._root,
+            "device": device,
+            "overwrite": overwrite,
+            "log_to": asked.log_to,
+        }
         self.session: Session | None = None
         self._saved_output: DisplayHandle | None = None
         self._saved = self._complaint = ""
@@ -222,9 +228,7 @@ class TrainPanel:
         earlier = self.overlay.histories(but=view.name)
         self.curves.value = view.html(session.state, session.progress, earlier)
         if self._saved_output and (self._saved or not worker.busy):
-            result_line = (
-                f"Saved with the notebook · {view.name}: {result_text(session.state, view.record, session.progress)}"
-            )
+            result_line = f"Saved with the notebook · {view.name}: {result_text(session.state, view.record, session.progress)}"
             title = markup.tag("span", result_line, style="opacity:.7;font-size:12px")
             result = (
                 ""

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from cifarlab.api.scoring import score_classic
 from PIL import Image
 from torch import nn
 from torchvision.models import vit_b_32
 from torchvision.transforms.v2.functional import resize
 
 import cifarlab as cl
-from cifarlab.api.scoring import score_classic
 from cifarlab.cli import main
 from cifarlab.stored.store import RunStore
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from cifarlab.training.learner import Learner
 from own_code import NOISY, TINY_VIT, Mlp, ViewNet, same_weights, without_seconds
 
 import cifarlab as cl
 from cifarlab.experiment import AUGMENTATIONS
 from cifarlab.stored import checkpoint
-from cifarlab.training.learner import Learner
 
 HERE = Path(__file__).parent
 MODELS = {

@@ -41,9 +41,20 @@ class DirectStep:
     def set_up(self, training: TrainingState) -> None:
         """Like any shortcut, it must match exactly, and agree with plain torch on the first batch."""
         self._is_on, experiment, model = False, training.experiment, training.model
-        self.cost, self.optimizer, self.layers = training.criterion.function, training.optimizer, _layers(model)
-        is_simple = experiment.accumulate == training.ranks == 1 and not (experiment.grad_clip or training.hardware.half_type)
-        if not (is_simple and experiment.fast_paths and training.progress.shortcuts.get(NAME, True) and self._matches(training)):
+        self.cost, self.optimizer, self.layers = (
+            training.criterion.function,
+            training.optimizer,
+            _layers(model),
+        )
+        is_simple = experiment.accumulate == training.ranks == 1 and not (
+            experiment.grad_clip or training.hardware.half_type
+        )
+        if not (
+            is_simple
+            and experiment.fast_paths
+            and training.progress.shortcuts.get(NAME, True)
+            and self._matches(training)
+        ):
             return
         self.forwards = [_forward(layer, nn.functional.linear) for layer in self.layers]
         self.forwards_of_many = [_forward(layer, onednn_linear) for layer in self.layers]
@@ -65,14 +76,20 @@ class DirectStep:
     def _agrees(self, training: TrainingState) -> bool:
         images, labels, _ = training.batches[0]
         inputs = training.to_inputs(images, training.size).to(training.hardware.weight_type)
-        before, start = Snapshot(training.weights, self.optimizer.velocities()), to_vector(training.weights).detach()
+        before, start = (
+            Snapshot(training.weights, self.optimizer.velocities()),
+            to_vector(training.weights).detach(),
+        )
         with before:
             self.cost(training.model(inputs), labels).backward()
             self.optimizer.step()
             plain = to_vector(training.weights)
         with before, torch.no_grad():
             self._train(inputs, labels)
-            return bool((to_vector(training.weights) - plain).norm() <= 1e-2 * (plain - start).norm() + 1e-6 * start.norm())
+            return bool(
+                (to_vector(training.weights) - plain).norm()
+                <= 1e-2 * (plain - start).norm() + 1e-6 * start.norm()
+            )
 
     def give_way(self) -> None:
         if getattr(self, "_is_on", False):

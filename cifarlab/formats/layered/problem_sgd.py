@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from cifarlab.formats.layered.costs import Cost, as_values
 from cifarlab.formats.layered.dense import Tying
-from cifarlab.models.design.modules import SparseField, SparseRange
-from cifarlab.models.design.network import Network
 
 
 class ProblemSGD(torch.optim.Optimizer):
@@ -49,5 +44,3 @@ class ProblemSGD(torch.optim.Optimizer):
         torch._foreach_add_(group["params"], moves, alpha=-float(group["lr"]))
         if group["weight_decay"]:
             torch._foreach_mul_(group["params"], 1 - group["weight_decay"])
-
-

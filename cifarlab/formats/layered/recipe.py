@@ -20,17 +20,24 @@ from cifarlab.training import setup
 AVERAGED_FROM_STEPS, AVERAGE_DECAY = 1000, 0.99
 
 
-def as_recipe(path: Path, data: Any, load: Any, root: Root, keywords: dict[str, Any]) -> tuple[Data, dict[str, Any]]:
+def as_recipe(
+    path: Path, data: Any, load: Any, root: Root, keywords: dict[str, Any]
+) -> tuple[Data, dict[str, Any]]:
     problem = read_problem(path)
     recipe = problem.settings()
     experiment = resolve(keywords, lambda *_: (None, recipe)).experiment
     if experiment.model != MODEL:
-        raise CifarlabError(f"{path} defines its own layers, so model cannot be {experiment.model!r}. Leave it out.")
+        raise CifarlabError(
+            f"{path} defines its own layers, so model cannot be {experiment.model!r}. Leave it out."
+        )
     data = _own_data(problem, path.expanduser(), root) if data is None else load_data(data, root=root)
     data = data.at_size(experiment.image_size)
     check_sizes(problem, path, data.name, setup.input_shape(data, experiment), setup.output_count(data))
     examples = min(len(data.train), experiment.limit or len(data.train)) * (experiment.epochs or 0)
-    if experiment.val_fraction and (experiment.steps or examples / experiment.batch_size) >= AVERAGED_FROM_STEPS:
+    if (
+        experiment.val_fraction
+        and (experiment.steps or examples / experiment.batch_size) >= AVERAGED_FROM_STEPS
+    ):
         recipe["ema"] = AVERAGE_DECAY
     return data, recipe | ({} if load is None else {"init_from": str(_as_state_dict(problem, load, root))})
 

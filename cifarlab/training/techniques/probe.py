@@ -6,7 +6,6 @@ import torch
 
 from cifarlab.data.augment import Augmentation
 from cifarlab.data.dataset import Split
-from cifarlab.training import setup
 from cifarlab.training.batch import Batch
 from cifarlab.training.callbacks import Callback
 from cifarlab.training.state import TrainingState
