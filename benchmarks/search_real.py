@@ -82,7 +82,7 @@ def run(bench, parts):
         full = bench.vega("full")
         bench.report("full", full)
         summary, trials = full.summary(), full.trials
-        images = summary["epochs"] * full.best.trainer.record.data["train_images"]
+        images = summary["epochs"] * full.best.loop.record.data["train_images"]
         print(
             f"  {len(trials[list(summary['best_params'])].drop_duplicates())} different networks, validation "
             f"{100 * trials.val_accuracy.min():.2f} to {100 * trials.val_accuracy.max():.2f}; "

@@ -142,7 +142,7 @@ def main():
                 arguments = (settings["model_args"]["desc"], options.data, loaders, hardware, seconds)
                 speeds.append(plain.submit(plain_speed, *arguments).result())
             rows.append(speeds)
-            print(f"{run.trainer.record.parameters:10,}{line(speeds)}", flush=True)
+            print(f"{run.loop.record.parameters:10,}{line(speeds)}", flush=True)
     print(
         f"{'geo. mean':>10}{line([statistics.geometric_mean(column) for column in zip(*rows, strict=True)])}"
     )

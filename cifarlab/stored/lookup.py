@@ -143,7 +143,11 @@ def _announce(store: RunStore, wanted: Wanted) -> str:
 
 def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
     """A setting that can have no effect is refused if the user gave it, and dropped if the recipe did."""
-    experiment, evidence, usual = wanted.resolved.experiment, wanted.evidence or {}, Experiment.model_construct()
+    experiment, evidence, usual = (
+        wanted.resolved.experiment,
+        wanted.evidence or {},
+        Experiment.model_construct(),
+    )
     training = assemble(wanted.data, experiment, code, device, wanted.start)
     if not evidence.get("uses_loss", True):
         training.unused["label_smoothing"] = "step does not call batch.loss(outputs)"

@@ -25,7 +25,7 @@ from cifarlab.stored.store import RunStore
 from cifarlab.training import pace, ranks
 from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.beginning import begin
-from cifarlab.training.history import Row
+from cifarlab.training.history import Progress, Row
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
 from cifarlab.training.step import take_step, validate

@@ -61,6 +61,7 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, uncha
     hint = "an instance like the one it trained" if was_instance and not record.blueprint else "it"
     shown = "[...]" if key == "callbacks" else path.rpartition(":")[2].rpartition(".")[2]
     ask = f"Pass {hint}: cl.open_run({store.name!r}, {key}={shown})."
+    found: Any
     try:
         if was_instance:
             found = blueprint.rebuild(record.blueprint or {}, given)
@@ -82,7 +83,8 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, uncha
         MODEL_CLASSES if was_instance else key
     ]:
         raise CifarlabError(
-            f"The {key} {path} has changed since run '{store.name}' trained, or was given arguments, so it is not used unasked. {ask}"
+            f"The {key} {path} has changed since run '{store.name}' trained, or was given arguments, "
+            f"so it is not used unasked. {ask}"
         )
     return found
 

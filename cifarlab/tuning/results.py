@@ -20,7 +20,7 @@ FEWEST_FOR_IMPORTANCE = 5
 
 @dataclass(frozen=True)
 class Design:
-    """`score`, the search's metric, is that of the run's kept weights if it is complete, and its latest if it stopped."""
+    """`score` is the metric of the run's kept weights if it is complete, and its latest if it stopped."""
 
     number: int
     state: str

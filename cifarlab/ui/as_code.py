@@ -46,7 +46,8 @@ def command_line(request: Call) -> str:
         things = thing if isinstance(thing, list) else [thing]
         paths = [import_path(each) if hasattr(each, "__qualname__") else "<an object>" for each in things]
         if key == "log_to" or any(path.startswith("__main__:") or "<" in path for path in paths):
-            return f"# For a command, put your {key} in a .py file and pass it as --{key.replace('_', '-')} module:Name."
+            flag = key.replace("_", "-")
+            return f"# For a command, put your {key} in a .py file and pass it as --{flag} module:Name."
     lines = []
     if "changes" in values or None in values.values():
         # Flags cannot say these. JSON is YAML, and fits on one line.

@@ -94,7 +94,7 @@ def test_a_model_shows_its_layers_shapes_and_parameters(digits, run):
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(144, 10))
     text = Page(cl.show_model(digits, model=model)).text
     assert "1,490 parameters" in text and "Conv2d4 × 6 × 640" in text and "Linear101,450" in text
-    assert f"{run.trainer.record.parameters:,} parameters" in Page(run.show_model()).text
+    assert f"{run.loop.record.parameters:,} parameters" in Page(run.show_model()).text
 
 
 def test_live_curves_update_one_output_a_few_times_a_second_and_leave_a_picture(digits, monkeypatch):

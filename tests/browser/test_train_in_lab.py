@@ -35,7 +35,7 @@ def wait_for_longer_curve(panel):
 
 
 def test_a_run_from_start_to_stop(lab):
-    probe = "print(panel.state, panel.run.trainer.step, panel.run.settings['lr'], panel.run.name)"
+    probe = "print(panel.state, panel.run.loop.progress.step, panel.run.settings['lr'], panel.run.name)"
     changes = "print(panel.run.settings['changes'])"
     lab.open(SETUP, PANEL, probe, changes)
     expect(lab.run(0)).to_contain_text("finished · epoch 8 of 8")

@@ -175,7 +175,7 @@ def test_data_is_found_beside_the_file(digits):
     Path("folder").mkdir()
     np.savez("folder/mine.npz", x=digits.train.images, y=digits.train.labels)
     path = write(dataset="mine.npz", batch_size=200).rename("folder/problem.yaml")
-    assert train_problem(path).trainer.data.name == "mine.npz"
+    assert train_problem(path).loop.data.name == "mine.npz"
 
 
 def test_a_diverging_problem_says_so():

@@ -39,7 +39,7 @@ def same_weights(first, second):
 
 
 def without_seconds(run):
-    return [{key: value for key, value in row.items() if key != "seconds"} for row in run.trainer.rows]
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in run.loop.progress.rows]
 
 
 # Everything that draws at random is on. Exact repeats are promised on a CPU.

@@ -95,7 +95,7 @@ def test_ctrl_c_ends_a_loop_over_runs_and_loses_nothing(digits, monkeypatch, met
             cl.train(digits, name=name, **settings)
     assert not Path("checkpoint/second").exists()
     if presses == 1:
-        assert cl.open_run("first").trainer.step >= 2
+        assert cl.open_run("first").loop.progress.step >= 2
     assert_same(cl.train(digits, name="first", **settings), cl.train(digits, name="unbroken", **settings))
 
 
@@ -103,7 +103,7 @@ def test_ctrl_c_ends_a_loop_over_runs_and_loses_nothing(digits, monkeypatch, met
 def test_a_full_disk_leaves_the_last_checkpoint_whole(digits, monkeypatch, failing):
     settings = NOISY | {"model": Mlp, "limit": None}
     run = cl.Run(digits, name="full", **settings)
-    take(run, run.trainer.steps_per_epoch)
+    take(run, run.loop.progress.steps_per_epoch)
     kept, write = run.model, checkpoint.save_file
 
     def fill_up(tensors, path, metadata):
@@ -132,9 +132,9 @@ def test_changes_are_replayed_from_the_settings(digits):
 def test_a_budget_is_resolved_once(digits):
     run = cl.Run(digits, model=Mlp, budget="2s", device="cpu")
     take(run, 1)
-    planned = run.trainer.total_steps
+    planned = run.loop.progress.total_steps
     resumed = cl.train(digits, model=Mlp, budget="2s", device="cpu", progress=False)
-    assert (resumed.name, resumed.trainer.step) == (run.name, planned)
+    assert (resumed.name, resumed.loop.progress.step) == (run.name, planned)
     assert resumed.history["lr"].iloc[-1] < 0.1 * resumed.experiment.lr
     assert_same(cl.train(digits, name="replay", device="cpu", progress=False, **resumed.settings), resumed)
 

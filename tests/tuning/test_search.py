@@ -342,7 +342,7 @@ def test_editing_a_designer_afterwards_does_not_change_its_search(search):
     designer = cl.ModelDesigner(1, (8, 8)).add_view().add_fc_block([8, 12]).add_fc(10)
     study = search(model=designer)
     designer.add_activation().add_fc(10)
-    assert study.full_run().trainer.record.parameters == study.best.trainer.record.parameters
+    assert study.full_run().loop.record.parameters == study.best.loop.record.parameters
 
 
 def test_the_winner_stays_as_the_search_left_it(search, said):

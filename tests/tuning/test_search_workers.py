@@ -55,7 +55,9 @@ def test_a_killed_search_leaves_no_worker_and_its_trial_goes_on_from_its_checkpo
     assert cl.open_study("a").trials.state.tolist() == ["running"]
     saved = RunStore("searches/a", "a-trial-0").progress().rows
     resumed = search(**settings)
-    assert 0 < len(saved) < 30 and resumed.best.trainer.rows[: len(saved)] == saved  # Even their seconds.
+    assert (
+        0 < len(saved) < 30 and resumed.best.loop.progress.rows[: len(saved)] == saved
+    )  # Even their seconds.
     assert curves(resumed) == curves(search(**settings | {"name": "whole"}))
 
 

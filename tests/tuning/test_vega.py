@@ -108,7 +108,7 @@ def test_a_torch_class_gets_just_its_arguments_and_their_lists_are_not_choices(d
     }
     changes["explore.trainer.lr_scheduler"] = {"type": "MultiStepLR", "milestones": [1, 5], "gamma": 0.5}
     run = cl.search(digits, config=edited(changes), trials=1, **QUICK).best
-    group = run.trainer.learner.descent.optimizer.param_groups[0]
+    group = run.loop.training.optimizer.param_groups[0]
     assert (list(group["betas"]), group["weight_decay"], run.history.lr.tolist()) == (
         [0.5, 0.9],
         0,
@@ -130,7 +130,7 @@ def test_the_users_own_network_and_algorithm(digits, custom):
     }
     study = cl.search(digits, config=edited(changes), **QUICK)
     assert study.trials.parameters.tolist() == [610, 310]
-    assert [run.trainer.record.parameters for run in study.retrained] == [610, 310]
+    assert [run.loop.record.parameters for run in study.retrained] == [610, 310]
 
 
 def test_full_training_alone_from_one_description_and_the_files_own_data(digits):

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from cifarlab.training.learner import Learner
 from torch import nn
 
 import cifarlab as cl
-from cifarlab.training.learner import Learner
 from cifarlab.ui import TrainPanel
 from cifarlab.ui.as_code import command_line, python_code
 from cifarlab.ui.session import _SESSIONS, Request
@@ -31,7 +31,7 @@ def until(condition):
 
 def under_way(panel):
     panel.start()
-    until(lambda: panel.run and panel.run.trainer.rows or panel.worker.error)
+    until(lambda: panel.run and panel.run.loop.progress.rows or panel.worker.error)
     assert not panel.worker.error
     return panel
 

@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector as to_vector
 
 from cifarlab.accelerate.onednn import has_onednn_linear, onednn_linear
 from cifarlab.accelerate.shortcut import is_plain
-from cifarlab.formats.layered.costs import CrossEntropy, SquaredError, as_values
+from cifarlab.formats.layered.costs import Cost, as_values
 from cifarlab.formats.layered.problem_sgd import ProblemSGD
 from cifarlab.inspection.snapshot import Snapshot
 from cifarlab.models.design.modules import SparseField, SparseRange
@@ -32,77 +32,72 @@ BACKWARD: dict[type, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
 
 
 class DirectStep:
+    """Like any shortcut, it must match exactly, and agree with plain torch on the first batch."""
+
+    _update: "Backpropagation | None" = None
+
+    def set_up(self, training: TrainingState) -> None:
+        self._shortcuts = training.progress.shortcuts
+        if training.experiment.fast_paths and self._shortcuts.get(NAME, True) and _matches(training):
+            update = Backpropagation(training.model, training.criterion.function, training.optimizer)
+            self._shortcuts[NAME] = _agrees(training, update)
+            self._update = update if self._shortcuts[NAME] else None
+
+    def give_way(self) -> None:
+        if self._update:
+            self._update, self._shortcuts[NAME] = None, False
+
+    def __call__(self, model: nn.Module, batch: Batch) -> dict[str, Any]:
+        if self._update is None or batch.blend:
+            return usual_step(model, batch)
+        with torch.inference_mode():
+            loss, outputs = self._update(batch.images, batch.own_labels)
+        return {"loss": loss, "outputs": outputs, "updated": True}
+
+
+def _matches(training: TrainingState) -> bool:
+    experiment, model = training.experiment, training.model
+    return (
+        experiment.accumulate == training.ranks == 1
+        and not (training.has_own_code or experiment.grad_clip or training.hardware.half_type)
+        and isinstance(training.criterion.function, Cost)
+        and type(training.optimizer) is ProblemSGD
+        and is_plain(model, Network)
+        and all(is_plain(layer, nn.Sequential, nn.Linear, *BACKWARD) for layer in [*model.modules()][1:])
+        and len(training.weights) == len([*model.parameters()])
+    )
+
+
+def _agrees(training: TrainingState, update: "Backpropagation") -> bool:
+    images, labels, _ = training.batches[0]
+    inputs = training.to_inputs(images, training.size).to(training.hardware.weight_type)
+    before, start = Snapshot(training.weights, update.optimizer.velocities()), to_vector(training.weights)
+    with before:
+        update.cost(training.model(inputs), labels).backward()
+        update.optimizer.step()
+        plain = to_vector(training.weights)
+    with before, torch.no_grad():
+        update(inputs, labels)
+        gap = (to_vector(training.weights) - plain).norm()
+        return bool(gap <= 1e-2 * (plain - start).norm() + 1e-6 * start.norm())
+
+
+class Backpropagation:
     """Forward pass, backpropagation and update in one, with the result of autograd and `ProblemSGD.step`.
 
     At batch size 1 autograd's bookkeeping costs more than the arithmetic. With large layers, the time goes
     into storing gradients, so each is added to its velocity as it is computed.
     """
 
-    def set_up(self, training: TrainingState) -> None:
-        """Like any shortcut, it must match exactly, and agree with plain torch on the first batch."""
-        self._is_on, experiment, model = False, training.experiment, training.model
-        self.cost, self.optimizer, self.layers = (
-            training.criterion.function,
-            training.optimizer,
-            _layers(model),
-        )
-        is_simple = experiment.accumulate == training.ranks == 1 and not (
-            experiment.grad_clip or training.hardware.half_type
-        )
-        if not (
-            is_simple
-            and experiment.fast_paths
-            and training.progress.shortcuts.get(NAME, True)
-            and self._matches(training)
-        ):
-            return
+    def __init__(self, model: nn.Module, cost: Cost, optimizer: Any) -> None:
+        self.cost, self.optimizer = cost, optimizer
+        self.layers = [layer for block in model.children() for layer in block.children()]
         self.forwards = [_forward(layer, nn.functional.linear) for layer in self.layers]
         self.forwards_of_many = [_forward(layer, onednn_linear) for layer in self.layers]
         self.first = next(index for index, layer in enumerate(self.layers) if type(layer) is nn.Linear)
-        self._shortcuts = training.progress.shortcuts
-        self._is_on = self._shortcuts[NAME] = self._agrees(training)
 
-    def _matches(self, training: TrainingState) -> bool:
-        model, kinds = training.model, (type(self.cost), type(self.optimizer))
-        return (
-            not training.has_own_code
-            and kinds in ((SquaredError, ProblemSGD), (CrossEntropy, ProblemSGD))
-            and is_plain(model, Network)
-            and bool(model.takes_flat_values)
-            and all(is_plain(layer, nn.Sequential, nn.Linear, *BACKWARD) for layer in [*model.modules()][1:])
-            and len(training.weights) == len([*model.parameters()])
-        )
-
-    def _agrees(self, training: TrainingState) -> bool:
-        images, labels, _ = training.batches[0]
-        inputs = training.to_inputs(images, training.size).to(training.hardware.weight_type)
-        before, start = (
-            Snapshot(training.weights, self.optimizer.velocities()),
-            to_vector(training.weights).detach(),
-        )
-        with before:
-            self.cost(training.model(inputs), labels).backward()
-            self.optimizer.step()
-            plain = to_vector(training.weights)
-        with before, torch.no_grad():
-            self._train(inputs, labels)
-            return bool(
-                (to_vector(training.weights) - plain).norm()
-                <= 1e-2 * (plain - start).norm() + 1e-6 * start.norm()
-            )
-
-    def give_way(self) -> None:
-        if getattr(self, "_is_on", False):
-            self._is_on = self._shortcuts[NAME] = False
-
-    def __call__(self, model: nn.Module, batch: Batch) -> dict[str, Any]:
-        if not self._is_on or batch.blend:
-            return usual_step(model, batch)
-        with torch.inference_mode():
-            loss, outputs = self._train(batch.images, batch.own_labels)
-        return {"loss": loss, "outputs": outputs, "updated": True}
-
-    def _train(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Train on one batch, and give its cost and outputs from before the update."""
         values, many = [inputs.flatten(1)], inputs.shape[0] >= MANY_ROWS and has_onednn_linear(inputs)
         for forward in self.forwards_of_many if many else self.forwards:
             values.append(forward(values[-1]))
@@ -140,7 +135,3 @@ def _forward(layer: nn.Module, linear: Callable[..., Tensor]) -> Callable[[Tenso
     if type(layer) is nn.Linear:
         return partial(linear, weight=layer.weight, bias=layer.bias)
     return torch.relu if type(layer) is nn.ReLU else layer.forward
-
-
-def _layers(model: nn.Module) -> list[nn.Module]:
-    return [layer for block in model.children() for layer in block.children()]
