@@ -42,7 +42,7 @@ class Entry:
             return (value, max(low, 0.0), min(high, 1.0)) if measure == "accuracy" else (value, low, high)
         if values and self.images and measure == "accuracy":
             return intervals.proportion(values[0], self.images)
-        return *(values or [None]), None, None
+        return values[0] if values else None, None, None
 
 
 class Comparison:

@@ -67,9 +67,9 @@ def _entry(member: Any, split: str, notes: list[str]) -> Entry:
         images = record.data["val_images"]
     hashes = store.hashes("test" if split == "test" else "validated")
     hashes.sort()
-    found = {key: [value] for key, value in found.items() if value is not None}
+    values: Any = {key: [value] for key, value in found.items() if value is not None}
     return Entry(
-        store.name, [progress.rows], found, images, xxh3_64_hexdigest(hashes), settings, record.metric
+        store.name, [progress.rows], values, images, xxh3_64_hexdigest(hashes), settings, record.metric
     )
 
 

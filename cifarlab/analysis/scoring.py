@@ -65,7 +65,7 @@ def test_report(
     examples = load_like(data, **form, labelled=True, root=store.root)
     if given is not None:
         is_own = np.array_equal(examples.hashes, store.hashes("test"))
-        data = Data(name="", train=examples, test=examples, classes=predictor.classes) if is_own else None
+        data = Data(name="", train=examples, test=examples, classes=[*predictor.classes]) if is_own else None
     if data is not None:
         scores.adopt(store, data)
     report = score(predictor, _unseen(run, examples), "test", tta, precision, _metric_of(run))

@@ -79,7 +79,7 @@ def _slots(thing: Any) -> Iterator[Slot]:
         case torch.Generator():
             yield thing.get_state, thing.set_state
         case np.random.BitGenerator() | np.random.RandomState() | random.Random():
-            yield lambda: _Dice(thing), lambda kept: thing.__setstate__(kept.state)
+            yield lambda: _Dice(thing), lambda kept: kept.generator.__setstate__(kept.state)
         case dict():
             yield lambda: [*thing, *thing.values()], partial(_refill, thing)
         case list() | deque() | set():
@@ -99,7 +99,7 @@ def _slots(thing: Any) -> Iterator[Slot]:
 
 class _Dice:
     def __init__(self, generator: Any) -> None:
-        self.state = generator.__getstate__()
+        self.generator, self.state = generator, generator.__getstate__()
 
     def __eq__(self, other: Any) -> bool:
         return repr(self.state) == repr(other.state)

@@ -7,7 +7,7 @@ from cifarlab.moved import current_path
 
 RENAMED_RECIPES = {("0.1.0", "cnn-94"): "cnn-94-gpu"}
 RECIPES_FILE = Path(__file__).with_name("format_1_recipes.yaml")
-ADDED_SETTINGS = {"step": None, "callbacks": [], "metric": None, "fast_paths": True}
+ADDED_SETTINGS: dict[str, Any] = {"step": None, "callbacks": [], "metric": None, "fast_paths": True}
 PROBLEM_MODEL = "cifarlab.formats.layered.dense:dense_network"
 
 

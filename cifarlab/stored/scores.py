@@ -68,7 +68,9 @@ def _stamp(source: dict[str, Any] | None) -> str | None:
         return None
     digest = xxh3_64()
     for path in paths:
-        for folder, _, names in sorted(os.walk(path)) if path.is_dir() else [(path.parent, [], [path.name])]:
+        for folder, _, names in (
+            sorted(os.walk(path)) if path.is_dir() else [(str(path.parent), [], [path.name])]
+        ):
             for name in sorted(names):
                 with suppress(OSError):
                     status = os.stat(os.path.join(folder, name))  # noqa: PTH116, PTH118 - Path takes thrice as long.

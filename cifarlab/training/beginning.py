@@ -79,7 +79,7 @@ def _first_batch(training: TrainingState, before: Snapshot) -> list[Tensor]:
         outputs = [
             each.float() for each in tree_leaves(returned) if isinstance(each, Tensor) and each.requires_grad
         ]
-        total = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
+        total: Any = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
         return [*outputs, *(torch.autograd.grad(total, weights, materialize_grads=True) if outputs else ())]
 
 

@@ -86,8 +86,7 @@ class FilterMuon(torch.optim.Optimizer):
     def _orthogonalize_in_place(self, updates: list[Tensor]) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = {}
         for update in updates:
-            # The order of columns does not matter, so take the one that channels-last memory has.
-            by_shape.setdefault(update.shape, []).append(update.permute(0, 2, 3, 1))
+            by_shape.setdefault(update.shape, []).append(update)
         for banks in by_shape.values():
             stacked = torch.stack(banks).to(self.half_type or banks[0].dtype)
             torch._foreach_copy_(banks, orthogonalize(stacked.flatten(2)).reshape(stacked.shape).unbind())

@@ -173,7 +173,7 @@ class Request:
 
     @cached_property
     def evidence(self) -> list[Evidence]:
-        by_code = {}
+        by_code: dict[tuple[int, ...], Any] = {}
         for each in self._examples:
             code = setup.complete_code(each.experiment, each.code)
             if setup.has_own_code(each.experiment, code):

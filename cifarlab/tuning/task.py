@@ -139,5 +139,8 @@ def _outcome(run: RunLoop, until: int | None) -> Outcome:
         notes["val_accuracy"] = (best or rows[-1])["val_accuracy"]
     error = f"Its {column} is NaN." if best and math.isnan(best[column]) else None
     return Outcome(
-        {math.ceil(row["epoch"]): row[column] for row in rows}, best and best[column], notes, error=error
+        {math.ceil(row["epoch"]): row[column] for row in rows},
+        best[column] if best else None,
+        notes,
+        error=error,
     )

@@ -228,7 +228,8 @@ class TrainPanel:
         earlier = self.overlay.histories(but=view.name)
         self.curves.value = view.html(session.state, session.progress, earlier)
         if self._saved_output and (self._saved or not worker.busy):
-            result_line = f"Saved with the notebook · {view.name}: {result_text(session.state, view.record, session.progress)}"
+            result_line = f"Saved with the notebook · {view.name}: "
+            result_line += result_text(session.state, view.record, session.progress)
             title = markup.tag("span", result_line, style="opacity:.7;font-size:12px")
             result = (
                 ""

@@ -40,9 +40,11 @@ def test_groups_are_compared_by_welchs_interval(groups, root):
 
 
 def test_a_small_lead_is_within_the_noise_and_other_images_get_no_verdict():
-    first = Entry("a", [], [0.90, 0.92, 0.94])
-    assert "is within the noise" in str(Comparison([first, Entry("b", [], [0.89, 0.92, 0.93])], "test"))
-    apart = Comparison([first, Entry("b", [], [0.1, 0.2], scored_on="other")], "test")
+    first = Entry("a", [], {"accuracy": [0.90, 0.92, 0.94]})
+    assert "is within the noise" in str(
+        Comparison([first, Entry("b", [], {"accuracy": [0.89, 0.92, 0.93]})], "test")
+    )
+    apart = Comparison([first, Entry("b", [], {"accuracy": [0.1, 0.2]}, scored_on="other")], "test")
     assert apart.differences == [] and "different test images" in str(apart)
 
 

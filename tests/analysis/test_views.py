@@ -45,7 +45,8 @@ class Page(HTMLParser):
 def run(digits, tmp_path_factory):
     few = digits.train.subset(digits.train.labels < 3)
     data = cl.load_data(few.images, few.labels, classes=CLASSES, name="<script>data")
-    data.test.ids = np.array([f"<script>{i}$.png" for i in range(len(data.test))])
+    ids = np.array([f"<script>{i}$.png" for i in range(len(data.test))])
+    data = data._with(test=data.test._with(ids=ids))
     root = tmp_path_factory.mktemp("views")
     return cl.train(data, recipe="simple-cnn", steps=3, lr=1e-6, name=NAME, root=root, progress=False)
 
@@ -104,11 +105,7 @@ def test_live_curves_update_one_output_a_few_times_a_second_and_leave_a_picture(
             DisplayHandle, method, lambda handle, html: sent.append((handle.display_id, html))
         )
     monkeypatch.setattr(live, "time", type("Clock", (), {"monotonic": clock.__next__, "thread_time": float}))
-    run = cl.Run(digits, recipe="simple-cnn", limit=100, batch_size=8, epochs=8)
-    curves = live.LiveCurves(run.trainer)
-    for step in run.steps():
-        curves.update(step)
-    curves.close()
+    cl.train(digits, "simple-cnn", limit=100, batch_size=8, epochs=8, log_to=live.LiveCurves, progress=False)
     assert len({output for output, _ in sent}) == 1
     assert 4 <= len(sent) <= 3 + 3 * next(clock)
     assert "images/s" in sent[-2][1] and "finished" in sent[-1][1] and "<img" in sent[-1][1]

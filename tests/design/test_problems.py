@@ -13,8 +13,9 @@ from cifarlab.cli import main
 from cifarlab.errors import CifarlabError, DivergedError
 from cifarlab.formats.layered import costs
 from cifarlab.formats.layered.dense import dense_network
+from cifarlab.formats.layered.direct_step import Backpropagation
 from cifarlab.formats.layered.problem import read_problem
-from cifarlab.formats.layered.problem_sgd import DirectStep, ProblemSGD
+from cifarlab.formats.layered.problem_sgd import ProblemSGD
 from cifarlab.formats.layered.weights import flat_weights, load_weights
 
 REPOSITORY = Path(__file__).parents[2]
@@ -66,7 +67,8 @@ def test_outputs_costs_and_updates_equal_the_originals(original, case, by_autogr
             loss.backward()
             optimizer.step()
         else:
-            loss, outputs = DirectStep.where_possible(model, cost, optimizer)(*batch)
+            with torch.no_grad():
+                loss, outputs = Backpropagation(model, cost, optimizer)(*batch)
         expected, targets = theirs.outputs(inputs), np.eye(4)[labels]
         np.testing.assert_allclose(outputs.detach(), expected, atol=1e-9)
         assert loss.item() == pytest.approx(theirs.cost(expected, targets).sum() / size)

@@ -80,7 +80,14 @@ def test_a_batch_depends_on_seed_and_step_alone():
 
     def batches(seed, chunk, resident=None):
         return Batches(
-            split, 8, Augmentation(flip=True, crop=1), seed, lambda tensor: tensor, resident, chunk
+            split,
+            np.arange(50),
+            8,
+            Augmentation(flip=True, crop=1),
+            seed,
+            lambda tensor: tensor,
+            resident,
+            chunk,
         )
 
     in_order = batches(0, 1)
@@ -88,7 +95,7 @@ def test_a_batch_depends_on_seed_and_step_alone():
     backwards = batches(0, 5000, resident=torch.tensor(split.images))
     for step in reversed(range(14)):
         torch.testing.assert_close(backwards[step], expected[step], rtol=0, atol=0)
-    first, second = (torch.cat([labels for _, labels in expected[start : start + 7]]) for start in (0, 7))
+    first, second = (torch.cat([labels for _, labels, _ in expected[start : start + 7]]) for start in (0, 7))
     assert sorted(first.tolist()) == sorted(second.tolist()) == list(range(50)) and not torch.equal(
         first, second
     )

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cifarlab.api.scoring import score_classic
 from PIL import Image
 from torch import nn
 from torchvision.models import vit_b_32
@@ -16,6 +15,7 @@ from torchvision.transforms.v2.functional import resize
 
 import cifarlab as cl
 from cifarlab.cli import main
+from cifarlab.formats.classic import score_classic
 from cifarlab.stored.store import RunStore
 
 QUICK = ["--recipe", "simple-cnn", "--epochs", "2", "--limit", "300"]

@@ -4,6 +4,7 @@ from own_code import NOISY, TINY_VIT, Mlp
 
 import cifarlab as cl
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.step import take_step
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 ON_GPU = NOISY | {"device": "cuda", "progress": False}
@@ -40,12 +41,12 @@ def test_float16_trains_with_a_scaled_loss(digits, recipe):
 
 
 def test_a_step_does_not_wait_for_the_device(digits):
-    learner = cl.Run(digits, "cnn", mixup=0.2).trainer.learner
-    for step in range(4):
-        learner.update(step, 0.01)
-    torch.cuda.set_sync_debug_mode("error")
+    training, losses = cl.Run(digits, "cnn", mixup=0.2).loop.ready(), []
     try:
-        losses = [learner.update(step, 0.01) for step in range(4, 20)]
+        for step in range(20):
+            torch.cuda.set_sync_debug_mode("error" if step >= 4 else "default")
+            take_step(training, 0.01)
+            losses.append(training.loss)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()

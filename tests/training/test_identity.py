@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cifarlab.stored.fingerprint import fingerprint
 from own_code import Mlp, same_weights
 from torch import nn
 
 import cifarlab as cl
+from cifarlab.inspection.fingerprint import fingerprint
 
 QUICK = {"epochs": 1, "limit": 200, "progress": False}
 CELL = """

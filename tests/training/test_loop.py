@@ -20,7 +20,7 @@ EXACT_MLP = {"model": Mlp, "model_args": {"dropout": 0.0, "norm": False}}
 
 
 def tensors(split):
-    return torch.from_numpy(split.images).permute(0, 3, 1, 2) / 255, torch.from_numpy(split.labels)
+    return torch.tensor(split.images).permute(0, 3, 1, 2) / 255, torch.tensor(split.labels)
 
 
 def noise(count, classes=2, shape=(8, 8)):
@@ -218,7 +218,7 @@ def test_a_probe_computes_features_once_and_moves_only_the_head(digits):
 
 
 def test_a_long_run_says_so_and_names_a_quicker_recipe(digits, capsys, monkeypatch):
-    monkeypatch.setattr("cifarlab.stored.loop.PACE_KNOWN_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr(pace, "PACE_KNOWN_AFTER_SECONDS", 0.01)
     for step in cl.Run(digits, model=Mlp, epochs=10**8).steps():
         if step.step == 300:
             break

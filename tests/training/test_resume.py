@@ -8,12 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from cifarlab.training.learner import Learner
 from own_code import NOISY, TINY_VIT, Mlp, ViewNet, same_weights, without_seconds
 
 import cifarlab as cl
 from cifarlab.experiment import AUGMENTATIONS
-from cifarlab.stored import checkpoint
+from cifarlab.stored import checkpoint, loop
 
 HERE = Path(__file__).parent
 MODELS = {
@@ -75,11 +74,11 @@ def test_killed_at_twenty_random_moments(digits):
     assert pd.read_csv("history_csv/broken.csv")["epoch"].tolist() == list(range(1, 61))
 
 
-@pytest.mark.parametrize("method", ["update", "validate"])
+@pytest.mark.parametrize("method", ["take_step", "validate"])
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_ends_a_loop_over_runs_and_loses_nothing(digits, monkeypatch, method, presses):
     settings = NOISY | {"model": Mlp, "progress": False}
-    original, calls = getattr(Learner, method), []
+    original, calls = getattr(loop, method), []
 
     def interrupted(self, *arguments):
         result = original(self, *arguments)
@@ -90,7 +89,7 @@ def test_ctrl_c_ends_a_loop_over_runs_and_loses_nothing(digits, monkeypatch, met
         return result
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, method, interrupted)
+        patch.setattr(loop, method, interrupted)
         for name in ("first", "second"):
             cl.train(digits, name=name, **settings)
     assert not Path("checkpoint/second").exists()

@@ -2,13 +2,18 @@ from pathlib import Path
 
 import pytest
 
+from cifarlab import resolving
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import Experiment, recipe_names, resolve
+from cifarlab.experiment import Experiment, recipe_names
+
+
+def resolve(recipe=None, **keywords):
+    return resolving.resolve(keywords | {"recipe": recipe}).experiment
 
 
 def from_yaml(content, **keywords):
     Path("my.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return resolve(config="my.yaml", **keywords)[0]
+    return resolve(config="my.yaml", **keywords)
 
 
 def test_keywords_override_the_file_which_overrides_the_recipe():
@@ -18,9 +23,8 @@ def test_keywords_override_the_file_which_overrides_the_recipe():
 
 
 def test_a_file_as_windows_saves_it():
-    assert (
-        from_yaml("\ufeff# réglages\r\n\r\nRecipe: cnn\r\nBatch-Size: 32\r\n")
-        == resolve("cnn", batch_size=32)[0]
+    assert from_yaml("\ufeff# réglages\r\n\r\nRecipe: cnn\r\nBatch-Size: 32\r\n") == resolve(
+        "cnn", batch_size=32
     )
 
 
@@ -54,19 +58,19 @@ def test_a_bad_file_names_the_cause(content, message):
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("90s", 90), ("5min", 300), ("1.5 h", 5400)])
 def test_a_budget_replaces_the_recipes_epochs(text, seconds):
-    experiment, _ = resolve("cnn", budget=text)
+    experiment = resolve("cnn", budget=text)
     assert (experiment.budget, experiment.epochs) == (seconds, None)
 
 
 @pytest.mark.parametrize("name", recipe_names())
 def test_recipes_survive_storing(name):
-    experiment, _ = resolve(name)
+    experiment = resolve(name)
     assert Experiment(**experiment.model_dump(mode="json")) == experiment
 
 
 def test_another_model_drops_the_recipes_arguments():
-    assert resolve("cnn", model="resnet18")[0].model_args == {}
-    assert resolve("cnn", model_args='{"depth": 3}')[0].model_args == {"widths": [32, 96, 128], "depth": 3}
+    assert resolve("cnn", model="resnet18").model_args == {}
+    assert resolve("cnn", model_args='{"depth": 3}').model_args == {"widths": [32, 96, 128], "depth": 3}
 
 
 def test_every_setting_is_in_the_manual():

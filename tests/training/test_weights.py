@@ -12,10 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import cifarlab as cl
-from cifarlab.models.vit_forward import vit_features
 from cifarlab.models.weights import load_weights, read_weights
 from cifarlab.training.muon import orthogonalize
-from cifarlab.training.setup import fit_head
+from cifarlab.training.techniques.first_weights import fit_head
 
 QUICK = {"epochs": 1, "limit": 200, "progress": False}
 
@@ -103,18 +102,6 @@ def test_starting_from_a_run_keeps_its_body_and_renews_the_head_for_other_classe
     other = cl.Run(shifted, init_from=first.name).model.cpu()
     assert torch.equal(other.layers[1].weight, first.model.layers[1].weight)
     assert not torch.equal(other.layers[5].weight, first.model.layers[5].weight)
-
-
-@pytest.mark.parametrize(
-    "extras", [{}, {"qkv_bias": False, "init_values": 0.5, "qk_norm": True, "reg_tokens": 2}]
-)
-def test_the_quick_vit_pass_equals_timms(extras):
-    model = timm.create_model("vit_tiny_patch16_224", depth=2, embed_dim=48, img_size=48, **extras).double()
-    images = torch.randn(3, 3, 48, 48, dtype=torch.float64)
-    results = []
-    for outputs in (model(images), model.head(vit_features(model, images))):
-        results.append((outputs, torch.autograd.grad(outputs.square().sum(), list(model.parameters()))))
-    torch.testing.assert_close(*results)
 
 
 def test_the_fitted_head_is_scikit_learns_logistic_regression():

@@ -16,7 +16,7 @@ from search_models import perceptron
 import cifarlab as cl
 from cifarlab.cli import main
 from cifarlab.errors import CifarlabError
-from cifarlab.stored.loop import Trainer
+from cifarlab.stored.loop import RunLoop
 
 MLP = {"model": perceptron, "model_args": {"width": [4, 8, 16, 32]}, "lr": cl.Range(1e-3, 1e-1, log=True)}
 
@@ -81,7 +81,7 @@ def test_the_same_search_again_trains_nothing_and_a_changed_one_is_new(search, m
     first = search(**MLP, epochs=3, trials=4, hurdles=True)
     journal = first.journal.read_bytes()
     with monkeypatch.context() as patch:
-        patch.delattr(Trainer, "steps")
+        patch.delattr(RunLoop, "steps")
         assert search(**MLP, epochs=3, trials=4, hurdles=True).summary() == first.summary()
     assert first.journal.read_bytes() == journal
     assert search(**MLP, epochs=2, trials=1, hurdles=True).name != first.name
@@ -130,13 +130,13 @@ def test_a_time_budget_spaces_hurdles_and_keeps_time_for_the_finalists(search, m
     clock.monotonic = clock.perf_counter = lambda: clock.now
     for module in ("driver", "task"):
         monkeypatch.setattr(f"cifarlab.tuning.{module}.time", clock)
-    advance = Trainer._advance
+    advance = RunLoop._advance
 
-    def tick(trainer):
+    def tick(*arguments):
         clock.now += 1
-        return advance(trainer)
+        return advance(*arguments)
 
-    monkeypatch.setattr(Trainer, "_advance", tick)
+    monkeypatch.setattr(RunLoop, "_advance", tick)
     study = search(**MLP, epochs=8, batch_size=200, hurdles=[1], budget=45)
     assert 40 <= clock.now <= 50 and study.optuna.user_attrs["hurdles"][0]["after"] >= 4
     short = search(**MLP, epochs=8, batch_size=200, hurdles=[1], budget=10, name="short")

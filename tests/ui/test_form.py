@@ -1,15 +1,20 @@
 import pytest
 from torch import nn
 
+from cifarlab import resolving
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import Experiment, recipe_names, resolve
+from cifarlab.experiment import Experiment, recipe_names
 from cifarlab.ui.form import SettingsForm, departures
 
 EXTREME = {"lr": 2e-5, "weight_decay": 0, "epochs": 500, "seed": 2**63 - 1, "momentum": 0.123456789012}
 
 
+def resolve(recipe=None, **keywords):
+    return resolving.resolve(keywords | {"recipe": recipe}).experiment
+
+
 def experiment_of(form):
-    return resolve(form.recipe, **form.settings)[0]
+    return resolve(form.recipe, **form.settings)
 
 
 def test_every_setting_has_a_field():
@@ -18,8 +23,8 @@ def test_every_setting_has_a_field():
 
 @pytest.mark.parametrize("recipe", recipe_names())
 def test_settings_pass_through_unchanged(recipe):
-    assert experiment_of(SettingsForm(recipe)) == resolve(recipe)[0]
-    expected = resolve(recipe, **EXTREME)[0]
+    assert experiment_of(SettingsForm(recipe)) == resolve(recipe)
+    expected = resolve(recipe, **EXTREME)
     given, typed, attached = SettingsForm(recipe, **EXTREME), SettingsForm(recipe), SettingsForm()
     for key in EXTREME:
         typed.fields[key].value = given.fields[key].value
@@ -32,7 +37,7 @@ def test_fields_show_what_will_really_be_used():
     form.fields["budget"].value = "2min"
     assert form.fields["epochs"].value == ""
     form.fields["lr"].value = ""
-    assert float(form.fields["lr"].placeholder) == experiment_of(form).lr == resolve("cnn")[0].lr
+    assert float(form.fields["lr"].placeholder) == experiment_of(form).lr == resolve("cnn").lr
 
 
 def test_a_bad_value_is_explained_and_kept_for_mending():
@@ -48,7 +53,7 @@ def test_a_bad_value_is_explained_and_kept_for_mending():
 def test_picking_a_recipe_loads_its_values_and_keeps_the_rest():
     form = SettingsForm("cnn", lr=0.5, seed=7)
     form.recipe_picker.value = "vit"
-    assert experiment_of(form) == resolve("vit", seed=7)[0]
+    assert experiment_of(form) == resolve("vit", seed=7)
 
 
 def test_the_users_own_model_survives_the_pickers():

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from cifarlab.training.learner import Learner
 from torch import nn
 
 import cifarlab as cl
+from cifarlab.stored import loop
 from cifarlab.ui import TrainPanel
 from cifarlab.ui.as_code import command_line, python_code
-from cifarlab.ui.session import _SESSIONS, Request
+from cifarlab.ui.session import _SESSIONS, Call
 
 SMALL = {"recipe": "simple-cnn", "limit": 120, "batch_size": 32}
 ENDLESS = SMALL | {"epochs": 100_000}
@@ -56,15 +56,15 @@ def no_training_left_behind():
 def test_a_change_while_paused_is_recorded_and_the_code_replays_it(digits, capfd, monkeypatch):
     panel = TrainPanel(digits, epochs=3, **SMALL)
     capfd.readouterr()
-    update = Learner.update
+    update = loop.take_step
 
-    def pause_in_the_fifth_step(learner, step, *rest):
-        if step == 4:
+    def pause_in_the_fifth_step(training, lr):
+        if training.step == 4:
             panel.pause()
-        return update(learner, step, *rest)
+        return update(training, lr)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "update", pause_in_the_fifth_step)
+        patch.setattr(loop, "take_step", pause_in_the_fifth_step)
         panel.start()
         assert panel.wait(60).store.progress().step == 5
     assert (panel.state, enabled(panel)) == ("paused", ["Resume", "Stop"])
@@ -165,11 +165,11 @@ def test_on_colab_the_panel_trains_in_the_foreground(digits, monkeypatch):
 
 
 def test_code_quotes_names_and_admits_what_a_command_cannot_do(digits):
-    request = Request("my photos", "cnn", "-it's $HOME", {"tta": False, "lr": "1e-3"})
+    request = Call("my photos", "cnn", "-it's $HOME", {"tta": False, "lr": "1e-3"})
     assert command_line(request).endswith(
         """'my photos' --recipe cnn '--name=-it'"'"'s $HOME' --no-tta --lr 0.001"""
     )
-    in_memory = Request(cl.load_data(digits.train.images, digits.train.labels), None, None, {"model": Broken})
+    in_memory = Call(cl.load_data(digits.train.images, digits.train.labels), None, None, {"model": Broken})
     assert python_code(in_memory).endswith("cl.train(data, model=Broken)")
     assert command_line(in_memory).startswith("# Only Python")
 
