@@ -11,7 +11,6 @@ MOVED = {
     "cifarlab.models.network": "cifarlab.models.design.network",
     "cifarlab.models.pooled_conv:PooledConv": "cifarlab.models.zoo.simple_cnn:PooledConv",
     "cifarlab.models.simple_cnn": "cifarlab.models.zoo.simple_cnn",
-    "cifarlab.training.costs": "cifarlab.formats.layered.costs",
     "cifarlab.training.problem_sgd": "cifarlab.formats.layered.problem_sgd",
 }
 _FIRST = {now: first for first, now in MOVED.items()}

@@ -56,7 +56,7 @@ def _entry(member: Any, split: str, notes: list[str]) -> Entry:
         if key != MODEL_CLASSES
     }
     if split == "test":
-        result = _test_result(member, record, progress, notes)
+        result = _test_result(member, record, progress)
         found, images = (
             {"accuracy": result.get("accuracy"), result.get("metric"): result.get("score")},
             result.get("examples"),
@@ -73,7 +73,7 @@ def _entry(member: Any, split: str, notes: list[str]) -> Entry:
     )
 
 
-def _test_result(member: Any, record: Record, progress: Progress, notes: list[str]) -> dict[str, Any]:
+def _test_result(member: Any, record: Record, progress: Progress) -> dict[str, Any]:
     """The stored result if it was scored as the run's settings say, which needs no model; else a new one."""
     store, given = (
         getattr(member, "store", member),
@@ -88,10 +88,12 @@ def _test_result(member: Any, record: Record, progress: Progress, notes: list[st
     from cifarlab.analysis.scoring import test_report
     from cifarlab.stored.loop import RunLoop
     from cifarlab.stored.predictor import Predictor
+    from cifarlab.stored.reopening import recorded_data
 
-    report = (
-        test_report(RunLoop(store), Predictor.of_run(store), None, None, None)
-        if member is store
-        else member.test()
+    run, predictor = (
+        (RunLoop(store), Predictor.of_run(store)) if member is store else (member.loop, member.predictor)
     )
-    return report.summary()
+    data = run.given_data or recorded_data(store, record, None)
+    # The same images with mended labels are scored anew. For others, `test_report` asks.
+    is_own = data.test.hashes.tobytes() == store.hashes("test").tobytes()
+    return test_report(run, predictor, data if is_own else None, None, None).summary()

@@ -58,7 +58,9 @@ def test_report(
 ) -> Report:
     """A score on the run's own test images is stored, with the labels and the method that it was taken with."""
     store, side = run.store, input_side(run.experiment)
-    data = (run.given_data or recorded_data(store, run.record, to_test=True)) if given is None else given
+    data = (
+        (run.given_data or recorded_data(store, run.record, "test_fingerprint")) if given is None else given
+    )
     if (status := run.progress.status) in ("unfinished", "diverged"):
         say(f"{store} is {status}: testing the weights of step {predictor.step:,}.")
     form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}

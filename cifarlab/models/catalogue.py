@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cifarlab.data import hub
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.models.importing import REMOTE_PREFIXES, is_import_path
 
@@ -106,6 +105,8 @@ def _read_config(name: str) -> tuple[str, dict[str, Any]]:
 def hub_file(repository: str, file: str) -> Path:
     """A file of a model on Hugging Face. One that is cached is taken without asking the network."""
     from huggingface_hub import try_to_load_from_cache
+
+    from cifarlab.data import hub
 
     if isinstance(cached := try_to_load_from_cache(repository, file), str):
         return Path(cached)

@@ -41,6 +41,7 @@ class Store:
     kind: str
     parent: str
     record_name: str
+    activity: str
     traces: tuple[str, ...]  # Files by which a folder that has lost its record is still known to be ours.
 
     def __init__(self, root: Root, name: str) -> None:
@@ -150,7 +151,7 @@ class Store:
 
     def _busy(self) -> CifarlabError:
         return CifarlabError(
-            f"{self} is being trained elsewhere, in another process, cell or panel. Stop it there, or use another name."
+            f"{self} is {self.activity} in another process, cell or panel. Stop it there, or use another name."
         )
 
     def is_busy(self) -> bool:

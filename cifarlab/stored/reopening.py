@@ -23,7 +23,7 @@ def classes_digest(model: nn.Module) -> str | None:
     return fingerprint(tuple(type(layer) for layer in model.modules()))
 
 
-def recorded_data(store: RunStore, record: Record, to_test: bool = False) -> Data:
+def recorded_data(store: RunStore, record: Record, digest: str | None = "fingerprint") -> Data:
     """The run's data, provided that its training images, or else its test images, are as they were."""
     if record.data["source"] is None:
         raise CifarlabError(f"{store} trained on data that was in memory. {GIVE_DATA}")
@@ -31,11 +31,7 @@ def recorded_data(store: RunStore, record: Record, to_test: bool = False) -> Dat
         data = reopen(record.data["source"]).at_size(input_side(record.experiment))
     except CifarlabError as error:
         raise CifarlabError(f"The data of run '{store.name}' is gone. {error} {GIVE_DATA}") from error
-    if to_test:  # Its labels may have been mended.
-        is_same = data.test.hashes.tobytes() == store.hashes("test").tobytes()
-    else:
-        is_same = data.fingerprint == record.data["fingerprint"]
-    if not is_same:
+    if digest and getattr(data, digest) != record.data[digest]:
         raise CifarlabError(
             f"The data '{data.name}' has changed since run '{store.name}' trained on it. {GIVE_DATA}"
         )

@@ -23,6 +23,7 @@ LOG_ENDING = ".cifarlab"  # It tells our TensorBoard files from any that the use
 
 class RunStore(Store):
     kind, parent, record_name, traces = "run", "checkpoint", "run.json", (IMAGES, STATE)
+    activity = "being trained elsewhere,"
 
     @property
     def history_file(self) -> Path:

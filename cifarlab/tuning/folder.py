@@ -53,6 +53,7 @@ class SearchRecord(BaseModel):
 
 class SearchStore(Store):
     kind, parent, record_name, traces = "search", "searches", "study.json", ("journal.log",)
+    activity = "running"
 
     def record(self) -> SearchRecord:
         return self.read_record(format_1.upgrade_search, SearchRecord)

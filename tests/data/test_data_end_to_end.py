@@ -177,7 +177,9 @@ def test_a_random_transform_runs_every_epoch_with_nothing_added(finish):
             return super().forward(images)
 
     data = cl.load_data(cl.CIFARLoader(IMAGES[:45], LABELS[:45], transform))
-    train(data, model=lambda num_classes: Watching(*colours(num_classes)), crop=2, val_fraction=0)
+    with pytest.raises(CifarlabError, match="crop is 2, but the Dataset has its own"):
+        train(data, crop=2)
+    train(data, model=lambda num_classes: Watching(*colours(num_classes)), val_fraction=0)
     assert len({image.numpy().tobytes() for image in seen}) > 2 * len(data.train)
     nearest = (torch.stack(seen)[:, None] - torch.stack(made)).abs().flatten(2).amax(2).amin(1)
     assert nearest.max() < 1e-5

@@ -75,7 +75,7 @@ def test_a_damaged_or_newer_run_is_named(digits):
     run.store.state_file.write_bytes(run.store.state_file.read_bytes()[:100])
     with pytest.raises(cl.CifarlabError, match="state.safetensors is missing or damaged"):
         cl.open_run(run.name)
-    (run.store.folder / "run.json").write_text('{"format": 2}')
+    (run.store.folder / "run.json").write_text('{"format": 3}')
     with pytest.raises(cl.CifarlabError, match="newer cifarlab"):
         cl.open_run(run.name)
 

@@ -93,7 +93,7 @@ def test_settings_are_fixed_under_a_name(search):
         CifarlabError, match=r"(?s)epochs: 1 -> 2.*algorithm: 'evolution' -> 'tpe'.*overwrite"
     ):
         search(**MLP, trials=1, name="a", epochs=2, algorithm="tpe")
-    with pytest.raises(CifarlabError, match="code.model"):
+    with pytest.raises(CifarlabError, match="model: the code"):
         search(**MLP | {"model": lambda width: perceptron(2 * width)}, trials=1, name="a")
     second = search(**MLP, trials=1, name="a", epochs=2, overwrite=True).best
     assert (len(cl.open_run(first.name).history), len(cl.open_run(second.name).history)) == (1, 2)
@@ -218,7 +218,7 @@ def test_a_stored_search_goes_on_by_name_and_a_newer_format_is_refused(search):
     study = cl.open_study("a").extend(1)
     assert len(study.trials) == 2 and study.best.experiment.optimizer_args == {"betas": [0.8, 0.9]}
     record = Path("searches/a/study.json")
-    record.write_text(json.dumps({"format": 2, "anything": "else"}))
+    record.write_text(json.dumps({"format": 3, "anything": "else"}))
     with pytest.raises(CifarlabError, match="newer cifarlab"):
         cl.open_study("a")
     with pytest.raises(CifarlabError, match="no search 'aa'.*Did you mean 'a'"):
@@ -383,6 +383,6 @@ def test_a_study_that_was_replaced_or_deleted_says_so(search):
         with pytest.raises(CifarlabError, match="has been overwritten"):
             use()
     new.delete()
-    with pytest.raises(CifarlabError, match="no search 'a'"):
+    with pytest.raises(CifarlabError, match="Search 'a' is gone"):
         new.extend(1)
     assert not Path("searches/a").exists()

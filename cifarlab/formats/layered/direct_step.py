@@ -10,12 +10,12 @@ from torch.nn.utils import parameters_to_vector as to_vector
 
 from cifarlab.accelerate.onednn import has_onednn_linear, onednn_linear
 from cifarlab.accelerate.shortcut import is_plain
-from cifarlab.formats.layered.costs import Cost, as_values
 from cifarlab.formats.layered.problem_sgd import ProblemSGD
 from cifarlab.inspection.snapshot import Snapshot
 from cifarlab.models.design.modules import SparseField, SparseRange
 from cifarlab.models.design.network import Network
 from cifarlab.training.batch import Batch, usual_step
+from cifarlab.training.costs import Cost, as_values
 from cifarlab.training.state import TrainingState
 
 NAME = "direct-step"

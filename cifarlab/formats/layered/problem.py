@@ -66,7 +66,7 @@ class Problem(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_
         return {
             "model": MODEL,
             "model_args": self.model_args(),
-            "loss": f"cifarlab.formats.layered.costs:{self.cost}",
+            "loss": f"cifarlab.training.costs:{self.cost}",
             "optimizer": "cifarlab.formats.layered.problem_sgd:ProblemSGD",
             "step": "cifarlab.formats.layered.direct_step:DirectStep",
             "optimizer_args": {"weight_tying": self.weight_tying} if self.weight_tying else {},
