@@ -1,12 +1,14 @@
 """A digest of the user's code that changes whenever the code, or anything it refers to, does."""
 
 import dis
+import hashlib
 import importlib
 import os
 import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -17,13 +19,9 @@ from xxhash import xxh3_128
 
 from cifarlab.moved import first_path
 
-_KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | {
-    "cifarlab",
-    "numpy",
-    "timm",
-    "torch",
-    "torchvision",
-}
+_LIBRARIES = {"cifarlab", "numpy", "timm", "torch", "torchvision"}
+_KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | _LIBRARIES
+_READS, _WRITES = re.compile("open|read|load"), re.compile(r"write|save|dump|print|^to_|^[awx]b?\+?$")
 _CACHED = type(cache(len))
 _OPAQUE = (TypeError, ValueError, RuntimeError, ImportError)
 # What Python adds to a class by itself, sometimes only later.
@@ -40,6 +38,11 @@ def fingerprint(code: Any) -> str | None:
 
 def is_library(module: str) -> bool:
     return module.partition(".")[0] in _KNOWN_BY_NAME
+
+
+def is_ours(value: Any) -> bool:
+    """Whether this is data or a run, which has a fingerprint of its own."""
+    return is_library(type(value).__module__) and hasattr(type(value), "fingerprint")
 
 
 def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -67,6 +70,7 @@ class Walk:
         self.variables: list[tuple[Any, str]] = []  # Namespaces, each with a name that is read from it.
         self.assigned: set[str] = set()  # The names that the code itself gives values.
         self._words: set[str] = set()
+        self._texts: list[str] = []  # Any of these may name a file.
         self.add(code)
 
     @property
@@ -74,7 +78,7 @@ class Walk:
         return self._hash.hexdigest() if self._is_whole else None
 
     def further(self) -> "Walk":
-        """Go on to what code reaches in roundabout ways: through caches, modules and the environment."""
+        """Go on to what code reaches in roundabout ways: through caches, modules, files and the environment."""
         count = 0
         while count < len(self.seen):
             count = len(self.seen)
@@ -85,11 +89,22 @@ class Walk:
                     self._add_variables(vars(thing), sorted(self._words & vars(thing).keys() - _BOOKKEEPING))
         if not self._words.isdisjoint(("environ", "getenv")):
             self._add_variables(os.environ, sorted(word for word in self._words if word.isidentifier()))
+        # A file that the code writes, such as a log, changes with every run.
+        if (
+            self._contents
+            and any(map(_READS.search, self._words))
+            and not any(map(_WRITES.search, self._words))
+        ):
+            paths = [str(thing) for _, thing in self.seen.values() if isinstance(thing, Path)]
+            for name in filter(os.path.isfile, sorted({*self._texts, *paths})):
+                with suppress(OSError), Path(name).open("rb") as file:
+                    self.add(hashlib.file_digest(file, "sha1").hexdigest())
         return self
 
     def add(self, *values: Any) -> None:
         for value in values:
             if value is None or value is ... or type(value) in (bool, int, float, complex, str, bytes):
+                self._texts += [value] if type(value) is str and "." in value else []
                 self._hash.update(f"{value!r};".encode(errors="backslashreplace"))
             elif type(value) is tuple:
                 self.add("tuple", len(value), *value)
@@ -113,7 +128,7 @@ class Walk:
             case np.ndarray() if value.dtype != object:
                 self.add(str(value.dtype), value.shape)
                 self._hash.update(np.ascontiguousarray(value).data if self._contents else b"")
-            case _ if is_library(type(value).__module__) and hasattr(type(value), "fingerprint"):
+            case _ if is_ours(value):
                 self.add(value.fingerprint)
             case types.CodeType():
                 self._words |= {*value.co_names, *(each for each in value.co_consts if isinstance(each, str))}
@@ -133,10 +148,9 @@ class Walk:
             case set() | frozenset():
                 self.add(*sorted(map(repr, value)))
             case torch.jit.ScriptModule():
-                tensors = dict(value.named_parameters(recurse=False)) | dict(
-                    value.named_buffers(recurse=False)
+                self.add(
+                    _scripted_source(value), *value.parameters(), *value.buffers(), *value.named_children()
                 )
-                self.add(_scripted_source(value), tensors, *value.named_children())
             case torch.nn.Module():
                 self.add(type(value), tuple(item for item in vars(value).items() if item[0] != "training"))
             case Mapping() if not hasattr(value, "__dict__") or not vars(value):

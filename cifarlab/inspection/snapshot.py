@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cifarlab.inspection.fingerprint import Walk, is_library
+from cifarlab.inspection.fingerprint import Walk, is_library, is_ours
 
 Slot = tuple[Callable[[], Any], Callable[[Any], Any]]  # Reads a copy of some state; puts such a copy back.
 _UNSET = object()
@@ -93,7 +93,9 @@ def _slots(thing: Any) -> Iterator[Slot]:
         case type():
             if not is_library(thing.__module__):
                 yield from (_attribute(thing, key) for key in vars(thing) if not key.startswith("_"))
-        case _ if hasattr(thing, "__dict__") and not isinstance(thing, types.ModuleType):
+        case _ if (
+            hasattr(thing, "__dict__") and not isinstance(thing, types.ModuleType) and not is_ours(thing)
+        ):
             yield from _slots(vars(thing))
 
 

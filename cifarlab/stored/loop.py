@@ -70,6 +70,7 @@ class RunLoop:
         self._drivers, self._turn, self._edits = 0, threading.RLock(), EditWatch()
         self._was_vouched = self._is_checked = is_checked
         self._save_seconds, self._saved_at, self._pulsed_at = 0.0, time.perf_counter(), 0.0
+        self._is_stepping = False
         self._read_progress()
         if training:
             self._hold(training, self.code)
@@ -273,10 +274,13 @@ class RunLoop:
     def _step(self, training: TrainingState) -> None:
         with Uninterrupted():
             try:
+                self._is_stepping = True
                 take_step(training, self._schedule.lr(self.progress.step, training.rates.peak))
             except BaseException:
                 self._read_progress()  # Half a step cannot be undone.
                 raise
+            finally:
+                self._is_stepping = False
             self.progress.lr, self._unsaved = training.lr, True
 
     def _pulse(self) -> None:
@@ -363,7 +367,8 @@ class RunLoop:
         if self._training is None or not self._drivers:
             raise CifarlabError("log works while the run trains: call it inside 'for step in run.steps()'.")
         self._training.log(**values)
-        self._training.enter_logged()
+        if not self._is_stepping:  # In a step, the row that it will belong to is not yet the latest.
+            self._training.enter_logged()
         self._unsaved = True
 
     def change(self, lr: float | None = None, epochs: int = 0) -> None:

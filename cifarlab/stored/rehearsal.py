@@ -67,7 +67,8 @@ def _step(data: Data, experiment: Experiment, code: Code, device: str, evidence:
     if is_made:  # A factory may read a file, which its code does not show.
         evidence["first_weights"] = fingerprint(tuple(model.state_dict(keep_vars=True).values()))
     measure = _Measure()
-    training = assemble(data, experiment, code, device, Start(), model, last={"measure": measure})
+    training = assemble(data, experiment, code, device, Start(), model)
+    training.attach(measure)
     options = {key: value for key, value in training.optimizer.defaults.items() if key != "fused"}
     own = [
         training.method,

@@ -1,5 +1,6 @@
 """Builds a run's training state from its experiment, and checks it, before anything is trained or written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,9 +18,9 @@ from cifarlab.models.weights import load_start
 from cifarlab.training import checks, optimizers, setup
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.losses import Criterion, make_loss
-from cifarlab.training.metrics import are_probabilities, choose_metric
+from cifarlab.training.metrics import choose_metric
 from cifarlab.training.scorer import Scorer
-from cifarlab.training.seams import choose_callbacks, choose_method
+from cifarlab.training.seams import choose_seams
 from cifarlab.training.state import TrainingState
 
 
@@ -37,71 +38,40 @@ class Start:
 
 
 def assemble(
-    data: Data,
-    experiment: Experiment,
-    code: Code,
-    device: str | None,
-    start: Start,
-    model: nn.Module | None = None,
-    last: dict[str, Any] | None = None,
+    data: Data, experiment: Experiment, code: Code, device: str | None, start: Start, model: Any = None
 ) -> TrainingState:
-    """`code` must be complete. A `model` is taken over in place of a fresh one, and the `last` callbacks act last."""
-    hardware, is_format_1 = Hardware.choose(device, experiment.precision), start.made_in_format == 1
-    data, unused, has_own_code = (
-        data.at_size(setup.input_side(experiment)),
-        {},
-        setup.has_own_code(experiment, code),
-    )
+    """`code` must be complete. A `model` is taken over in place of a fresh one."""
+    hardware, data = Hardware.choose(device, experiment.precision), data.at_size(setup.input_side(experiment))
     train, val = data.partition(experiment.val_fraction, experiment.limit, start.trained)
-    experiment, outputs = setup.with_fitted_batch(experiment, len(train)), setup.output_count(data)
-
-    shape = start.preprocessing.get("shape") or setup.input_shape(data, experiment)
-    pretrained = experiment.pretrained and not start.resumed and start.weights is None
-    if model is None:
-        model = setup.fresh_model(experiment, code.get("model"), outputs, shape, pretrained, hardware)
-    model.to(hardware.device, hardware.weight_type)
-    try:
-        example = checks.try_out(model, shape, outputs, hardware, experiment.seed)
-    except CifarlabError:
-        if shape[0] != 1 or build.input_channels(model) != 3:
-            raise
-        example = checks.try_out(model, shape := (3, *shape[1:]), outputs, hardware, experiment.seed)
-    head_is_new = pretrained
-    if start.weights is not None:
-        same_classes = None if start.classes is None else start.classes == data.classes
-        head_is_new = not load_start(
-            model, start.weights, start.name, same_classes, checks.noise(shape, hardware)
-        )
-    _freeze(model, experiment)
-    checks.check_batches(model, experiment, len(train))
-    model.train()
-
-    augment = OwnAugment(code["augment"], per_image=not is_format_1) if "augment" in code else None
-    if augment and augment.normalization and experiment.normalize == "data":
-        unused["normalize"] = "the Normalize in augment takes its place"
-    statistics = (
-        (augment and augment.normalization)
-        or [start.preprocessing[key] for key in ("mean", "std") if key in start.preprocessing]
-        or setup.normalization(experiment, model, data, train)
+    experiment, unused = (
+        setup.with_fitted_batch(experiment, len(train)),
+        setup.unused_settings(experiment, data),
     )
-    preprocess = Preprocess(shape, *statistics)
+    model, shape, head_is_new = _starting_model(data, experiment, code, hardware, start, model)
+    checks.check_batches(model, experiment, len(train))
+    is_current = start.made_in_format > 1
+    if not is_current:
+        experiment = _without_what_was_ignored(experiment, code, model)
 
-    if is_format_1:  # These had no effect on the user's own objects.
-        is_object = "loss" in code and not isinstance(code["loss"], type)
-        is_layered = backbones.is_backbone(model) and "optimizer" not in code
-        experiment = experiment.model_copy(
-            update={}
-            | ({"label_smoothing": 0.0} if is_object else {})
-            | ({} if is_layered else {"layer_decay": 1.0})
+    augment = OwnAugment(code["augment"], per_image=is_current) if "augment" in code else None
+    statistics: Any = [start.preprocessing[key] for key in ("mean", "std") if key in start.preprocessing]
+    if augment and augment.normalization:
+        statistics = augment.normalization
+        unused |= (
+            {"normalize": "the Normalize in augment takes its place"}
+            if experiment.normalize == "data"
+            else {}
         )
+    preprocess = Preprocess(shape, *(statistics or setup.normalization(experiment, model, data, train)))
+
     loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), not data.classes, unused)
-    criterion = Criterion(setup.placed(loss, hardware), hardware, outputs)
-    marked = getattr(model, "gives_probabilities", False)
-    found = bool(data.classes) and not is_format_1 and not marked and are_probabilities(example)
-    if criterion.is_cross_entropy and (experiment.loss == "cross-entropy" or not is_format_1):
-        criterion.takes_logarithms = marked or (
-            found and checks.trains_on_probabilities(model, shape, hardware)
-        )
+    criterion = Criterion(setup.placed(loss, hardware), hardware, setup.output_count(data))
+    has_own_code = setup.has_own_code(experiment, code)
+    ends_in_softmax = checks.softmax_modes(
+        model, shape, hardware, is_current and has_own_code and bool(data.classes)
+    )
+    if criterion.is_cross_entropy and (is_current or experiment.loss == "cross-entropy"):
+        criterion.takes_logarithms = ends_in_softmax
     labels = hardware.upload(torch.tensor(np.asarray(train.labels)[[0, 0, 0]]))
     if augment is None:
         criterion.check(experiment.loss, labels)
@@ -109,11 +79,7 @@ def assemble(
         with hardware.seeded(0):
             augment.check(to_float(hardware.upload(torch.from_numpy(train.take([0, 0, 0])))), labels)
 
-    with hardware.seeded(experiment.seed, -1, 1):
-        method = choose_method(experiment, code, hardware, unused)
-        callbacks = choose_callbacks(
-            experiment, code, hardware, model, head_is_new and bool(data.classes), unused
-        )
+    method, callbacks = choose_seams(experiment, code, hardware, model, head_is_new, unused)
     optimizer, peak = optimizers.make_optimizer(model, experiment, code.get("optimizer"), hardware, unused)
     for learner in (part for part in (criterion.function, method) if isinstance(part, nn.Module)):
         if learnt := [weight for weight in learner.parameters() if weight.requires_grad]:
@@ -126,22 +92,55 @@ def assemble(
         val=val,
         hardware=hardware,
         model=model,
-        forward=torch.compile(model, dynamic=False) if experiment.compile else model,  # type: ignore[arg-type]
         scorer=Scorer(model, preprocess, hardware, experiment.fast_paths),
-        gives_probabilities=marked or found,
+        gives_probabilities="scoring" in ends_in_softmax,
         method=method,
         criterion=criterion,
         augment=augment,
-        optimizer=optimizer,
         rates=optimizers.Rates(optimizer, peak),
         metric=choose_metric(experiment.metric, code.get("metric"), not data.classes),
-        callbacks=callbacks | (last or {}),
+        callbacks=callbacks,
         has_own_code=has_own_code,
         resumed=start.resumed,
-        unused=unused | setup.unused_settings(experiment, data),
+        unused=unused,
     )
     training.call("check_run")
     return training
+
+
+def _starting_model(
+    data: Data, experiment: Experiment, code: Code, hardware: Hardware, start: Start, model: Any
+) -> tuple[nn.Module, Sequence[int], bool]:
+    """The model on its hardware, the shape of its input, and whether its head is new on a trained body."""
+    shape, outputs = (
+        start.preprocessing.get("shape") or setup.input_shape(data, experiment),
+        setup.output_count(data),
+    )
+    head_is_new = pretrained = experiment.pretrained and not start.resumed and start.weights is None
+    if model is None:
+        model = setup.fresh_model(experiment, code.get("model"), outputs, shape, pretrained, hardware)
+    model.to(hardware.device, hardware.weight_type)
+    try:
+        checks.try_out(model, shape, outputs, hardware, experiment.seed)
+    except CifarlabError:
+        if shape[0] != 1 or build.input_channels(model) != 3:
+            raise
+        shape = 3, *shape[1:]  # Grey images are repeated.
+        checks.try_out(model, shape, outputs, hardware, experiment.seed)
+    if start.weights is not None:
+        same_classes = None if start.classes is None else start.classes == data.classes
+        head_is_new = not load_start(
+            model, start.weights, start.name, same_classes, checks.noise(shape, hardware)
+        )
+    _freeze(model, experiment)
+    return model.train(), shape, head_is_new and bool(data.classes)
+
+
+def _without_what_was_ignored(experiment: Experiment, code: Code, model: nn.Module) -> Experiment:
+    """A run of format 1 goes on as it began: these settings did not reach the user's own objects."""
+    changes = {"label_smoothing": 0.0} if "loss" in code and not isinstance(code["loss"], type) else {}
+    changes |= {} if backbones.is_backbone(model) and "optimizer" not in code else {"layer_decay": 1.0}
+    return experiment.model_copy(update=changes)
 
 
 def _freeze(model: Any, experiment: Experiment) -> None:

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -45,13 +44,7 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
         [*training.weights, *model.state_dict().values(), *training.scored.state_dict().values()]
     )
     if training.guard.is_on:
-        try:
-            training.guard.check(partial(_first_batch, training, Snapshot(model)))
-        except (
-            RuntimeError,
-            ValueError,
-        ):  # The model wants whole batches, or its user's step: nothing is proved.
-            training.guard.give_way()
+        _check_shortcuts(training)
     if _can_replay(training) and "graphs" not in refused:
         training.rates.move_to(training.device)
         training.graph = StepGraph()
@@ -64,23 +57,31 @@ def few_images(size: Sequence[int]) -> int:
     return max(2, min(CHECKED_IMAGES, CHECKED_PIXELS // (size[0] * size[1])))
 
 
-def _first_batch(training: TrainingState, before: Snapshot) -> list[Tensor]:
-    """The model's outputs and gradients on a few images of the run's first batch. The model stays as it is."""
+def _check_shortcuts(training: TrainingState) -> None:
+    """Compare outputs and gradients on a few images of the run's first batch. The model stays as it is."""
     model, hardware, size = training.model, training.hardware, training.size
     images = training.to_inputs(training.batches[0][0][: few_images(size)], size).to(hardware.weight_type)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    with before, hardware.seeded(0):
-        for weight in weights:
-            if weight.ndim > 1 and not weight.any():  # A new head of zeros would hide all that is below it.
+    zeros = [weight for weight in weights if weight.ndim > 1 and not weight.any()]
+    before = Snapshot(model if training.has_own_code else [*zeros, *model.buffers()])
+
+    def compute() -> list[Tensor]:
+        with before, hardware.seeded(0):
+            for weight in zeros:  # A new head of zeros would hide all that is below it.
                 weight.data.normal_(0, 0.02)
-        with hardware.autocast():
-            returned = model(training.guard.laid_out(images))
-        # For its user's own step, a model may give more than its scores.
-        outputs = [
-            each.float() for each in tree_leaves(returned) if isinstance(each, Tensor) and each.requires_grad
-        ]
-        total: Any = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
-        return [*outputs, *(torch.autograd.grad(total, weights, materialize_grads=True) if outputs else ())]
+            with hardware.autocast():
+                returned = model(training.guard.laid_out(images))
+            # For its user's own step, a model may give more than its scores.
+            outputs = [
+                each.float() for each in tree_leaves(returned) if getattr(each, "requires_grad", False)
+            ]
+            directions = [torch.randn(each.shape, device=each.device) for each in outputs]
+            return [*outputs, *torch.autograd.grad(outputs, weights, directions, materialize_grads=True)]
+
+    try:
+        training.guard.check(compute)
+    except (RuntimeError, ValueError, TypeError):  # The model wants whole batches, or its user's step.
+        training.guard.give_way()
 
 
 def _can_replay(training: TrainingState) -> bool:

@@ -1,6 +1,7 @@
 """Mistakes that would otherwise show only in a step, as a traceback, or never."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -22,9 +23,7 @@ def noise(shape: Sequence[int], hardware: Hardware) -> Tensor:
     return images.to(hardware.device, hardware.weight_type)
 
 
-def try_out(
-    model: nn.Module, shape: Sequence[int], outputs: int, hardware: Hardware, seed: int = 0
-) -> Tensor:
+def try_out(model: nn.Module, shape: Sequence[int], outputs: int, hardware: Hardware, seed: int = 0) -> None:
     """Check that the model takes images of this shape and gives `outputs` values. Lazy layers get their sizes."""
     name = type(model).__name__
     try:
@@ -42,14 +41,22 @@ def try_out(
             f"{name} gives shape {tuple(result.shape)} for 2 images, but the data needs (2, {outputs}). "
             f"Give its last layer {outputs} outputs, or pass a class that takes num_classes."
         )
-    return result
 
 
-def trains_on_probabilities(model: nn.Module, shape: Sequence[int], hardware: Hardware) -> bool:
-    """Some models apply their softmax only when they are evaluated."""
-    with Snapshot(model), torch.no_grad(), hardware.seeded(0):
-        outputs = model.train()(noise(shape, hardware))
-    return isinstance(outputs, Tensor) and are_probabilities(outputs)
+def softmax_modes(model: nn.Module, shape: Sequence[int], hardware: Hardware, look: bool) -> Collection[str]:
+    """Whether the model gives probabilities in "scoring" and in "training". Unless we `look`, it must say so."""
+    if getattr(model, "gives_probabilities", False):
+        return "scoring", "training"
+    with evaluating(model, hardware) if look else nullcontext():
+        if not look or not are_probabilities(model(noise(shape, hardware))):
+            return ()
+        with Snapshot(model):
+            outputs = model.train()(noise(shape, hardware))
+    return (
+        ("scoring", "training")
+        if isinstance(outputs, Tensor) and are_probabilities(outputs)
+        else ("scoring",)
+    )
 
 
 def check_batches(model: nn.Module, experiment: Experiment, images: int) -> None:

@@ -16,9 +16,10 @@ Result = dict[str, Any]  # "loss", the count that is "right" if there were outpu
 
 
 def gradients(training: TrainingState, batch: Batch) -> Result:
-    guard = training.guard
+    if not (guard := training.guard).is_on:
+        return _in_pieces(training, batch)
     # The user's code may do what a shortcut cannot take. Then the pass is undone, and done plainly.
-    buffers = list(training.model.buffers()) if training.has_own_code and guard.is_on else []
+    buffers = list(training.model.buffers()) if training.has_own_code else []
     before = [buffer.clone() for buffer in buffers]
     try:
         with guard.applied():
@@ -59,14 +60,18 @@ def _in_pieces(training: TrainingState, batch: Batch) -> Result:
 
 
 def _backward(training: TrainingState, batch: Batch, share: float) -> Result:
-    batch.images = training.guard.laid_out(batch.images)
+    if training.lays_out:
+        batch.images = training.guard.laid_out(batch.images)
     with training.hardware.autocast():
         result = training.method(training.forward, batch)
-    if training.method is usual_step:
-        training.scaler.scale(result["loss"] if share == 1 else result["loss"] * share).backward()
-    elif not (result := _read(result, batch)).get("updated"):
-        _finish_own(training, result["loss"], share)
-    result["loss"] = result["loss"].detach()
+    is_own = training.has_own_code and training.method is not usual_step
+    result = _read(result, batch) if is_own else result
+    loss, is_done = result["loss"], result.get("updated")
+    if is_own and not is_done:
+        _finish_own(training, loss, share)
+    elif not is_done:
+        training.scaler.scale(loss if share == 1 else loss * share).backward()
+    result["loss"] = loss.detach() if loss.requires_grad else loss
     if (outputs := result.pop("outputs", None)) is not None and training.data.classes:
         result["right"] = batch.blended(_count_right, outputs)
     return result

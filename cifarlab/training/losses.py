@@ -1,7 +1,7 @@
 """Makes the loss that an experiment names."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,16 +26,18 @@ class Criterion:
     function: Any
     hardware: Hardware
     outputs: int
-    takes_logarithms: bool = False
+    takes_logarithms: Collection[str] = ()  # The modes in which the model has applied a softmax already.
     calls: int = 0
 
-    def __call__(self, outputs: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, outputs: Tensor, labels: Tensor, mode: str = "training") -> Tensor:
         if self.hardware.half_type and torch.is_autocast_enabled(self.hardware.device.type):
             with torch.autocast(self.hardware.device.type, enabled=False):
-                return self(outputs, labels)
+                return self(outputs, labels, mode)
         self.calls += 1
         outputs = outputs.to(self.hardware.weight_type)
-        if self.takes_logarithms:  # Cross-entropy's own softmax then gives the model's probabilities back.
+        if (
+            mode in self.takes_logarithms
+        ):  # Cross-entropy's own softmax then gives the model's probabilities back.
             outputs = outputs.clamp_min(1e-12).log()
         loss = self.function(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)
         return loss.mean() if loss.ndim else loss

@@ -55,7 +55,7 @@ def make_optimizer(
     model: nn.Module, experiment: Experiment, factory: Any, hardware: Hardware, unused: dict[str, str]
 ) -> tuple[torch.optim.Optimizer, float]:
     """The optimiser, and its peak rate: the experiment's, unless the user's own factory fixes another."""
-    name, quick = experiment.optimizer, _quick_to_start if experiment.fast_paths else lambda kind: kind
+    name = experiment.optimizer
     settings = {key: getattr(experiment, key) for key in ("lr", "weight_decay", "momentum")}
     offered: dict[str, Any] = dict(settings)
     trained: Any = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -71,7 +71,7 @@ def make_optimizer(
     if name in OWN_OPTIMIZERS or experiment.layer_decay < 1:
         trained = _groups(model, experiment)
     if name == "muon" and isinstance(model, FastCnn):
-        factory, trained = quick(FilterMuon), model
+        factory, trained = _quick_to_start(FilterMuon), model
         offered["batch_size"] = experiment.batch_size * experiment.accumulate
         offered["half_type"] = torch.bfloat16 if hardware.precision == "bfloat16" else None
         unused["layer_decay"] = "muon gives all the filters of fast-cnn one rate"
@@ -84,7 +84,7 @@ def make_optimizer(
         fuses = experiment.fast_paths and hardware.fuses_optimizers
         offered["fused"] = fuses and name.lower() in ("adam", "adamw", "sgd") or None
         if name in OWN_OPTIMIZERS:
-            factory = quick(factory)
+            factory = _quick_to_start(factory)
             offered |= {"betas": (experiment.momentum, 0.999), "nesterov": experiment.momentum > 0}
     passed = accepted(factory, offered) | experiment.optimizer_args
     taken = {"momentum": passed.get("betas", [None])[0]} | passed

@@ -1,12 +1,12 @@
 """Which method and callbacks an experiment asks for: our techniques, and the user's own."""
 
+import inspect
 from typing import Any
 
 from torch import nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
-from cifarlab.models.build import call
 from cifarlab.models.zoo.fast_cnn import FastCnn
 from cifarlab.training import setup
 from cifarlab.training.batch import Method, usual_step
@@ -19,51 +19,44 @@ from cifarlab.training.techniques.growing import FewerPatches, GrowingImages
 from cifarlab.training.techniques.probe import Probe
 
 
-def choose_method(experiment: Experiment, code: Code, hardware: Hardware, unused: dict[str, str]) -> Method:
-    if experiment.freeze == "backbone":
-        keys = ("start_scale", "head_first", "compile", "layer_decay")
-        unused |= dict.fromkeys(keys, "a frozen backbone sees each image once, and its head alone trains")
-        return Probe()
-    method = _instance("step", code["step"], hardware) if "step" in code else usual_step
-    if not callable(method):
-        raise CifarlabError(f"step is {method!r}. Give a function of (model, batch).")
-    return method
-
-
-def choose_callbacks(
+def choose_seams(
     experiment: Experiment,
     code: Code,
     hardware: Hardware,
     model: nn.Module,
     head_is_new: bool,
     unused: dict[str, str],
-) -> dict[str, Any]:
-    """In the order that they act. The user's see the first weights, and the average sees what theirs did."""
-    own = [_instance("callbacks", callback, hardware) for callback in code.get("callbacks", ())]
+) -> tuple[Method, dict[str, Any]]:
+    """Callbacks act in this order: the user's see the first weights, and the average sees what theirs did."""
+    with hardware.seeded(experiment.seed, -1, 1):
+        method = _instance("step", code["step"], hardware) if "step" in code else usual_step
+        own = [_instance("callbacks", callback, hardware) for callback in code.get("callbacks", ())]
+    if not callable(method):
+        raise CifarlabError(f"step is {method!r}. Give a function of (model, batch).")
     for callback in own:
         check_hooks(callback)
-    if not (has_head := setup.has_linear_head(model)):
+    if not setup.has_linear_head(model):
         unused["head_first"] = f"{experiment.model} is not a timm backbone with a linear head"
-    whole = experiment.freeze != "backbone"
+    if experiment.freeze == "backbone":
+        method, reason = Probe(), "a frozen backbone sees each image once, and its head alone trains"
+        unused |= dict.fromkeys(("start_scale", "head_first", "compile", "layer_decay"), reason)
     wanted = {
-        "head": whole and has_head and head_is_new and experiment.head_first and HeadFitting(),
+        "head": head_is_new and "head_first" not in unused and experiment.head_first and HeadFitting(),
         "whitening": isinstance(model, FastCnn) and Whitening(),
-        "growing": whole and experiment.start_scale < 1 and GrowingImages(),
+        "growing": "start_scale" not in unused and experiment.start_scale < 1 and GrowingImages(),
         "patches": experiment.patch_drop and FewerPatches(),
         **{f"own {place}": callback for place, callback in enumerate(own)},
         "averaging": experiment.ema and MovingAverage(),
         "patience": experiment.patience and EarlyStopping(),
     }
-    return {name: callback for name, callback in wanted.items() if name.startswith("own") or callback}
+    return method, {name: each for name, each in wanted.items() if name.startswith("own") or each}
 
 
 def _instance(setting: str, given: Any, hardware: Hardware) -> Any:
+    if not isinstance(given, type):
+        return setup.placed(setup.own_copy(setting, given), hardware)
     try:
-        made = call(setting, given) if isinstance(given, type) else setup.own_copy(setting, given)
-    except CifarlabError as error:
-        if not isinstance(given, type):
-            raise
-        raise CifarlabError(
-            f"{setting}: {given.__name__} needs arguments. Give an instance of it."
-        ) from error
-    return setup.placed(made, hardware)
+        inspect.signature(given).bind()
+    except TypeError:
+        raise CifarlabError(f"{setting}: {given.__name__} needs arguments. Give an instance of it.") from None
+    return setup.placed(given(), hardware)

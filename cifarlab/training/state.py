@@ -35,12 +35,10 @@ class TrainingState:
     val: Split | None
     hardware: Hardware
     model: nn.Module
-    forward: nn.Module  # What the method is given: the model, perhaps compiled.
     scorer: Scorer  # Of the weights that are validated and kept.
     method: Method
     criterion: Criterion
     augment: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None
-    optimizer: torch.optim.Optimizer
     rates: optimizers.Rates
     metric: Metric
     callbacks: dict[str, Any]  # By the names under which their states are saved, in the order that they act.
@@ -64,16 +62,20 @@ class TrainingState:
             ranks.count(),
             self.hardware.loss_scaler(),
         )
+        self.optimizer = self.rates.optimizer
+        self.forward: Any = (
+            torch.compile(self.model, dynamic=False) if self.experiment.compile else self.model
+        )
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.size = self.scorer.preprocess.size
         self.to_inputs: Callable[..., Tensor] = self.scorer.preprocess.finish
         self.val_outputs: Callable[[Any], Tensor] = lambda training: training.scorer.outputs(training.val)
         self._draws: bool | None = True if self.has_own_code or self.experiment.patch_drop else None
         self.has_begun = False
+        self.lays_out = self.has_own_code or any(isinstance(each, nn.Conv2d) for each in self.model.modules())
         self._hooks: dict[str, list[Callable[[Any], None]]] = {}
         for callback in (self.method, *self.callbacks.values()):
-            for name, hook in hooks_of(callback).items():
-                self._hooks.setdefault(name, []).append(hook)
+            self.attach(callback)
         self._sums, self._seen = torch.zeros(2, device=self.device), 0
         self._loss_sum, self._right = self._sums.unbind()
         self._pending: list[tuple[str, Any]] = []
@@ -107,6 +109,10 @@ class TrainingState:
     @property
     def own_callbacks(self) -> list[str]:
         return [name for name in self.callbacks if name.startswith("own")]
+
+    def attach(self, callback: Any) -> None:
+        for name, hook in hooks_of(callback).items():
+            self._hooks.setdefault(name, []).append(hook)
 
     def acts_at(self, hook: str) -> bool:
         return hook in self._hooks
@@ -163,14 +169,18 @@ class TrainingState:
             images, share = augmentation.mix(images, self.experiment.seed, step)
             blend = labels.roll(1, 0), torch.full((len(labels),), share, device=labels.device)
         self._seen += labels.shape[0]
-        inputs = self.to_inputs(images, self.size).to(self.hardware.weight_type)
+        inputs = self.to_inputs(images, self.size)
+        if inputs.dtype != self.hardware.weight_type:
+            inputs = inputs.to(self.hardware.weight_type)
         return Batch(inputs, labels, index, step, self.criterion, blend)
 
     def count(self, batch: Batch, result: dict[str, Any]) -> None:
         self._loss_sum.add_(result["loss"], alpha=batch.index.shape[0])
         self._right.add_(result.get("right", torch.nan))
-        if extra := result.keys() - {"loss", "right", "updated"}:
-            self.log(**{key: value for key, value in result.items() if key in extra})
+        if self.has_own_code:
+            self.log(
+                **{key: value for key, value in result.items() if key not in ("loss", "right", "updated")}
+            )
 
     def enter_logged(self) -> None:
         """Move what was logged into the progress. This waits for the device."""

@@ -49,7 +49,7 @@ def validate(training: TrainingState) -> Row:
         )
         metrics = {METRICS["accuracy"], training.metric} if training.data.classes else {training.metric}
         with torch.no_grad():
-            loss = training.criterion(outputs, labels).item()
+            loss = training.criterion(outputs, labels, "scoring").item()
             usable = [metric for metric in metrics if metric.function and outputs.isfinite().all()]
             return {"val_loss": loss} | {metric.column: metric(outputs, labels) for metric in usable}
 

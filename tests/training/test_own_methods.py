@@ -109,7 +109,8 @@ def test_own_methods_resume_bit_for_bit_after_a_kill_and_log_each_step_once(digi
     )
     Path("run.yaml").write_text(
         "data: digits\nmodel: own_code:Mlp\nstep: own_methods:sam\nmetric: own_methods:worst_class\nepochs: 3\n"
-        "callbacks: [own_methods:Restless, own_methods:GradientNorm]\nlimit: 400\nbatch_size: 64\nmixup: 0.2\nema: 0.9\n"
+        "callbacks: [own_methods:Restless, own_methods:GradientNorm]\n"
+        "limit: 400\nbatch_size: 64\nmixup: 0.2\nema: 0.9\n"
     )
     script = (
         "import cifarlab as cl, torch; from cifarlab.stored import loop; loop.WORK_PER_SAVE = 0;"

@@ -78,15 +78,21 @@ def test_a_final_normalize_is_the_runs_normalisation(digits):
     assert run.test().accuracy > 0.7
 
 
+def plain_mlp():
+    return Mlp(norm=False)
+
+
 class SoftmaxWhenEvaluated(Mlp):
     def forward(self, images):
         return super().forward(images) if self.training else super().forward(images).softmax(1)
 
 
 @pytest.mark.parametrize("loss", [None, nn.CrossEntropyLoss()])
-@pytest.mark.parametrize("model", [lambda: nn.Sequential(Mlp(), nn.Softmax(1)), SoftmaxWhenEvaluated])
+@pytest.mark.parametrize(
+    "model", [lambda: nn.Sequential(plain_mlp(), nn.Softmax(1)), lambda: SoftmaxWhenEvaluated(norm=False)]
+)
 def test_a_final_softmax_is_found_and_not_applied_twice(digits, model, loss):
-    soft, plain = (cl.train(digits, loss=loss, **QUICK | {"model": each}) for each in (model, Mlp))
+    soft, plain = (cl.train(digits, loss=loss, **QUICK | {"model": each}) for each in (model, plain_mlp))
     for column in ("train_loss", "val_loss"):
         assert soft.history[column].tolist() == pytest.approx(plain.history[column].tolist(), abs=1e-3)
     np.testing.assert_allclose(soft.test().probabilities, plain.test().probabilities, atol=1e-3)
