@@ -21,7 +21,7 @@ from cifarlab.moved import first_path
 
 _LIBRARIES = {"cifarlab", "numpy", "timm", "torch", "torchvision"}
 _KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | _LIBRARIES
-_READS, _WRITES = re.compile("open|read|load"), re.compile(r"write|save|dump|print|^to_|^[awx]b?\+?$")
+_READS, _WRITES = re.compile("open|read|load"), re.compile(r"write|save|dump|^to_|^[awx]b?\+?$")
 _CACHED = type(cache(len))
 _OPAQUE = (TypeError, ValueError, RuntimeError, ImportError)
 # What Python adds to a class by itself, sometimes only later.

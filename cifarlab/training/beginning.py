@@ -75,8 +75,8 @@ def _check_shortcuts(training: TrainingState) -> None:
             outputs = [
                 each.float() for each in tree_leaves(returned) if getattr(each, "requires_grad", False)
             ]
-            directions = [torch.randn(each.shape, device=each.device) for each in outputs]
-            return [*outputs, *torch.autograd.grad(outputs, weights, directions, materialize_grads=True)]
+            total: Any = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
+            return [*outputs, *torch.autograd.grad(total, weights, materialize_grads=True)]
 
     try:
         training.guard.check(compute)

@@ -41,8 +41,18 @@ def _in_pieces(training: TrainingState, batch: Batch) -> Result:
         pieces = max(1, count // 2)  # Batch norm refuses a piece of one image.
     if pieces == 1 and training.ranks == 1:
         return _backward(training, batch, 1.0)
+    if training.ranks == 1:
+        return _accumulate(training, batch.split(pieces), count)
+    # Only this part draws other numbers on each rank, so that callbacks act alike on all.
+    with training.hardware.seeded(training.experiment.seed, batch.step, 1 + ranks.rank()):
+        totals = _accumulate(training, batch.split(training.ranks)[ranks.rank()].split(pieces), count)
+    return ranks.add_up(totals, weights, training.model)
+
+
+def _accumulate(training: TrainingState, pieces: list[Batch], count: int) -> Result:
     totals: Result = {}
-    for piece in batch.split(training.ranks)[ranks.rank()].split(pieces):
+    weights = training.weights
+    for piece in pieces:
         share = len(piece.index) / count
         # The user's step may clear or read gradients, so it never sees those of the earlier pieces.
         earlier = {} if training.method is usual_step else {w: w.grad for w in weights if w.grad is not None}
@@ -56,7 +66,7 @@ def _in_pieces(training: TrainingState, batch: Batch) -> Result:
         raise CifarlabError(
             "A step that updates the weights itself cannot accumulate, nor run under torchrun."
         )
-    return ranks.add_up(totals, weights, training.model) if training.ranks > 1 else totals
+    return totals
 
 
 def _backward(training: TrainingState, batch: Batch, share: float) -> Result:

@@ -132,7 +132,7 @@ class TrainingState:
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:
-        with self.hardware.seeded(self.experiment.seed, self.step, ranks.rank()):
+        with self.hardware.seeded(self.experiment.seed, self.step):
             before = [] if self._draws else [each.get_state() for each in self.hardware.generators()]
             yield
             after = (each.get_state() for each in self.hardware.generators())

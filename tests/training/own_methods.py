@@ -15,6 +15,11 @@ for example in EXAMPLES:
     exec(re.split(r"^(?:teacher|run) = ", example, flags=re.MULTILINE)[0])
 
 
+def with_extra(model, batch):
+    outputs = model(batch.images)
+    return {"loss": batch.loss(outputs), "outputs": outputs, "largest": outputs.amax(1).mean()}
+
+
 class Meter:
     def __init__(self):
         self.total = 0.0

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from own_code import same_weights, without_seconds
-from two_ranks import PLAIN
+from two_ranks import OWN, PLAIN
 
 import cifarlab as cl
 
@@ -29,9 +29,12 @@ def test_two_processes_train_one_run(digits):
     (printed,) = [line for line in process.stdout.splitlines() if line.startswith("{")]
     assert json.loads(printed)["status"] == "finished"
 
-    shared, alone = cl.open_run("plain"), cl.train(digits, name="alone", progress=False, **PLAIN)
-    torch.testing.assert_close(shared.model.state_dict(), alone.model.state_dict(), rtol=0, atol=1e-5)
-    for together, single in zip(without_seconds(shared), without_seconds(alone), strict=True):
-        assert together == pytest.approx(single, abs=1e-5)
+    for name, settings in (("plain", PLAIN), ("own", OWN)):
+        shared, alone = cl.open_run(name), cl.train(digits, name=f"{name}-alone", progress=False, **settings)
+        torch.testing.assert_close(shared.model.state_dict(), alone.model.state_dict(), rtol=0, atol=1e-5)
+        for together, single in zip(without_seconds(shared), without_seconds(alone), strict=True):
+            assert together == pytest.approx(single, abs=1e-5)
+    assert without_seconds(cl.open_run("restless")) == without_seconds(cl.open_run("restless-resumed"))
+    assert len(cl.open_run("restless-resumed").store.log_files) == 1
     torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), rtol=0, atol=0)
     assert same_weights(cl.open_run("noisy").model, cl.open_run("resumed").model)
