@@ -12,8 +12,8 @@ from cifarlab.errors import CifarlabError
 from cifarlab.models.design import design_view, render
 from cifarlab.models.design.designer import ModelDesigner, checked_layer
 from cifarlab.models.design.layers import KINDS, SPATIAL_KINDS
-from cifarlab.models.design.ops import Shape, describe
-from cifarlab.models.design.plan import LayerError, Planned, check_fit
+from cifarlab.models.design.ops import Planned, Shape, describe
+from cifarlab.models.design.plan import LayerError, check_fit
 from cifarlab.training.setup import output_count
 from cifarlab.ui.layer_row import LayerRow
 from cifarlab.ui.parts import button, field_grid, labelled

@@ -1,4 +1,4 @@
-"""A design in a notebook: a diagram over its table."""
+"""A design as it is shown: the table of its shapes, and a diagram."""
 
 import base64
 import math
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from cifarlab import markup
 from cifarlab.markup import Html
-from cifarlab.models.design import render
-from cifarlab.models.design.ops import Shape, describe
-from cifarlab.models.design.plan import Planned
+from cifarlab.models.design.ops import Planned, Shape, describe
 
+HEADER = ("#", "block", "layer", "output", "parameters", "multiply-adds", "receptive field")
+WORD_COLUMNS = 4
 GREY = "#858585"  # readable on light and dark pages
 COLOURS = {
     "conv_block": "#2f7ed8",
@@ -22,12 +22,28 @@ COLOURS = {
 COLUMN, TALLEST, HEIGHT = 58, 90, 150
 
 
-def design_html(planned: Sequence[Planned], remark: str = "") -> Html:
-    return markup.page(diagram(planned), table(planned), markup.note(remark) if remark else "")
+def _rows(planned: Sequence[Planned]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("", "", "input", describe(planned[0].before), "", "", "")]
+    for index, layer in enumerate(planned):
+        if layer.kind != "block":
+            counts = (f"{count:,}" if count else "" for count in (layer.parameters, layer.multiply_adds))
+            seen = "{1}x{0}".format(*layer.receptive_field) if len(layer.after) > 1 else "all"
+            rows.append((str(index), layer.block, layer.kind, describe(layer.after), *counts, seen))
+    parameters = sum(layer.parameters for layer in planned)
+    multiply_adds = sum(layer.multiply_adds for layer in planned)
+    return [*rows, ("", "", "total", "", f"{parameters:,}", f"{multiply_adds:,}", "")]
 
 
 def table(planned: Sequence[Planned]) -> Html:
-    return markup.table(render.HEADER, render.table_rows(planned), left=render.WORD_COLUMNS)
+    return markup.table(HEADER, _rows(planned), left=WORD_COLUMNS)
+
+
+def text_table(planned: Sequence[Planned]) -> str:
+    columns = []
+    for number, cells in enumerate(zip(HEADER, *_rows(planned), strict=True)):
+        pad = str.ljust if number < WORD_COLUMNS else str.rjust
+        columns.append([pad(cell, max(map(len, cells))) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
 def diagram(planned: Sequence[Planned]) -> Html:
@@ -55,10 +71,8 @@ def diagram(planned: Sequence[Planned]) -> Html:
         f'font-size="10" text-anchor="middle" fill="{GREY}">{"".join(parts)}</svg>'
     )
     # As an image it still shows in a notebook that is not trusted.
-    encoded = base64.b64encode(picture.encode()).decode()
-    return Html(
-        f'<img alt="diagram of the layers" width="{width}" src="data:image/svg+xml;base64,{encoded}">'
-    )
+    source = "data:image/svg+xml;base64," + base64.b64encode(picture.encode()).decode()
+    return Html(f'<img alt="diagram of the layers" width="{width}" src="{source}">')
 
 
 def _slab_size(shape: Shape, largest: int) -> tuple[float, float]:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from inspect import Parameter, Signature
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, get_type_hints
 
 from pydantic import BaseModel, Field
 
+from cifarlab import markup
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
 from cifarlab.models.design import design_view, render
-from cifarlab.models.design.layers import KINDS, SPATIAL_KINDS, Size, arguments_of, parse_layer
-from cifarlab.models.design.ops import Shape
-from cifarlab.models.design.plan import Planned, plan
+from cifarlab.models.design.layers import KINDS, Size, parse_layer
+from cifarlab.models.design.ops import Planned, Shape
+from cifarlab.models.design.plan import LayerError, plan
 
 if TYPE_CHECKING:
     from torch import nn
@@ -37,26 +38,20 @@ class _Design(BaseModel, extra="forbid"):
 def _adding(kind: str, required: str = "") -> Callable[..., ModelDesigner]:
     """The method that adds a layer. It shows the signature and the docstring of that kind's function."""
     types = get_type_hints(KINDS[kind])  # without the checks that annotate them
+    first, *stated = inspect.signature(KINDS[kind]).parameters.values()
     stated = [
         p.replace(annotation=types[p.name], default=p.empty if p.name == required else p.default)
-        for p in arguments_of(KINDS[kind])
+        for p in stated
     ]
-    signature = Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *stated])
+    signature = inspect.Signature([inspect.Parameter("self", first.kind), *stated])
 
     def add(self: ModelDesigner, *values: Any, **keywords: Any) -> ModelDesigner:
         _, *arguments = signature.bind(self, *values, **keywords).arguments.items()
-        if len(self.input_shape) == 1 and kind in SPATIAL_KINDS:
-            raise CifarlabError(f"add_{kind} needs an image size. Call set_imsize((width, height)) first.")
-        return self._change(
-            layers=[*self.layers, checked_layer(dict(arguments, kind=kind), len(self.layers))]
-        )
+        layer = checked_layer(dict(arguments, kind=kind), len(self.layers))
+        return self._change(layers=[*self.layers, layer])
 
-    add.__name__, add.__qualname__, add.__doc__ = (
-        f"add_{kind}",
-        f"ModelDesigner.add_{kind}",
-        KINDS[kind].__doc__,
-    )
-    vars(add)["__signature__"] = signature
+    add.__name__ = add.__qualname__ = f"add_{kind}"
+    add.__doc__, vars(add)["__signature__"] = KINDS[kind].__doc__, signature
     return add
 
 
@@ -129,26 +124,27 @@ class ModelDesigner:
 
     def plan(self) -> list[Planned]:
         """The layers with their sizes. Of a design with choices, one network that can be built."""
-        errors = []
-        for point in self._points():
+        choices, draw = self.choices(), random.Random(0)
+        point, errors = {name: values[0] for name, values in choices.items()}, []
+        for _ in range(1 + DRAWS_FOR_AN_EXAMPLE if choices else 1):
             try:
-                return list(plan(self.layers_at(point), self.input_shape, self.bn_first))
-            except CifarlabError as error:
+                return plan(self._layers_at(point), self.input_shape, self.bn_first)
+            except LayerError as error:
                 errors.append(error)
-        raise max(errors, key=lambda error: getattr(error, "index", 0))
+            point = {name: draw.choice(values) for name, values in choices.items()}
+        raise max(errors, key=lambda error: error.index)
 
     def build(self) -> nn.Module:
         """A new torch module with fresh weights."""
-        from cifarlab.models.design.network import assemble
+        from cifarlab.models.design.network import build_network
 
-        self._require_no_choices()
-        return assemble(self.plan())
+        return build_network(**self.as_settings()["model_args"], input_shape=self.input_shape)
 
     def render(self, onlymodel: bool = False, language: str = "pytorch") -> str:
         """Stand-alone 'pytorch' or Torch7 'lua' source that defines `model`, and the table of shapes."""
         if isinstance(onlymodel, str):
             raise CifarlabError(f"onlymodel is {onlymodel!r}. Use render(language={onlymodel!r}).")
-        return render.source(self.plan(), language, table=not onlymodel, remark=self._remark())
+        return render.source(self.plan(), language, self._remark() if onlymodel else repr(self))
 
     def choices(self) -> dict[str, list[Any]]:
         """The arguments that are lists, keyed like 'layers[0].nout'."""
@@ -159,7 +155,7 @@ class ModelDesigner:
             if isinstance(value, list)
         }
 
-    def layers_at(self, point: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def _layers_at(self, point: Mapping[str, Any]) -> list[dict[str, Any]]:
         return [
             {name: point.get(f"layers[{index}].{name}", value) for name, value in layer.items()}
             for index, layer in enumerate(self.layers)
@@ -167,7 +163,7 @@ class ModelDesigner:
 
     def pick(self, point: Mapping[str, Any]) -> ModelDesigner:
         """A copy with those choices made."""
-        return self.from_dict(self.to_dict() | {"layers": self.layers_at(point)})
+        return self.from_dict(self.to_dict() | {"layers": self._layers_at(point)})
 
     def to_dict(self) -> dict[str, Any]:
         """The design as JSON holds it, which is also the `model_args` of its runs."""
@@ -184,16 +180,23 @@ class ModelDesigner:
         return designer
 
     def as_settings(self) -> dict[str, Any]:
-        self._require_no_choices()
+        for name, values in self.choices().items():
+            raise CifarlabError(
+                f"{name} is a list, {values}, so this design is a search space. "
+                "Use cl.search(data, model=designer), or give one value."
+            )
         return {"model": "design", "model_args": self.to_dict()}
 
     def __repr__(self) -> str:
         if not self.layers:
             return f"ModelDesigner({self.channels}, {self.imsize}) with no layers"
-        return "\n".join([*render.table_lines(self.plan()), self._remark()]).rstrip()
+        return f"{design_view.text_table(self.plan())}\n{self._remark()}".rstrip()
 
     def _repr_html_(self) -> str | None:
-        return design_view.design_html(self.plan(), self._remark()) if self.layers else None
+        if not self.layers:
+            return None
+        planned, note = self.plan(), markup.note(self._remark()) if self.choices() else ""
+        return markup.page(design_view.diagram(planned), design_view.table(planned), note)
 
     def _set_input(self, channels: int | None, imsize: Any) -> Self:
         pair = (imsize, imsize) if isinstance(imsize, int) else imsize
@@ -208,22 +211,9 @@ class ModelDesigner:
         vars(self).update(parts)
         return self
 
-    def _points(self) -> Iterator[dict[str, Any]]:
-        choices, draw = self.choices(), random.Random(0)
-        yield {name: values[0] for name, values in choices.items()}
-        for _ in range(DRAWS_FOR_AN_EXAMPLE if choices else 0):
-            yield {name: draw.choice(values) for name, values in choices.items()}
-
     def _remark(self) -> str:
         listed = "; ".join(f"{name} in {values}" for name, values in self.choices().items())
         return listed and f"This is one network of a search space: {listed}"
-
-    def _require_no_choices(self) -> None:
-        for name, values in self.choices().items():
-            raise CifarlabError(
-                f"{name} is a list, {values}, so this design is a search space. "
-                "Use cl.search(data, model=designer), or give one value."
-            )
 
 
 def checked_layer(layer: Mapping[str, Any], index: int) -> dict[str, Any]:

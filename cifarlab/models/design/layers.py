@@ -1,20 +1,19 @@
 """The one layer vocabulary: designs, SimpleCnn and problem files are all lists of these.
 
-As data a layer is a mapping such as {"kind": "conv_block", "nout": 32}. Each kind is a function from its
-input's shape to its operations. Its signature is both the schema of that mapping and ModelDesigner's call.
+As data a layer is a mapping such as {"kind": "conv_block", "nout": 32}. Each kind is a function that adds
+its operations to a `Planned`. Its signature is both the schema of that mapping and ModelDesigner's call.
 """
 
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from cifarlab.checking import checked, one_of
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.models.design import ops
-from cifarlab.models.design.ops import Op, Shape, Window
+from cifarlab.models.design.ops import ACTIVATIONS, Op, Planned, Window
 
 
 def _size_or_keep(value: int) -> int:
@@ -28,12 +27,12 @@ Padding = Annotated[int, Field(ge=0)]
 Outputs = Annotated[int, AfterValidator(_size_or_keep)]
 Epsilon = Annotated[float, Field(gt=0)]
 Slope = Annotated[float, Field(ge=0)]
-Activation = Annotated[str, one_of(ops.ACTIVATIONS)]
+Activation = Annotated[str, one_of(ACTIVATIONS)]
 Mode = Annotated[str, one_of(["max", "avg"])]
 
 
 def conv_block(
-    shape: Shape,
+    layer: Planned,
     nout: Size = 32,
     kw: Size = 3,
     kh: Size | None = None,
@@ -44,9 +43,7 @@ def conv_block(
     bnpar: Epsilon | None = 1e-3,
     leakyrelu: Slope = 0.1,
     activation: Activation = "leaky_relu",
-    *,
-    norm: Literal["after", "before", "none"] = "after",
-) -> list[Op]:
+) -> None:
     """Convolution, batch norm with epsilon `bnpar` (None for no norm), and activation.
 
     Kernel, stride and padding are given for the width, then the height. The height's follow the
@@ -55,45 +52,42 @@ def conv_block(
     kh = kh or kw
     pw = (kw - 1) // 2 if pw is None else pw
     ph = ph if ph is not None else pw if kh == kw else (kh - 1) // 2
-    conv = ops.convolution(shape, nout, (Window("h", kh, sh or sw, ph), Window("w", kw, sw, pw)))
-    return [
-        *ops.norm(shape, bnpar if norm == "before" else None),
-        conv,
-        *ops.norm(conv.after, bnpar if norm == "after" else None),
-        *ops.activation(conv.after, activation, leakyrelu, inplace=True),
-    ]
+    layer.convolve(nout, Window(kh, sh or sw, ph), Window(kw, sw, pw))
+    layer.normalize(bnpar)
+    layer.activate(activation, leakyrelu)
 
 
 def residual_block(
-    shape: Shape,
+    layer: Planned,
     nout: Outputs = -1,
     stride: Size = 1,
     bnpar: Epsilon | None = 1e-3,
     leakyrelu: Slope = 0.1,
     activation: Activation = "leaky_relu",
-) -> list[Op]:
+) -> None:
     """Two 3x3 convolutions and a shortcut, which is a 1x1 convolution if the shape changes (He et al. 2015)."""
+    channels, height, width = layer.image()
+    if height % stride or width % stride:
+        raise CifarlabError(f"{width}x{height} does not divide evenly by {stride}. Use stride=1.")
 
-    def normed(before: Shape, kernel: int, stride: int) -> list[Op]:
-        down, across = (Window(axis, kernel, stride, kernel // 2) for axis in "hw")
-        conv = ops.convolution(before, shape[0] if nout == -1 else nout, (down, across), floor=True)
-        return [conv, *ops.norm(conv.after, bnpar)]
+    def convolve(branch: Planned, window: Window) -> None:
+        branch.convolve(channels if nout == -1 else nout, window, window, floor=True)
+        branch.normalize(bnpar)
 
-    first = normed(shape, 3, stride)
-    if any(size % stride for size in shape[1:]):
-        raise CifarlabError(f"{shape[2]}x{shape[1]} does not divide evenly by {stride}. Use stride=1.")
-    after = first[0].after
-    activated = ops.activation(after, activation, leakyrelu, inplace=True)
-    body = [*first, *activated, *normed(after, 3, 1)]
-    shortcut = [] if after == shape else normed(shape, 1, stride)
-    return [
-        Op("Residual", shape, after, cost=ops.total(body + shortcut), branches=(body, shortcut)),
-        *activated,
-    ]
+    convolve(layer, Window(3, stride, 1))
+    layer.activate(activation, leakyrelu)
+    convolve(layer, Window(3, 1, 1))
+    shortcut = Planned("shortcut", layer.block, layer.before, layer.before)
+    if layer.after != layer.before:
+        convolve(shortcut, Window(1, stride, 0))
+    layer.ops = [Op("Residual", (layer.ops, shortcut.ops), {}, layer.before, layer.after)]
+    layer.parameters += shortcut.parameters
+    layer.multiply_adds += shortcut.multiply_adds
+    layer.activate(activation, leakyrelu)
 
 
 def pool(
-    shape: Shape,
+    layer: Planned,
     kw: Size = 2,
     kh: Size = 2,
     sw: Size = 2,
@@ -102,89 +96,76 @@ def pool(
     ph: Padding = 0,
     mode: Mode = "max",
     floor: bool = False,
-) -> list[Op]:
+) -> None:
     """'max' or 'avg' pooling. With `floor`, rows and columns that are left over are dropped."""
-    windows = Window("h", kh, sh, ph), Window("w", kw, sw, pw)
-    for window in windows:
-        if 2 * window.padding > window.kernel:
-            raise CifarlabError(
-                f"the padding ({window.padding}) is more than half the kernel ({window.kernel}). "
-                f"Use p{window.axis}={window.kernel // 2}."
-            )
-    return [ops.sliding(f"{mode.title()}Pool2d", shape, shape[0], windows, floor)]
+    for name, padding, kernel in (("ph", ph, kh), ("pw", pw, kw)):
+        if 2 * padding > kernel:
+            raise CifarlabError(f"{name}={padding} is more than half the kernel. Use {name}={kernel // 2}.")
+    layer.slide(f"{mode.title()}Pool2d", Window(kh, sh, ph), Window(kw, sw, pw), floor)
 
 
-def global_pool(shape: Shape, mode: Mode = "avg") -> list[Op]:
+def global_pool(layer: Planned, mode: Mode = "avg") -> None:
     """One flat value for each channel: its 'avg' or its 'max'."""
-    ops.require_image(shape)
-    return [Op(f"Adaptive{mode.title()}Pool2d", shape, (shape[0], 1, 1), (1,)), *view((shape[0], 1, 1))]
+    layer.add(f"Adaptive{mode.title()}Pool2d", 1, after=(layer.image()[0], 1, 1))
+    view(layer)
 
 
-def drop(shape: Shape, p: Annotated[float, Field(ge=0, lt=1)] = 0.5) -> list[Op]:
+def drop(layer: Planned, p: Annotated[float, Field(ge=0, lt=1)] = 0.5) -> None:
     """Dropout."""
-    return [Op("Dropout", shape, shape, (p,))]
+    layer.add("Dropout", p)
 
 
-def view(shape: Shape) -> list[Op]:
+def view(layer: Planned) -> None:
     """Flatten."""
-    return [Op("Flatten", shape, (math.prod(shape),))]
+    layer.add("Flatten", after=(math.prod(layer.after),))
 
 
 def fc_block(
-    shape: Shape,
+    layer: Planned,
     nout: Outputs = -1,
     bnpar: Epsilon | None = 1e-3,
     leakyrelu: Slope = 0.1,
     activation: Activation = "leaky_relu",
-) -> list[Op]:
+) -> None:
     """Linear layer, batch norm and activation. An `nout` of -1 keeps the size."""
-    (linear,) = fc(shape, nout)
-    activated = ops.activation(linear.after, activation, leakyrelu, inplace=True)
-    return [linear, *ops.norm(linear.after, bnpar), *activated]
+    fc(layer, nout)
+    layer.normalize(bnpar)
+    layer.activate(activation, leakyrelu)
 
 
-def fc(shape: Shape, nout: Outputs = 10) -> list[Op]:
+def fc(layer: Planned, nout: Outputs = 10) -> None:
     """A linear layer alone."""
-    ops.require_flat(shape)
-    inputs, outputs = shape[0], shape[0] if nout == -1 else nout
-    return [
-        Op("Linear", shape, (outputs,), (inputs, outputs), cost=((inputs + 1) * outputs, inputs * outputs))
-    ]
+    inputs = layer.flat()
+    outputs = inputs if nout == -1 else nout
+    layer.add("Linear", inputs, outputs, after=(outputs,))
+    layer.count_weights(inputs)
 
 
-def activation(shape: Shape, activation: Activation = "relu", leakyrelu: Slope = 0.1) -> list[Op]:
+def activation(layer: Planned, activation: Activation = "relu", leakyrelu: Slope = 0.1) -> None:
     """An activation alone."""
-    return ops.activation(shape, activation, leakyrelu)
+    layer.activate(activation, leakyrelu)
 
 
-def softmax(shape: Shape) -> list[Op]:
+def softmax(layer: Planned) -> None:
     """Log-softmax."""
-    ops.require_flat(shape)
-    return [Op("LogSoftmax", shape, shape, options={"dim": 1})]
+    layer.add("LogSoftmax", dim=1, after=(layer.flat(),))
 
 
-def block(shape: Shape, name: str = "block") -> list[Op]:
+def block(layer: Planned, name: str = "block") -> None:
     """Start a named sequential block."""
-    return []
+    layer.block = name
 
 
-def arguments_of(expand: Callable[..., list[Op]]) -> list[inspect.Parameter]:
-    """What a design states for a layer."""
-    _, *parameters = inspect.signature(expand).parameters.values()
-    return [parameter for parameter in parameters if parameter.kind != parameter.KEYWORD_ONLY]
-
-
-def _schema(expand: Callable[..., list[Op]]) -> type[BaseModel]:
-    fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in arguments_of(expand)}
+def _schema(expand: Callable[..., None]) -> type[BaseModel]:
+    _, *stated = inspect.signature(expand).parameters.values()
+    fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in stated}
     return create_model(expand.__name__, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields)
 
 
 _SPATIAL: list[Any] = [conv_block, residual_block, pool, global_pool]
-SPATIAL_KINDS = [expand.__name__ for expand in _SPATIAL]
-KINDS = {
-    expand.__name__: expand for expand in (*_SPATIAL, drop, view, fc_block, fc, activation, softmax, block)
-}
-SCHEMAS = {kind: _schema(expand) for kind, expand in KINDS.items()}
+SPATIAL_KINDS = [kind.__name__ for kind in _SPATIAL]
+KINDS = {kind.__name__: kind for kind in (*_SPATIAL, drop, view, fc_block, fc, activation, softmax, block)}
+SCHEMAS = {name: _schema(kind) for name, kind in KINDS.items()}
 
 
 def parse_layer(layer: Mapping[str, Any], place: str) -> dict[str, Any]:

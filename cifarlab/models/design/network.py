@@ -1,6 +1,5 @@
 """Turns a list of layers into a torch module."""
 
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +8,13 @@ from torch import Tensor, nn
 from cifarlab.errors import CifarlabError
 from cifarlab.models.design import modules
 from cifarlab.models.design.ops import Op, Shape
-from cifarlab.models.design.plan import Planned, by_block, check_fit, plan
+from cifarlab.models.design.plan import by_block, check_fit, plan
 
 
 def module_for(op: Op) -> nn.Module:
     module = getattr(modules, op.name, None) or getattr(nn, op.name)
-    branches = (nn.Sequential(*map(module_for, branch)) for branch in op.branches)
-    return module(*branches, *op.args, **op.options)
+    args = [nn.Sequential(*map(module_for, arg)) if isinstance(arg, list) else arg for arg in op.args]
+    return module(*args, **op.options)
 
 
 class Network(nn.Sequential):
@@ -28,19 +27,6 @@ class Network(nn.Sequential):
         return super().forward(inputs.flatten(1) if self.takes_flat_values else inputs)
 
 
-def assemble(planned: Sequence[Planned]) -> Network:
-    blocks: OrderedDict[str, nn.Module] = OrderedDict()
-    for name, ops in by_block(planned).items():
-        if hasattr(Network(), name):
-            raise CifarlabError(f"A block is named {name!r}, which torch uses. Choose another name.")
-        blocks[name] = nn.Sequential(*map(module_for, ops))
-    network = Network(blocks)
-    last = [op.name for layer in planned for op in layer.ops][-1:]
-    network.gives_probabilities = last == ["Softmax"]
-    network.takes_flat_values = bool(planned) and len(planned[0].before) == 1
-    return network
-
-
 def build_network(
     layers: Sequence[Mapping[str, Any]],
     shape: Sequence[int] | None = None,
@@ -51,6 +37,13 @@ def build_network(
 ) -> Network:
     """The network of a design made for inputs of `shape`, checked against the data's sizes."""
     designed = tuple(shape or input_shape)
-    planned = list(plan(layers, designed, bn_first))
+    planned = plan(layers, designed, bn_first)
     check_fit(designed, planned[-1].after if planned else designed, tuple(input_shape), num_classes)
-    return assemble(planned)
+    network = Network()
+    for name, ops in by_block(planned).items():
+        if hasattr(network, name):
+            raise CifarlabError(f"A block is named {name!r}, which torch uses. Choose another name.")
+        network.add_module(name, nn.Sequential(*map(module_for, ops)))
+    network.gives_probabilities = [op.name for layer in planned for op in layer.ops][-1:] == ["Softmax"]
+    network.takes_flat_values = bool(planned) and len(designed) == 1
+    return network

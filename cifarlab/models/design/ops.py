@@ -1,8 +1,7 @@
-"""Single operations and their shape arithmetic, as data: nothing here needs torch."""
+"""Single operations and their shape arithmetic, as data: a search counts them far sooner than torch could."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cifarlab.errors import CifarlabError
@@ -25,56 +24,119 @@ ACTIVATIONS = {
 
 
 class Window(NamedTuple):
-    """A sliding window along one axis: "w" for the width, "h" for the height."""
+    """A sliding window along one axis."""
 
-    axis: str
     kernel: int
-    stride: int = 1
-    padding: int = 0
+    stride: int
+    padding: int
 
-    def slide(self, size: int, floor: bool) -> int:
-        travel = size + 2 * self.padding - self.kernel
-        side = "width" if self.axis == "w" else "height"
+    def slide(self, size: int, side: str, floor: bool) -> int:
+        """The number of its positions along the "width" or the "height"."""
+        kernel, stride, padding = self
+        travel, axis = size + 2 * padding - kernel, side[0]
         if travel < 0:
             raise CifarlabError(
-                f"the kernel ({self.kernel}) is larger than the {side} ({size}, with padding "
-                f"{self.padding}). Use k{self.axis}={size + 2 * self.padding}, or pool less before."
+                f"the kernel ({kernel}) is larger than the {side} ({size}, with padding {padding}). "
+                f"Use k{axis}={size + 2 * padding}, or pool less before."
             )
-        if travel % self.stride and not floor:
+        if travel % stride and not floor:
+            # Pooling allows no more padding than half its kernel, and more is useless in a convolution.
+            travels = {other: size + 2 * other - kernel for other in range(kernel // 2 + 1)}
+            paddings = [f"p{axis}={p} or " for p, way in travels.items() if way >= 0 and way % stride == 0]
+            divisor = max(s for s in range(1, min(stride, travel + 1)) if travel % s == 0)
             raise CifarlabError(
-                f"the {side} does not divide evenly: ({size} + 2*{self.padding} - {self.kernel}) "
-                f"/ {self.stride} + 1 = {travel / self.stride + 1:g}. "
-                f"Use {' or '.join(self._fixes(travel))}."
+                f"the {side} does not divide evenly: ({size} + 2*{padding} - {kernel}) / {stride} + 1 = "
+                f"{travel / stride + 1:g}. Use {''.join(paddings[:1])}s{axis}={divisor} or "
+                f"k{axis}={kernel + travel % stride}."
             )
-        return travel // self.stride + 1
-
-    def _fixes(self, travel: int) -> list[str]:
-        # Pooling allows no more padding than half its kernel, and more is useless in a convolution.
-        paddings = [
-            padding
-            for padding in range(self.kernel // 2 + 1)
-            if (moved := travel + 2 * (padding - self.padding)) >= 0 and moved % self.stride == 0
-        ]
-        stride = max(s for s in range(1, min(self.stride, travel + 1)) if travel % s == 0)
-        return [
-            *(f"p{self.axis}={padding}" for padding in paddings[:1]),
-            f"s{self.axis}={stride}",
-            f"k{self.axis}={self.kernel + travel % self.stride}",
-        ]
+        return travel // stride + 1
 
 
-@dataclass(frozen=True)
-class Op:
+class Op(NamedTuple):
     """One torch module: its class, the arguments that make it, and what it does to the shape."""
 
     name: str
+    args: tuple[Any, ...]  # of a Residual: the operations of its body, and those of its shortcut
+    options: dict[str, Any]
     before: Shape
     after: Shape
-    args: tuple[Any, ...] = ()
-    options: dict[str, Any] = field(default_factory=dict)
-    cost: tuple[int, int] = (0, 0)  # parameters, multiply-adds
-    windows: tuple[Window, ...] = ()  # height, width
-    branches: tuple[list["Op"], ...] = ()  # of a Residual: body, shortcut
+
+
+@dataclass
+class Planned:
+    """A layer with its sizes worked out. Each operation that is added carries them on."""
+
+    kind: str
+    block: str
+    before: Shape
+    after: Shape
+    receptive_field: Shape = (1, 1)  # height, width; flat values see the whole input, whatever it says
+    spacing: Shape = (1, 1)  # the input's pixels from one output to the next
+    ops: list[Op] = field(default_factory=list)
+    parameters: int = 0
+    multiply_adds: int = 0
+
+    def add(self, name: str, *args: Any, after: Shape = (), **options: Any) -> None:
+        self.ops.append(Op(name, args, options, self.after, after or self.after))
+        self.after = after or self.after
+
+    def count_weights(self, inputs: int) -> None:
+        """Of the operation just added, whose every output has that many inputs and a bias."""
+        self.parameters += (inputs + 1) * self.after[0]
+        self.multiply_adds += inputs * math.prod(self.after)
+
+    def slide(self, name: str, down: Window, across: Window, floor: bool, *args: int) -> None:
+        """Add a pooling, or a convolution with its channels in and out as `args`."""
+        channels, height, width = self.image()
+        width, height = across.slide(width, "width", floor), down.slide(height, "height", floor)
+        pairs = zip(("kernel_size", "stride", "padding"), down, across, strict=True)
+        options: dict[str, Any] = {key: high if high == wide else (high, wide) for key, high, wide in pairs}
+        self.add(name, *args, after=(args[1] if args else channels, height, width), **options)
+        axes = list(zip((down, across), self.receptive_field, self.spacing, strict=True))
+        self.receptive_field = tuple(seen + (window.kernel - 1) * gap for window, seen, gap in axes)
+        self.spacing = tuple(gap * window.stride for window, _, gap in axes)
+
+    def convolve(self, channels: int, down: Window, across: Window, floor: bool = False) -> None:
+        inputs = self.after[0]
+        self.slide("Conv2d", down, across, floor, inputs, channels)
+        self.count_weights(inputs * down.kernel * across.kernel)
+
+    def normalize(self, epsilon: float | None) -> None:
+        if epsilon is not None:
+            self.add("BatchNorm1d" if len(self.after) == 1 else "BatchNorm2d", self.after[0], eps=epsilon)
+            self.parameters += 2 * self.after[0]
+
+    def activate(self, name: str, slope: float) -> None:
+        # A ReLU may overwrite what its own layer has computed, but not the layer's input.
+        inplace: dict[str, Any] = {"inplace": True} if self.ops else {}
+        if name in ("softmax", "sparse_field", "sparse_range"):
+            self.flat()
+        if name == "leaky_relu" and slope:
+            self.add("LeakyReLU", slope, **inplace)
+        elif name in ("leaky_relu", "relu"):
+            self.add("ReLU", **inplace)
+        elif name == "softmax":
+            self.add("Softmax", dim=1)
+        elif name != "none":
+            self.add(ACTIVATIONS[name], *_field(self.flat()) if name == "sparse_field" else ())
+
+    def image(self) -> Shape:
+        """The shape so far, which must be an image's."""
+        if len(self.after) == 1:
+            raise CifarlabError(
+                f"it needs an image, but its input is {self.after[0]} flat values. Move it before the view; "
+                "if there is none, call set_imsize((width, height))."
+            )
+        return self.after
+
+    def flat(self) -> int:
+        """The number of values so far, which must be flat."""
+        if len(self.after) > 1:
+            raise CifarlabError(
+                f"it needs flat values, but its input is a {describe(self.after)} image. "
+                "Put add_view() or add_global_pool() before it."
+            )
+        return self.after[0]
 
 
 def describe(shape: Shape) -> str:
@@ -82,75 +144,12 @@ def describe(shape: Shape) -> str:
     return "x".join(map(str, (shape[0], *reversed(shape[1:]))))
 
 
-def total(ops: Sequence[Op]) -> tuple[int, int]:
-    return sum(op.cost[0] for op in ops), sum(op.cost[1] for op in ops)
-
-
-def sliding(name: str, shape: Shape, channels: int, windows: tuple[Window, Window], floor: bool) -> Op:
-    require_image(shape)
-    down, across = windows
-    width = across.slide(shape[2], floor)
-    pairs = zip(("kernel_size", "stride", "padding"), down[1:], across[1:], strict=True)
-    options = {key: high if high == wide else (high, wide) for key, high, wide in pairs}
-    return Op(name, shape, (channels, down.slide(shape[1], floor), width), options=options, windows=windows)
-
-
-def convolution(shape: Shape, channels: int, windows: tuple[Window, Window], *, floor: bool = False) -> Op:
-    op = sliding("Conv2d", shape, channels, windows, floor)
-    inputs = shape[0] * windows[0].kernel * windows[1].kernel
-    return replace(
-        op, args=(shape[0], channels), cost=((inputs + 1) * channels, inputs * math.prod(op.after))
-    )
-
-
-def require_image(shape: Shape) -> None:
-    if len(shape) == 1:
-        raise CifarlabError(
-            f"it needs an image, but its input is {shape[0]} flat values. Move it before the view, or remove it."
-        )
-
-
-def require_flat(shape: Shape) -> None:
-    if len(shape) > 1:
-        raise CifarlabError(
-            f"it needs flat values, but its input is a {describe(shape)} image. "
-            "Put add_view() or add_global_pool() before it."
-        )
-
-
-def norm(shape: Shape, epsilon: float | None) -> list[Op]:
-    if epsilon is None:
-        return []
-    name = "BatchNorm1d" if len(shape) == 1 else "BatchNorm2d"
-    return [Op(name, shape, shape, shape[:1], {"eps": epsilon}, cost=(2 * shape[0], 0))]
-
-
-def activation(shape: Shape, name: str, slope: float, *, inplace: bool = False) -> list[Op]:
-    if name == "none":
-        return []
-    module = "ReLU" if name == "leaky_relu" and slope == 0 else ACTIVATIONS[name]
-    args: tuple[Any, ...] = (slope,) if module == "LeakyReLU" else ()
-    options: dict[str, Any] = {"inplace": True} if inplace and module.endswith("ReLU") else {}
-    if name in ("softmax", "sparse_field", "sparse_range"):
-        require_flat(shape)
-    if name == "softmax":
-        options = {"dim": 1}
-    if name == "sparse_field":
-        args = _field(shape[0])
-    return [Op(module, shape, shape, args, options)]
-
-
 def _field(units: int) -> tuple[int, int]:
     """The side of a SparseField's grid and the radius that a winner silences."""
-    side = math.isqrt(units)
+    side = max(9, math.isqrt(units))
     if side**2 != units:
         raise CifarlabError(
-            f"a sparse field is a square grid, but {units} is not a square number. "
-            f"Use a size of {side**2} or {(side + 1) ** 2}."
+            f"a sparse field is a square grid, 9x9 or larger so that winners silence others, but {units} "
+            f"units make none. Use a size of {side**2} or {(side + 1) ** 2}."
         )
-    radius = math.isqrt(units // 20) // 2
-    if radius == 0:
-        raise CifarlabError(
-            f"in a sparse field of {units} units no winner silences another. Use a size of 81 or more."
-        )
-    return side, radius
+    return side, math.isqrt(units // 20) // 2

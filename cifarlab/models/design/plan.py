@@ -2,13 +2,12 @@
 
 import keyword
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models.design.layers import KINDS, parse_layer
-from cifarlab.models.design.ops import Op, Shape, describe, total
+from cifarlab.models.design.ops import Op, Planned, Shape, describe
 
 MAX_PARAMETERS = 1_000_000_000
 OWN_MODULES = ("Residual", "SparseField", "SparseRange")
@@ -26,51 +25,30 @@ class LayerError(CifarlabError):
         self.reason = reason or message
 
 
-@dataclass(frozen=True)
-class Planned:
-    """A layer with its sizes worked out."""
-
-    kind: str
-    block: str
-    ops: list[Op]
-    before: Shape
-    after: Shape
-    receptive_field: Shape | None  # height, width; None once every value sees the whole input
-    parameters: int
-    multiply_adds: int
-
-
-def plan(layers: Sequence[Mapping[str, Any]], shape: Shape, bn_first: bool = False) -> Iterator[Planned]:
-    """Yields the layers in turn, and raises LayerError at the first impossible one."""
-    blocks: list[str] = []
-    done: list[Op] = []
+def plan(layers: Sequence[Mapping[str, Any]], shape: Shape, bn_first: bool = False) -> list[Planned]:
+    """Raises LayerError at the first impossible layer."""
+    planned: list[Planned] = []
+    layer, total = Planned("input", "layers", shape, shape), 0
     for index, description in enumerate(layers):
-        try:
-            arguments = parse_layer(description, f"layers[{index}]")
-        except CifarlabError as error:
-            raise LayerError(str(error), index) from None
-        kind = description["kind"]
+        arguments, kind = parse_layer(description, f"layers[{index}]"), description["kind"]
+        layer = Planned(kind, layer.block, layer.after, layer.after, layer.receptive_field, layer.spacing)
         try:
             if kind == "block":
-                blocks.append(_block_name(arguments["name"], blocks))
-            elif not blocks:
-                blocks.append("layers")
+                _check_name(arguments["name"], planned)
             if bn_first and kind == "conv_block":
-                first = not any(op.name in ("Conv2d", "Residual") for op in done)
-                arguments["norm"] = "none" if first else "before"
-            ops = KINDS[kind](shape, **arguments)
-            done += ops
-            if (count := total(done)[0]) > MAX_PARAMETERS:
+                layer.normalize(arguments["bnpar"] if total else None)  # The images themselves need none.
+                arguments["bnpar"] = None
+            KINDS[kind](layer, **arguments)
+            total += layer.parameters
+            if total > MAX_PARAMETERS:
                 raise CifarlabError(
-                    f"it brings the network to {count:,} parameters, and the limit is "
+                    f"it brings the network to {total:,} parameters, and the limit is "
                     f"{MAX_PARAMETERS:,}. Make it or its input smaller."
                 )
         except CifarlabError as error:
             raise LayerError(f"layers[{index}] ({kind}): {error}", index, str(error)) from None
-        after = ops[-1].after if ops else shape
-        field = _receptive_field(done) if len(after) > 1 else None
-        yield Planned(kind, blocks[-1], ops, shape, after, field, *total(ops))
-        shape = after
+        planned.append(layer)
+    return planned
 
 
 def by_block(planned: Sequence[Planned]) -> dict[str, list[Op]]:
@@ -99,23 +77,10 @@ def check_fit(takes: Shape, gives: Shape, data_shape: Shape, num_classes: int | 
         )
 
 
-def _block_name(name: str, taken: list[str]) -> str:
+def _check_name(name: str, earlier: list[Planned]) -> None:
     if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name) or name in RESERVED:
         raise CifarlabError(
             f"{name!r} cannot name a variable in the rendered code. Use a name such as 'features'."
         )
-    if name in taken:
+    if any(layer.block == name for layer in earlier):
         raise CifarlabError(f"there is already a block named {name!r}. Choose another name.")
-    return name
-
-
-def _receptive_field(ops: list[Op], field: Shape = (1, 1)) -> Shape:
-    for op in reversed(ops):
-        if op.branches:
-            field = _receptive_field(op.branches[0], field)
-        elif op.windows:
-            field = tuple(
-                (size - 1) * window.stride + window.kernel
-                for size, window in zip(field, op.windows, strict=True)
-            )
-    return field
