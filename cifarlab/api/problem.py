@@ -8,8 +8,8 @@ from cifarlab.api.preparing import prepare_run
 from cifarlab.api.run import Run
 from cifarlab.errors import CifarlabError, in_notebook, say
 from cifarlab.files import Root
-from cifarlab.formats.layered.recipe import as_recipe
-from cifarlab.formats.layered.weights import npy_path, save_weights
+from cifarlab.formats.layered.dense import npy_path, save_weights
+from cifarlab.formats.layered.problem import as_recipe
 
 
 def train_problem(
@@ -24,18 +24,17 @@ def train_problem(
 
     The weights saved are the run's best, which are also the ones that it tests and predicts with.
     """
-    if save is not None and not os.access(npy_path(save).parent, os.W_OK):
-        raise CifarlabError(
-            f"Cannot write {npy_path(save)}: its folder is missing or read-only. Choose another."
-        )
+    target = None if save is None else npy_path(save)
+    if target and not os.access(target.parent, os.W_OK):
+        raise CifarlabError(f"Cannot write {target}: its folder is missing or read-only. Choose another.")
     if visual and not in_notebook():
         options["log_to"] = [options.get("log_to"), "cifarlab.analysis.window:CurveWindow"]
     run = prepare_problem(path, **options)
     try:
         return run.fit(progress=progress or (visual and in_notebook()))
     finally:
-        if save is not None and run.loop.progress.best is not None:
-            say(f"Saved the weights to {save_weights(run.predictor.model, save)}.")
+        if target and run.loop.progress.best is not None:
+            say(f"Saved the weights to {save_weights(run.predictor.model, target)}.")
 
 
 def prepare_problem(

@@ -1,7 +1,5 @@
 """The costs of problem files: summed over the outputs and averaged over the batch."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -11,11 +11,10 @@ import cifarlab as cl
 from cifarlab.api.problem import prepare_problem, train_problem
 from cifarlab.cli import main
 from cifarlab.errors import CifarlabError, DivergedError
-from cifarlab.formats.layered.dense import dense_network
+from cifarlab.formats.layered.dense import dense_network, flat_weights, load_weights
 from cifarlab.formats.layered.direct_step import Backpropagation
 from cifarlab.formats.layered.problem import read_problem
 from cifarlab.formats.layered.problem_sgd import ProblemSGD
-from cifarlab.formats.layered.weights import flat_weights, load_weights
 from cifarlab.training import costs
 
 REPOSITORY = Path(__file__).parents[2]

@@ -1,14 +1,17 @@
-"""The networks of problem files, whose weights are seen as matrices with the bias in row 0."""
+"""The networks of problem files, and their weights files: one flat float64 npy of the matrices, row by row."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cifarlab.formats.layered.tying import parse_ties
+from cifarlab.errors import CifarlabError
+from cifarlab.files import replacing
+from cifarlab.formats.layered.tying import Tying, as_matrices, as_parameters
 from cifarlab.models.design.network import Network, build_network
-from cifarlab.models.design.ops import Shape
 
 
 def dense_network(
@@ -19,57 +22,53 @@ def dense_network(
     weight_tying: Sequence[Sequence[str]] = (),
     *,
     num_classes: int | None = None,
-    input_shape: Shape | None = None,
+    input_shape: tuple[int, ...] = (),
 ) -> Network:
     """Linear layers and activations, with every weight and bias drawn from one normal distribution."""
     network = build_network(layers, shape, num_classes=num_classes, input_shape=input_shape or tuple(shape))
     # The costs take each sigmoid for its class's probability, so a softmax on top would only flatten them.
     network.gives_probabilities |= layers[-1].get("activation") == "sigmoid"
-    parameters: list[Tensor] = list(network.parameters())
-    for parameter in parameters:
-        nn.init.normal_(parameter, weight_mean, weight_scale)
-    tie_in_place(parameters, weight_tying)
+    drawn = [nn.init.normal_(parameter, weight_mean, weight_scale) for parameter in network.parameters()]
+    _set_tied(network, drawn, weight_tying)
     return network
 
 
-def matrix_shapes(parameters: Sequence[Tensor]) -> list[tuple[int, int]]:
-    """`parameters` alternate weight and bias, here and below."""
-    return [(weight.shape[1] + 1, weight.shape[0]) for weight in parameters[::2]]
-
-
-def as_matrix(weight: Tensor, bias: Tensor) -> Tensor:
-    return torch.cat([bias[:, None], weight], 1).T
-
-
-def from_matrix(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    return matrix[1:].T, matrix[0]
-
-
-class Tying:
-    """Replaces each group of slices by its mean, in tensors shaped like `parameters`."""
-
-    def __init__(self, parameters: Sequence[Tensor], weight_tying: Sequence[Sequence[str]]) -> None:
-        ties = parse_ties(weight_tying, matrix_shapes(parameters))
-        involved = sorted({index for group in ties for index, _ in group})
-        # Scratch matrices and their views are made once: slicing takes longer than averaging a small layer.
-        matrices = {index: as_matrix(*parameters[2 * index : 2 * index + 2]).detach() for index in involved}
-        self._places = [2 * index + offset for index in involved for offset in (0, 1)]
-        self._copies = [part for matrix in matrices.values() for part in from_matrix(matrix)]
-        self._groups = [[matrices[index][where] for index, where in group] for group in ties]
-
-    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """The arguments stay as they are, and the result holds until the next call."""
-        result = list(tensors)
-        for place, copy in zip(self._places, self._copies, strict=True):
-            result[place] = copy.copy_(tensors[place])
-        for parts in self._groups:
-            mean = sum(parts[1:], parts[0]).div_(len(parts))
-            for part in parts:
-                part.copy_(mean)
-        return result
-
-
 @torch.no_grad()
-def tie_in_place(parameters: Sequence[Tensor], weight_tying: Sequence[Sequence[str]]) -> None:
-    for parameter, mean in zip(parameters, Tying(parameters, weight_tying)(parameters), strict=True):
-        parameter.copy_(mean)
+def _set_tied(network: nn.Module, values: list[Tensor], weight_tying: Sequence[Sequence[str]]) -> None:
+    torch._foreach_copy_([*network.parameters()], Tying(as_matrices(values), weight_tying)(values))
+
+
+def npy_path(path: str | Path) -> Path:
+    """numpy, and so the original, adds the suffix when it saves."""
+    return Path(f"{str(path).removesuffix('.npy')}.npy").expanduser()
+
+
+def flat_weights(network: nn.Module) -> np.ndarray:
+    matrices = as_matrices([*network.parameters()])
+    return torch.cat([matrix.flatten() for matrix in matrices]).cpu().double().numpy()
+
+
+def save_weights(network: nn.Module, path: Path) -> Path:
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.save(file, flat_weights(network))
+    return path
+
+
+def load_weights(network: nn.Module, path: str | Path, weight_tying: Sequence[Sequence[str]] = ()) -> None:
+    path = Path(path).expanduser() if Path(path).expanduser().is_file() else npy_path(path)
+    matrices = as_matrices([*network.parameters()])
+    counts = [matrix.numel() for matrix in matrices]
+    try:
+        flat = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        reason = getattr(error, "strerror", "it is not a whole npy file of numbers")
+        raise CifarlabError(f"Cannot read {path}: {reason}. Name a file saved with -s.") from None
+    if flat.shape != (sum(counts),) or flat.dtype.kind not in "fiu":
+        raise CifarlabError(
+            f"{path} holds {flat.dtype} values of shape {flat.shape}, but these layers have {sum(counts):,} "
+            "weights in one flat row. Use the problem file that the weights were saved with."
+        )
+    if not np.isfinite(flat).all():
+        raise CifarlabError(f"{path} holds NaN or infinity. Use weights from a run that did not diverge.")
+    parts = torch.from_numpy(np.array(flat, dtype=np.float64)).split(counts)
+    _set_tied(network, as_parameters(list(map(Tensor.view_as, parts, matrices))), weight_tying)

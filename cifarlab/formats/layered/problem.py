@@ -1,20 +1,28 @@
-"""Problem files, the YAML format of Danijar Hafner's `layered`, read as cifarlab settings."""
-
-from __future__ import annotations
+"""Problem files, the YAML format of Danijar Hafner's `layered`, read as the data and the recipe of a run."""
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from pydantic import BaseModel, Field
+from safetensors.torch import save as serialized
+from xxhash import xxh3_64
 
 from cifarlab.checking import checked, one_of
+from cifarlab.data.dataset import Data
+from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config, setting_key
-from cifarlab.formats.layered.tying import parse_ties
+from cifarlab.files import Root, project_root, replacing
+from cifarlab.formats.layered.dense import dense_network, load_weights
+from cifarlab.formats.layered.tying import Tying
 from cifarlab.models.design.layers import Size
 from cifarlab.models.design.plan import LayerError, plan
+from cifarlab.resolving import resolve
+from cifarlab.training import setup
 
 ACTIVATIONS = {
     "Identity": "none",
@@ -26,7 +34,8 @@ ACTIVATIONS = {
     "SparseRange": "sparse_range",
 }
 MODEL = "cifarlab.formats.layered.dense:dense_network"
-Share = Annotated[float, Field(ge=0, lt=1)]
+# At a constant rate the weights never settle, so long runs validate and keep their recent average.
+AVERAGED_FROM_STEPS, AVERAGE_DECAY = 1000, 0.99
 
 
 class ProblemLayer(BaseModel, extra="forbid"):
@@ -40,17 +49,13 @@ class Problem(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_
     layers: list[ProblemLayer]
     epochs: Size = 1
     batch_size: Size = 1
-    learning_rate: Annotated[float, Field(gt=0)] = 0.1
-    momentum: Share = 0.0
-    weight_scale: Annotated[float, Field(ge=0)] = 0.1
+    learning_rate: float = Field(0.1, gt=0)
+    momentum: float = Field(0.0, ge=0, lt=1)
+    weight_scale: float = Field(0.1, ge=0)
     weight_mean: float = 0.0
-    weight_decay: Share = 0.0
+    weight_decay: float = Field(0.0, ge=0, lt=1)
     weight_tying: list[list[str]] = []
     evaluate_every: Size = 1000
-
-    @property
-    def matrix_shapes(self) -> list[tuple[int, int]]:
-        return [(a.size + 1, b.size) for a, b in zip(self.layers, self.layers[1:], strict=False)]
 
     def model_args(self) -> dict[str, Any]:
         first, *rest = self.layers
@@ -88,29 +93,61 @@ def read_problem(path: str | Path) -> Problem:
     document = read_config(path)
     document["weight_tying"] = document.get("weight_tying") or []  # its items may be commented out
     problem = checked(Problem, document, f"{path}: ")
-    if len(problem.layers) < 2:
-        raise CifarlabError(
-            f"{path}: layers has {len(problem.layers)}. Give the input and at least one more."
-        )
+    sizes = [layer.size for layer in problem.layers]
+    if len(sizes) < 2:
+        raise CifarlabError(f"{path}: layers has {len(sizes)}. Give the input and at least one more.")
     try:
-        list(plan(problem.model_args()["layers"], (problem.layers[0].size,)))
-        parse_ties(problem.weight_tying, problem.matrix_shapes)
+        plan(problem.model_args()["layers"], (sizes[0],))
+        Tying([torch.empty(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)], problem.weight_tying)
     except LayerError as error:
-        size = problem.layers[error.index].size
-        raise CifarlabError(f"{path}: layers[{error.index}].size is {size}: {error.reason}") from None
+        place = f"{path}: layers[{error.index}].size"
+        raise CifarlabError(f"{place} is {sizes[error.index]}: {error.reason}") from None
     except CifarlabError as error:
         raise CifarlabError(f"{path}: {error}") from None
     return problem
 
 
-def check_sizes(problem: Problem, path: str | Path, name: str, shape: tuple[int, ...], outputs: int) -> None:
-    """Refuse a first or last layer that does not fit the data set `name`."""
-    ends = {0: (math.prod(shape), "values in an example"), len(problem.layers) - 1: (outputs, "outputs")}
+def as_recipe(path: Path, data: Any, load: Any, root: Root, keywords: dict[str, Any]) -> tuple[Data, dict]:
+    """`data` and `keywords` override the file, and `load` names a weights file to start from."""
+    problem = read_problem(path)
+    recipe = problem.settings()
+    experiment = resolve(keywords, lambda *_: (None, recipe)).experiment
+    if experiment.model != MODEL:
+        raise CifarlabError(f"model is {experiment.model!r}, but {path} has its own layers. Leave it out.")
+    data = _own_data(problem, path.expanduser(), root) if data is None else load_data(data, root=root)
+    data = data.at_size(experiment.image_size)
+    ends = {
+        0: (math.prod(setup.input_shape(data, experiment)), "values in an example"),
+        len(problem.layers) - 1: (setup.output_count(data), "outputs"),
+    }
     mistakes = [
-        f"{path}: layers[{index}].size is {problem.layers[index].size}, but {name} has {size} {what}. "
-        f"Use size: {size}."
+        f"{path}: layers[{index}].size is {stated}, but {data.name} has {size} {what}. Use size: {size}."
         for index, (size, what) in ends.items()
-        if problem.layers[index].size != size
+        if (stated := problem.layers[index].size) != size
     ]
     if mistakes:
         raise CifarlabError("\n".join(mistakes))
+    examples = min(len(data.train), experiment.limit or len(data.train)) * (experiment.epochs or 0)
+    steps = experiment.steps or examples / experiment.batch_size
+    if experiment.val_fraction and steps >= AVERAGED_FROM_STEPS:
+        recipe["ema"] = AVERAGE_DECAY
+    return data, recipe | ({} if load is None else {"init_from": str(_as_state_dict(problem, load, root))})
+
+
+def _own_data(problem: Problem, path: Path, root: Root) -> Any:
+    beside = path.parent / problem.dataset
+    try:
+        return load_data(beside if beside.exists() else problem.dataset, root=root)
+    except CifarlabError as error:
+        raise CifarlabError(f"{path}: dataset is {problem.dataset!r}. {error}") from None
+
+
+def _as_state_dict(problem: Problem, weights: str | Path, root: Root) -> Path:
+    """A copy that `init_from` reads. It is named by its content, so the same weights give the same run."""
+    network = dense_network(**problem.model_args()).double()
+    load_weights(network, weights, problem.weight_tying)
+    content = serialized(network.state_dict())
+    path = project_root(root) / "checkpoint" / ".loaded" / f"{xxh3_64(content).hexdigest()}.safetensors"
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    return path

@@ -1,13 +1,11 @@
 """The update rule of problem files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from cifarlab.formats.layered.dense import Tying
+from cifarlab.formats.layered.tying import Tying, as_matrices
 
 
 class ProblemSGD(torch.optim.Optimizer):
@@ -22,7 +20,9 @@ class ProblemSGD(torch.optim.Optimizer):
         weight_tying: Sequence[Sequence[str]] = (),
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self.tying = Tying(self.param_groups[0]["params"], weight_tying) if weight_tying else None
+        self.tying = (
+            Tying(as_matrices(self.param_groups[0]["params"]), weight_tying) if weight_tying else None
+        )
 
     def velocities(self) -> list[Tensor]:
         weights = self.param_groups[0]["params"]
