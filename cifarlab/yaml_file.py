@@ -19,7 +19,7 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_BYTES:
             raise CifarlabError(f"{path} is over {MAX_BYTES // 1024} kB, the limit for a YAML file.")
         text = path.read_text(encoding="utf-8-sig")
-        _check_tree(yaml.compose(text, yaml.SafeLoader), path)
+        _count_values(yaml.compose(text, yaml.SafeLoader), path)
         document = yaml.safe_load(text)
     except OSError as error:
         raise CifarlabError(f"Cannot read {path}: {error.strerror}.") from error
@@ -38,26 +38,20 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     return {str(key): value for key, value in document.items()}
 
 
-def _check_tree(root: yaml.Node | None, path: Path) -> None:
-    """Walk the document as aliases would expand it, giving up at the limits."""
-    pending = [(root, 0)]
-    for _ in range(MAX_VALUES):
-        if not pending:
-            return
-        node, depth = pending.pop()
-        if depth > MAX_DEPTH:
-            raise CifarlabError(f"{path} nests deeper than the limit of {MAX_DEPTH} levels.")
-        if isinstance(node, yaml.SequenceNode):
-            pending += [(child, depth + 1) for child in node.value]
-        elif isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, child in node.value:
-                if isinstance(key, yaml.ScalarNode):
-                    if key.value in seen:
-                        line = key.start_mark.line + 1
-                        raise CifarlabError(f"{path}, line {line}: '{key.value}' is given twice. Keep one.")
-                    seen.add(key.value)
-                pending += [(key, depth + 1), (child, depth + 1)]
-        if len(pending) > MAX_VALUES:
-            break
-    raise CifarlabError(f"{path} expands to over {MAX_VALUES:,} values, the limit. Use fewer aliases.")
+def _count_values(node: yaml.Node | None, path: Path, depth: int = 0) -> int:
+    """Walk the document as aliases would expand it, giving up at the limits and at a key given twice."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    count, children = 1, node.value if isinstance(node, yaml.CollectionNode) else []
+    if isinstance(node, yaml.MappingNode):
+        firsts: dict[str, yaml.Node] = {}
+        for key, _ in children:
+            if isinstance(key, yaml.ScalarNode) and firsts.setdefault(key.value, key) is not key:
+                line = key.start_mark.line + 1
+                raise CifarlabError(f"{path}, line {line}: '{key.value}' is given twice. Keep one.")
+        children = [part for pair in children for part in pair]
+    for child in children:
+        count += _count_values(child, path, depth + 1)
+        if count > MAX_VALUES:
+            raise CifarlabError(f"{path} expands past the limit of {MAX_VALUES:,} values. Use fewer aliases.")
+    return count

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def run_pipeline(
         step.name: prepare(
             loaded[step.name],
             name=f"{name}-{step.name}" if name and step is not searches[-1] else name,
-            **vega.search_arguments(step, own_model, given),
+            **step.search_arguments(own_model, given),
         )
         for step in searches
     }
@@ -79,7 +80,7 @@ def run_pipeline(
             owner = f"{study.name} {study.folder.record().created}"
             _search(step, study, StepOutput(task, step.name, owner, overwrite), progress)
         else:
-            source = Path(str(step.models).replace("{local_base_path}", str(task))).expanduser()
+            source = Path(step.models.replace("{local_base_path}", str(task))).expanduser()
             settings = step.settings | training
             work = {key: value for key, value in settings.items() if key not in PLACE}
             owner = json.dumps([step.models, work, fingerprints[step.name]], default=lambda thing: "object")
@@ -94,7 +95,6 @@ def run_pipeline(
 
 def _check_early(step: vega.PipelineStep, earlier: set[str], data: Data, training: dict[str, Any]) -> str:
     """Report a mistake in a full-training step before an hour's search. Gives the fingerprint of its data."""
-    assert step.models is not None
     with tempfile.TemporaryDirectory() as scratch, listening(lambda text: None):
         try:
             run = Run(data, **step.settings | training | {"root": scratch, "init_from": None})
@@ -108,18 +108,17 @@ def _check_early(step: vega.PipelineStep, earlier: set[str], data: Data, trainin
 
 def _data_by_step(pipeline: vega.PipelineFile, data: Any, root: Any) -> dict[str, Data]:
     """`data` stands in for every data_path. A step that names no data takes the one before's."""
-    loaded: dict[str, Data] = {}
-    by_source: dict[str | None, Data] = {} if data is None else {None: load_data(data, root=root)}
-    source = None
+    if data is not None:
+        return dict.fromkeys((step.name for step in pipeline.steps), load_data(data, root=root))
+    loaded, load, source = {}, cache(load_data), None
     for step in pipeline.steps:
-        source = (step.data or source) if data is None else None
+        source = step.data or source
         try:
-            by_source[source] = by_source.get(source) or load_data(source, root=root)
+            loaded[step.name] = load(source, root=root)
         except CifarlabError as error:
             raise CifarlabError(
-                f"{step.place}dataset: {error} --data (data=) stands in for data_path."
+                f"{step.place}dataset: {error} --data (data=) overrides data_path."
             ) from error
-        loaded[step.name] = by_source[source]
     return loaded
 
 
@@ -130,7 +129,7 @@ def _search(step: vega.PipelineStep, study: Study, output: StepOutput, progress:
     def write(design: Design, run: RunStore) -> None:
         if design.number not in counts:
             counts.update({each.number: count for count, each in enumerate(study.results.designs, 1)})
-        description = vega.description_of(step, space.settings(design.point).get("model_args", {}))
+        description = step.description(space.settings(design.point).get("model_args", {}))
         output.write(counts[design.number], description, design.val_accuracy, design.error, run)
         written.add(design.number)
 

@@ -188,7 +188,10 @@ def test_what_cannot_be_honoured_is_refused_by_name_before_training(digits, chan
 
 
 def test_keys_for_vegas_machinery_change_nothing():
-    plain = vega.read_pipeline(edited({}))
+    def read(changes):
+        task, steps = vega.read_pipeline(edited(changes))
+        return task, [vars(step) for step in steps]
+
     machinery = {
         "general.worker": {"gpus_per_job": 2, "timeout": 5.0},
         "general.cluster": {"master_ip": None, "slaves": []},
@@ -201,7 +204,7 @@ def test_keys_for_vegas_machinery_change_nothing():
         "explore.dataset.common.download": False,
         "explore.dataset.train.distributed": False,
     }
-    assert vega.read_pipeline(edited(machinery)) == plain
+    assert read(machinery) == read({})
 
 
 @pytest.mark.parametrize(

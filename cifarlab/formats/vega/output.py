@@ -37,20 +37,14 @@ class StepOutput:
             raise CifarlabError(f"Cannot write {task}: {error.strerror}. Change local_base_path.") from error
 
     def write(
-        self,
-        number: int,
-        description: dict[str, Any],
-        accuracy: float | None,
-        error: str | None,
-        run: RunStore,
+        self, number: int, description: dict, accuracy: float | None, error: str | None, run: RunStore
     ) -> None:
         worker = self.workers / str(number)
-        worker.mkdir(exist_ok=True)
-        texts = {self.descriptions / f"model_desc_{number}.json": json.dumps(description, indent=2)}
-        if error is not None:
-            texts[worker / "error.txt"] = error
-        else:
-            texts[worker / "performance.txt"] = json.dumps([] if accuracy is None else [100 * accuracy])
+        outcome = "performance.txt" if error is None else "error.txt"
+        texts = {
+            self.descriptions / f"model_desc_{number}.json": json.dumps(description, indent=2),
+            worker / outcome: error or json.dumps([] if accuracy is None else [100 * accuracy]),
+        }
         for path, text in texts.items():
             with replacing(path) as draft:
                 draft.write_text(text + "\n", encoding="utf-8")

@@ -1,7 +1,7 @@
 """Vega's pipeline files and model descriptions, translated to cifarlab's settings."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,19 +17,68 @@ ALGORITHMS = {"RandomSearch": "random", "random": "random", "evolution": "evolut
 TORCH_CLASSES = {"optim": "optimizer", "lr_scheduler": "schedule", "loss": "loss"}
 # Where `ref` may stand.
 SECTIONS = (schema.StepKeys.model_fields, {*schema.DatasetKeys.model_fields, *TORCH_CLASSES})
-MAX_REFERENCES = 20
 
 
-class PipelineStep(NamedTuple):
+class PipelineStep:
     """A search if it has a `space`; otherwise it retrains the descriptions in `models`, a file or folder."""
 
-    name: str
-    place: str
-    data: str | None
-    settings: dict[str, Any]
-    space: dict[str, Any] | None
-    algorithm: schema.AlgorithmKeys
-    models: str | None
+    def __init__(self, name: str, place: str, step: schema.StepKeys) -> None:
+        self.name, self.place = name, place
+        self.space, self.algorithm = step.search_space or {}, step.search_algorithm
+        folder, file = step.pipe_step.models_folder, step.model.model_desc_file
+        self.models = folder or file or ""
+        searches = step.pipe_step.type == "NasPipeStep"
+        if searches and self.models:
+            raise CifarlabError(f"{place[:-1]} searches, so it cannot retrain {self.models}. Remove that.")
+        if searches:
+            module_of(self.space, f"{place}search_space.")
+        elif unused := step.model_fields_set & {"search_space", "search_algorithm"}:
+            raise CifarlabError(f"{place}{min(unused)} has no meaning in a FullyTrainPipeStep. Remove it.")
+        elif bool(folder) == bool(file):
+            raise CifarlabError(f"{place[:-1]} needs either a models_folder or a model_desc_file. Give one.")
+
+        dataset = step.dataset
+        path = self._agreed(dataset, "data_path", "train", "valid", "val", "test")
+        self.data = path or schema.DATA_SETS.get(dataset.type or "")
+        self.settings = {"recipe": RECIPE, **_trainer_settings(step.trainer)}
+        if batch_size := self._agreed(dataset, "batch_size", "train"):
+            self.settings["batch_size"] = batch_size
+        if portion := self._agreed(dataset, "train_portion", "train", "valid", "val"):
+            self.settings["val_fraction"] = round(1 - portion, 12)
+        if portion == 1 and searches:
+            raise CifarlabError(
+                f"{place}dataset: train_portion is 1, which leaves nothing to validate on, "
+                "and a search never uses the test set. Use 0.9."
+            )
+
+    def _agreed(self, dataset: schema.DatasetKeys, key: str, *splits: str) -> Any:
+        """The one value that the splits give, or else the one they inherit."""
+        values = sorted({getattr(getattr(dataset, split), key) for split in splits} - {None})
+        if len(values) > 1:
+            raise CifarlabError(f"{self.place}dataset gives {key} as {values[0]} and {values[1]}. Give one.")
+        return values[0] if values else getattr(dataset.common, key) or getattr(dataset, key)
+
+    def search_arguments(self, own_model: Any, given: dict[str, Any]) -> dict[str, Any]:
+        """What `cl.search` needs, with `given` overriding the file."""
+        arguments = self.settings | model_settings(self.space, f"{self.place}search_space.", own_model)
+        if "budget" not in given:
+            arguments["trials"] = self.algorithm.max_samples
+        if "algorithm" not in given:
+            name = self.algorithm.type
+            if name not in ALGORITHMS and ":" not in name:
+                raise CifarlabError(
+                    f"{self.place}search_algorithm.type is {name!r}.{did_you_mean(name, ALGORITHMS)} "
+                    "Use RandomSearch, evolution, tpe, or your own Optuna sampler as module:Name."
+                )
+            arguments |= {"algorithm": ALGORITHMS.get(name, name), "algorithm_args": self.algorithm.params}
+        return arguments | given
+
+    def description(self, model_args: dict[str, Any]) -> dict[str, Any]:
+        """The search space with each list replaced by its choice."""
+        module, content = module_of(self.space, self.place)
+        chosen = model_args if "desc" in content else model_args.get("desc", model_args)
+        picked = {key: chosen.get(key, content[key]) for key in content}
+        return {"type": "SearchSpace", "modules": [module], module: picked}
 
 
 class PipelineFile(NamedTuple):
@@ -44,29 +93,22 @@ def is_pipeline(document: Mapping[str, Any]) -> bool:
 def read_pipeline(path: str | Path, own_model: Any = None) -> PipelineFile:
     """`own_model` stands in for the networks that the file names."""
     document = read_yaml(path)
-    shared = {key: document[key] for key in document.keys() & {"pipeline", "general"}}
-    top = checked(schema.FileKeys, shared, f"{path}: ")
-    for key, value in document.items():
-        # A step that the pipeline leaves out is switched off, and may still be referred to.
-        if key not in ("pipeline", "general", *top.pipeline) and not (
-            isinstance(value, dict) and "pipe_step" in value
-        ):
-            hint = did_you_mean(key, ["general", *top.pipeline])
-            raise CifarlabError(f"{path}: '{key}' is neither 'general' nor a step with a pipe_step.{hint}")
+    # A step that the pipeline leaves out is switched off, and may still be referred to.
+    sections = {key: part for key, part in document.items() if isinstance(part, dict)}
+    known = {key for key, section in sections.items() if "pipe_step" in section or "ref" in section}
+    top = checked(schema.FileKeys, {key: document[key] for key in document if key not in known}, f"{path}: ")
     steps = []
     for name in top.pipeline:
-        if not isinstance(document.get(name), dict) or top.pipeline.count(name) > 1:
+        if name not in known or top.pipeline.count(name) > 1:
             raise CifarlabError(
                 f"{path}: pipeline names '{name}', which needs a section of its own and one place in the list."
-                + did_you_mean(name, document.keys() - {name, "pipeline"})
+                + did_you_mean(name, known - {name})
             )
         place, section = f"{path}: {name}.", _followed(document[name], document, path)
-        if (
-            own_model is None
-        ):  # Another network is the first thing to hear of, since no other key can mend it.
-            for key in ("search_space", "model"):
-                _check_networks(section.get(key), f"{place}{key}.")
-        steps.append(_step(name, place, checked(schema.StepKeys, section, place)))
+        # Another network is the first thing to hear of, since no other key can mend it.
+        for key in ("search_space", "model") if own_model is None else ():
+            _check_networks(section.get(key), f"{place}{key}.")
+        steps.append(PipelineStep(name, place, checked(schema.StepKeys, section, place)))
     return PipelineFile(top.general.task, steps)
 
 
@@ -111,113 +153,41 @@ def model_settings(description: Mapping[str, Any], place: str, own: Any = None) 
     arguments = {name: value for name, value in content.items() if name != key}
     if isinstance(own, str):
         network, place, own = own, "model", None
-    if own is None and network in SIMPLE_CNN:
-        return {"model": "simple-cnn", "model_args": {"desc": arguments}}
     if own is None:
         _check_network(network, place)
+        if network in SIMPLE_CNN:
+            return {"model": "simple-cnn", "model_args": {"desc": arguments}}
     factory = import_object(place, str(network)) if own is None else own
     takes_desc = callable(factory) and "desc" in inspect.signature(factory).parameters
     model_args = {"desc": arguments} if takes_desc else arguments
     return {"model": network if own is None else own, "model_args": model_args}
 
 
-def search_arguments(step: PipelineStep, own_model: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """What `cl.search` needs for a step, with `given` overriding the file."""
-    name = step.algorithm.type
-    if "algorithm" not in given and name not in ALGORITHMS and ":" not in name:
-        raise CifarlabError(
-            f"{step.place}search_algorithm.type is {name!r}.{did_you_mean(name, ALGORITHMS)} "
-            "Use RandomSearch, evolution, tpe, or your own Optuna sampler as module:Name."
-        )
-    algorithm = {"algorithm": ALGORITHMS.get(name, name), "algorithm_args": step.algorithm.params}
-    return {
-        **step.settings,
-        **model_settings(step.space or {}, f"{step.place}search_space.", own_model),
-        **({} if "algorithm" in given else algorithm),
-        **({} if "budget" in given else {"trials": step.algorithm.max_samples}),
-        **given,
-    }
-
-
-def description_of(step: PipelineStep, model_args: dict[str, Any]) -> dict[str, Any]:
-    """The step's search space with each list replaced by its choice."""
-    module, content = module_of(step.space or {}, step.place)
-    chosen = model_args if "desc" in content else model_args.get("desc", model_args)
-    picked = {key: chosen.get(key, content[key]) for key in content}
-    return {"type": "SearchSpace", "modules": [module], module: picked}
-
-
-def _step(name: str, place: str, step: schema.StepKeys) -> PipelineStep:
-    sources = {"pipe_step.models_folder": step.pipe_step.models_folder, "model": step.model.model_desc_file}
-    given = [key for key, value in sources.items() if value]
-    searches = step.pipe_step.type == "NasPipeStep"
-    unused = given if searches else sorted(step.model_fields_set & {"search_space", "search_algorithm"})
-    if unused:
-        raise CifarlabError(f"{place}{unused[0]} has no meaning in a {step.pipe_step.type}. Remove it.")
-    if searches:
-        module_of(step.search_space or {}, f"{place}search_space.")
-    elif len(given) != 1:
-        raise CifarlabError(
-            f"{place[:-1]} needs either pipe_step.models_folder or model.model_desc_file. Give one."
-        )
-    dataset = step.dataset
-    settings = {"recipe": RECIPE, **dict(_trainer_settings(step.trainer))}
-    shared = (dataset.common, dataset)
-    if batch_size := next((part.batch_size for part in (dataset.train, *shared) if part.batch_size), None):
-        settings["batch_size"] = batch_size
-    if portion := _agreed("train_portion", place, [dataset.train, dataset.valid, dataset.val], shared):
-        if portion == 1 and searches:
-            raise CifarlabError(
-                f"{place}dataset: train_portion is 1, which leaves nothing to validate on, "
-                "and a search never uses the test set. Use 0.9."
-            )
-        settings["val_fraction"] = round(1 - portion, 12)
-    path = _agreed("data_path", place, [dataset.train, dataset.valid, dataset.val, dataset.test], shared)
-    data = path or schema.DATA_SETS.get(dataset.type or "")
-    models = sources[given[0]] if given else None
-    return PipelineStep(name, place, data, settings, step.search_space, step.search_algorithm, models)
-
-
-def _agreed(
-    key: str, place: str, splits: list[schema.LoaderKeys], shared: tuple[schema.LoaderKeys, ...]
-) -> Any:
-    """The one value that the splits give, or else the one they inherit."""
-    values = {getattr(split, key) for split in splits} - {None}
-    if len(values) > 1:
-        raise CifarlabError(
-            f"{place}dataset gives {key} as {' and '.join(map(str, sorted(values)))}. Give one."
-        )
-    return next(filter(None, [*values, *(getattr(part, key) for part in shared)]), None)
-
-
-def _trainer_settings(trainer: schema.TrainerKeys) -> Iterator[tuple[str, Any]]:
-    for key in ("epochs", "seed", "grad_clip"):
-        if getattr(trainer, key) is not None:
-            yield key, getattr(trainer, key)
+def _trainer_settings(trainer: schema.TrainerKeys) -> dict[str, Any]:
+    settings = trainer.model_dump(include={"epochs", "seed", "grad_clip"}, exclude_none=True)
     for section, key in TORCH_CLASSES.items():
-        if (named := getattr(trainer, section)) is None:
-            continue
-        arguments = (named.model_extra or {}) | named.params
-        if key == "optimizer":
-            # The class gets the arguments that the file gives it, and for the rest keeps torch's defaults.
-            defaults = {"weight_decay": 0.01 if named.type == "AdamW" else 0.0, "momentum": 0.0}
-            lifted = {name: arguments.pop(name) for name in ("lr", *defaults) if name in arguments}
-            yield from (defaults | lifted).items()
-        yield key, named.type
-        # Only a search space's lists are choices; a tuple is a fixed value.
-        yield f"{key}_args", {name: tuple(v) if isinstance(v, list) else v for name, v in arguments.items()}
+        if named := getattr(trainer, section):
+            # Only a search space's lists are choices; a tuple is a fixed value.
+            stated = named.model_extra | (named.params or {})
+            arguments = {name: tuple(v) if isinstance(v, list) else v for name, v in stated.items()}
+            if key == "optimizer":  # It gets the file's arguments, and for the rest keeps torch's defaults.
+                settings |= {"weight_decay": 0.01 if named.type == "AdamW" else 0.0, "momentum": 0.0}
+                for name in sorted(stated.keys() & {"lr", "weight_decay", "momentum"}):
+                    settings[name] = arguments.pop(name)
+            settings |= {key: named.type, f"{key}_args": arguments}
+    return settings
 
 
 def _followed(section: Any, document: dict[str, Any], path: str | Path, depth: int = 0) -> Any:
     """A section in which each `ref` is replaced by what it names, overridden by the keys beside it."""
     if not isinstance(section, dict):
         return section
-    section, followed = dict(section), 0
+    section, followed = dict(section), []
     while "ref" in section:
-        if (followed := followed + 1) > MAX_REFERENCES:
-            raise CifarlabError(f"{path}: ref {section['ref']!r} leads back to itself. Name another section.")
-        reference = section.pop("ref")
-        target: Any = document
+        reference, target = section.pop("ref"), document
+        if reference in followed:
+            raise CifarlabError(f"{path}: ref {reference!r} leads back to itself. Name another section.")
+        followed.append(reference)
         for key in str(reference).split("."):
             if not isinstance(target.get(key), dict):
                 hint = did_you_mean(key, target) or " Name a section, such as nas.trainer."

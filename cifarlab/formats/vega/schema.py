@@ -1,13 +1,12 @@
 """The keys of a Vega 0.9 pipeline file that cifarlab honours or can do without. Any other is refused."""
 
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from cifarlab.checking import one_of
 
 DATA_SETS = {"Cifar10": "cifar10", "Cifar100": "cifar100", "Mnist": "mnist", "FashionMnist": "fashion-mnist"}
-T = TypeVar("T")
 
 
 def _folder_name(value: Any) -> str:
@@ -17,7 +16,6 @@ def _folder_name(value: Any) -> str:
 
 
 FolderName = Annotated[str, BeforeValidator(_folder_name)]
-Section = Annotated[T, BeforeValidator(lambda value: {} if value is None else value)]
 
 
 class Keys(BaseModel, extra="forbid", protected_namespaces=(), allow_inf_nan=False):
@@ -30,6 +28,7 @@ class Keys(BaseModel, extra="forbid", protected_namespaces=(), allow_inf_nan=Fal
         if not isinstance(section, dict):
             return section
         idle = cls.machinery.split() + [key for key in cls.switches.split() if not section.get(key)]
+        idle += [key for key in cls.model_fields if section.get(key) is None]  # YAML's empty sections
         return {key: value for key, value in section.items() if key not in idle}
 
 
@@ -43,13 +42,14 @@ class TaskKeys(Keys):
 
 class GeneralKeys(Keys):
     machinery = "worker cluster cluster_mode logger env device_category model_zoo calc_params_each_epoch"
-    task: Section[TaskKeys] = TaskKeys()
+    task: TaskKeys = TaskKeys()
     backend: Annotated[str, one_of(["pytorch"])] = "pytorch"
 
 
 class FileKeys(Keys):
+    noun: ClassVar[str] = "known section, nor a step with a pipe_step"
     pipeline: list[FolderName] = Field(min_length=1)
-    general: Section[GeneralKeys] = GeneralKeys()
+    general: GeneralKeys = GeneralKeys()
 
 
 class PipeStepKeys(Keys):
@@ -68,18 +68,18 @@ class LoaderKeys(Keys):
 
 class DatasetKeys(LoaderKeys):
     type: Annotated[str, one_of(DATA_SETS)] | None = None
-    common: Section[LoaderKeys] = LoaderKeys()
-    train: Section[LoaderKeys] = LoaderKeys()
-    valid: Section[LoaderKeys] = LoaderKeys()
-    val: Section[LoaderKeys] = LoaderKeys()
-    test: Section[LoaderKeys] = LoaderKeys()
+    common: LoaderKeys = LoaderKeys()
+    train: LoaderKeys = LoaderKeys()
+    valid: LoaderKeys = LoaderKeys()
+    val: LoaderKeys = LoaderKeys()
+    test: LoaderKeys = LoaderKeys()
 
 
 class TorchClass(BaseModel, extra="allow"):
     """A class name, with its arguments inline or under `params`."""
 
     type: str
-    params: Section[dict[str, Any]] = {}
+    params: dict[str, Any] | None = None
 
 
 class MetricKeys(Keys):
@@ -109,7 +109,7 @@ class SpaceKeys(Keys):
 class AlgorithmKeys(Keys):
     type: str = "RandomSearch"
     max_samples: int | None = Field(default=None, ge=1)
-    params: Section[dict[str, Any]] = {}
+    params: dict[str, Any] = {}
 
 
 class ModelKeys(Keys):
@@ -119,8 +119,8 @@ class ModelKeys(Keys):
 class StepKeys(Keys):
     machinery = "evaluator"
     pipe_step: PipeStepKeys
-    dataset: Section[DatasetKeys] = DatasetKeys()
-    trainer: Section[TrainerKeys] = TrainerKeys()
+    dataset: DatasetKeys = DatasetKeys()
+    trainer: TrainerKeys = TrainerKeys()
     search_space: dict[str, Any] | None = None
-    search_algorithm: Section[AlgorithmKeys] = AlgorithmKeys()
-    model: Section[ModelKeys] = ModelKeys()
+    search_algorithm: AlgorithmKeys = AlgorithmKeys()
+    model: ModelKeys = ModelKeys()
