@@ -23,14 +23,13 @@ def create_backbone(
     _, configuration = timm_entry(name)
     if configuration.fixed_input_size:
         arguments = {"img_size": tuple(input_shape[1:])} | arguments
-    if pretrained and not name.startswith(REMOTE_PREFIXES) and "pretrained_cfg_overlay" not in arguments:
-        if not configuration.has_weights:
-            raise CifarlabError(
-                f"timm has no weights for {name!r}. Set pretrained to false to train it anew."
-            )
-        if configuration.hf_hub_id and not configuration.hf_hub_filename:
-            overlay = {"file": _weights_file(configuration.hf_hub_id), "custom_load": False}
-            arguments = arguments | {"pretrained_cfg_overlay": overlay}
+    has_own_source = name.startswith(REMOTE_PREFIXES) or "pretrained_cfg_overlay" in arguments
+    fetches = pretrained and not has_own_source
+    if fetches and not configuration.has_weights:
+        raise CifarlabError(f"timm has no weights for {name!r}. Set pretrained to false to train it anew.")
+    if fetches and configuration.hf_hub_id and not configuration.hf_hub_filename:
+        overlay = {"file": _weights_file(configuration.hf_hub_id), "custom_load": False}
+        arguments = arguments | {"pretrained_cfg_overlay": overlay}
     try:
         model: Any = timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments)
     except OSError as error:
@@ -45,8 +44,7 @@ def create_backbone(
     return model
 
 
-def _weights_file(hub_id: str) -> str:
-    repository = f"timm/{hub_id}" if "/" not in hub_id else hub_id
+def _weights_file(repository: str) -> str:
     try:
         return str(hub_file(repository, "model.safetensors"))
     except ConnectionError as error:

@@ -1,20 +1,93 @@
-"""Loads weights into a model, whole or not at all."""
+"""From a checkpoint into a model: nothing that the file names is run, and it loads whole or not at all."""
 
+import pickle
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+import zipfile
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models.backbones import mixing_layers
-from cifarlab.models.weights_file import read_weights as read_weights
 
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_(?:checkpoint|fsdp)_wrapped_module)\.")
 _SIDE_HEAD = re.compile(r"(.*\.)?(aux\w*|\w*_dist|dist_\w*)(?=\.|$)", re.IGNORECASE)
+_PLAIN_KEYS = {"state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights"}
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?)(?![a-z])", re.IGNORECASE)
+_BOOKKEEPING = re.compile(r"optim|sched|scaler|callbacks|rng", re.IGNORECASE)
+# torch cannot list what a file of its format before 1.6 names, so the usual ones are assumed.
+_USUAL_NAMES = ("argparse.Namespace", "numpy.core.multiarray.scalar", "numpy.dtype", "pathlib.PosixPath")
+
+
+class _Skipped:
+    """Stands in for an object beside the weights, so that its own code never runs."""
+
+    def __init__(self, *arguments: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+class _SkippedMapping:
+    """The same for a subclass of dict, since torch puts items only into the dicts that it knows."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return OrderedDict()
+
+
+def _unpickled(path: Path) -> Any:
+    try:
+        return torch.load(path, "cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        is_zip = zipfile.is_zipfile(path)
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else _USUAL_NAMES
+    mappings = re.compile("dict|cfg|config|munch", re.IGNORECASE)
+    stand_ins: list[Any] = [(_SkippedMapping if mappings.search(name) else _Skipped, name) for name in names]
+    with torch.serialization.safe_globals(stand_ins):
+        return torch.load(path, "cpu", weights_only=True)
+
+
+def _state_dicts(found: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Every mapping of names to tensors that could be a model's, with the keys that lead to it."""
+    if not isinstance(found, Mapping) or "param_groups" in found:
+        return
+    if all(isinstance(key, str) and isinstance(value, Tensor) for key, value in found.items()):
+        if any(tensor.ndim or not place for tensor in found.values()):  # Nested single numbers are scores.
+            yield place, found
+        return
+    for key, inner in found.items():
+        if not _BOOKKEEPING.search(str(key)):
+            yield from _state_dicts(inner, (*place, str(key)))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """The model's tensors in a safetensors file, or in what torch.save wrote on any device."""
+    remedy = "Save the weights alone with torch.save(model.state_dict(), path)."
+    try:
+        found = load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
+        for key in ("state_dict", "model_state_dict", "model"):
+            inner = found.get(key) if isinstance(found, Mapping) else None
+            found = inner if any(_state_dicts(inner)) else found
+        candidates = dict(_state_dicts(found))
+    except Exception as error:  # The two readers raise many kinds for a damaged file.
+        raise CifarlabError(
+            f"{path} cannot be read as weights ({type(error).__name__}): it is damaged, or holds objects that "
+            f"cannot be skipped safely. {remedy}"
+        ) from error
+    plain = [place for place in candidates if _PLAIN_KEYS.issuperset(place)]
+    unaveraged = [place for place in candidates if not _AVERAGED.search(" ".join(place))]
+    places = plain or unaveraged or list(candidates)
+    if len(places) != 1:
+        keys = ", ".join(repr(".".join(place)) for place in places)
+        held = f"several state dicts, under {keys}" if places else "no state dict"
+        raise CifarlabError(f"{path} holds {held}. {remedy}")
+    return dict(candidates[places[0]])
 
 
 def unwrapped(key: str) -> str:
@@ -22,23 +95,16 @@ def unwrapped(key: str) -> str:
     return _WRAPPERS.sub("", key)
 
 
-def load_weights(
-    model: nn.Module, weights: Mapping[str, Tensor], origin: str, keep: Collection[str] = ()
-) -> None:
-    """Load every tensor but those named in `keep`, or raise an error that lists what does not match."""
+def load_weights(model: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
+    """Load every tensor, or raise an error that lists what does not match."""
     given = {unwrapped(key): tensor for key, tensor in weights.items()}
-    wanted = model.state_dict()
     problems, loaded = [], {}
-    for key, current in wanted.items():
-        tensor = given.pop(unwrapped(key), None)
-        if key in keep:
-            loaded[key] = current
-        elif tensor is None:
+    for key, current in model.state_dict().items():
+        loaded[key] = tensor = given.pop(unwrapped(key), None)
+        if tensor is None:
             problems.append(f"{key} is missing")
         elif tensor.shape != current.shape:
             problems.append(f"{key} is {tuple(tensor.shape)}, not {tuple(current.shape)}")
-        else:
-            loaded[key] = tensor
     problems += [f"{key} is not in the model" for key in given]
     if problems:
         more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
@@ -63,15 +129,17 @@ def load_start(
     own = {unwrapped(key): tensor for key, tensor in model.state_dict().items()}
     given = _renamed({unwrapped(key): tensor for key, tensor in weights.items()}, own)
     layers = tuple(f"{name}.".lstrip(".") for name in _head_layers(model, example))
-    keep = [key for key in model.state_dict() if key.startswith(layers)]
-    head = [unwrapped(key) for key in keep if unwrapped(key) in given]
-    fits = bool(head) and all(given[key].shape == own[key].shape for key in head)
-    same_head = fits if same_classes is None else same_classes and bool(head)
-    if not head and len(keep) < len(own):
-        given = _without_foreign_head(given, own)
+    head = {unwrapped(key): tensor for key, tensor in model.state_dict().items() if key.startswith(layers)}
+    fits = [given[key].shape == own[key].shape for key in head.keys() & given.keys()]
+    same_head = bool(fits) and (all(fits) if same_classes is None else same_classes)
+    if not fits and len(head) < len(own):
+        # One linear layer, if it is all that the model lacks, is a head under another name.
+        spare = {key.rpartition(".")[2]: key for key in given if key not in own}
+        if spare.keys() - {"bias"} == {"weight"} and given[spare["weight"]].ndim == 2:
+            given = {key: tensor for key, tensor in given.items() if key not in spare.values()}
     # Older files lack this counter, and torch itself does without it.
     counters = {key: tensor for key, tensor in own.items() if key.endswith("num_batches_tracked")}
-    load_weights(model, counters | given, origin, keep=() if same_head else keep)
+    load_weights(model, counters | given | ({} if same_head else head), origin)
     return same_head
 
 
@@ -94,25 +162,13 @@ def _renamed(given: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, T
     return max(whole, key=lambda option: len(option.keys() & own.keys()))
 
 
-def _without_foreign_head(given: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Drop one linear layer if it is all that the model lacks: it is a head under another name."""
-    spare = {key.rpartition(".")[2]: key for key in given if key not in own}
-    is_linear = spare.keys() - {"bias"} == {"weight"} and given[spare["weight"]].ndim == 2
-    return {key: tensor for key, tensor in given.items() if not (is_linear and key in spare.values())}
-
-
 def _head_layers(model: Any, example: Tensor | None) -> list[str]:
     """The layers whose width is the number of classes: the one that gives the outputs, and side heads."""
     widths = mixing_layers(model)
     modules = {name: layer for name, layer in model.named_modules() if name in widths}
     stated = model.get_classifier() if hasattr(model, "get_classifier") else ()
-    parts = [
-        part
-        for head in (stated if isinstance(stated, tuple) else [stated])
-        if head
-        for part in head.modules()
-    ]
-    main = [name for name in widths if modules[name] in parts]
+    heads = nn.ModuleList(filter(None, stated if isinstance(stated, tuple) else [stated]))
+    main = [name for name in widths if modules[name] in heads.modules()]
     main = main or _last_run(model, modules, example) or [n for n in widths if not _SIDE_HEAD.match(n)][-1:]
     sides = {side[0]: name for name in widths if (side := _SIDE_HEAD.match(name))}  # the last layer of each
     return [name for name in (*main, *sides.values()) if main and widths[name] == widths[main[-1]]]
@@ -122,14 +178,10 @@ def _last_run(model: nn.Module, layers: dict[str, nn.Module], example: Tensor | 
     if example is None or any(isinstance(layer, torch.jit.ScriptModule) for layer in layers.values()):
         return []  # TorchScript takes no hooks.
     ran: list[nn.Module] = []
-    modes = {layer: layer.training for layer in model.modules()}
-    hooks = [layer.register_forward_hook(lambda layer, *_: ran.append(layer)) for layer in layers.values()]
-    try:
-        with torch.no_grad():
-            model.eval()(example)
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for layer, training in modes.items():
-            layer.training = training
+    with ExitStack() as afterwards, torch.no_grad():
+        for layer in model.modules():
+            afterwards.callback(setattr, layer, "training", layer.training)
+        for layer in layers.values():
+            afterwards.callback(layer.register_forward_hook(lambda layer, *_: ran.append(layer)).remove)
+        model.eval()(example)
     return [name for name, layer in layers.items() if layer in ran[-1:]]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -40,9 +41,8 @@ class LightweightConv(nn.Module):
         shared = self.weight.softmax(-1).expand(-1, self.channels // len(self.weight), -1)
         kernels = shared.reshape(self.channels, 1, self.size, self.size)
         planes = grid.permute(0, 3, 1, 2)
-        return functional.conv2d(planes, kernels, None, 1, self.size // 2, 1, self.channels).permute(
-            0, 2, 3, 1
-        )
+        mixed = functional.conv2d(planes, kernels, padding=self.size // 2, groups=self.channels)
+        return mixed.permute(0, 2, 3, 1)
 
 
 class Attention(nn.Module):
@@ -91,16 +91,14 @@ def combine(states: Sequence[Tensor], combiner: str) -> Tensor:
     """Narrower states are extended with the value that leaves the wider one's channels as they are."""
     if combiner == "concatenate":
         return torch.cat(list(states), -1)
-    width, multiplies = max(state.shape[-1] for state in states), combiner == "multiply"
-    total, *others = (
-        functional.pad(state, (0, width - state.shape[-1]), value=float(multiplies))
-        if state.shape[-1] < width
-        else state
-        for state in states
-    )
-    for state in others:
-        total = total * state if multiplies else total + state
-    return total
+    width = max(state.shape[-1] for state in states)
+    operation, neutral = (torch.mul, 1.0) if combiner == "multiply" else (torch.add, 0.0)
+
+    def widened(state: Tensor) -> Tensor:
+        missing = width - state.shape[-1]
+        return functional.pad(state, (0, missing), value=neutral) if missing else state
+
+    return reduce(operation, map(widened, states))
 
 
 class Cell(nn.Module):

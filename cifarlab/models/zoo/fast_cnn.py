@@ -13,17 +13,14 @@ SMALLEST_MAP = 3
 ACTIVATIONS = {"gelu": nn.GELU, "silu": nn.SiLU, "hardswish": nn.Hardswish, "relu": nn.ReLU}
 
 
-def _convolution(inputs: int, outputs: int) -> nn.Conv2d:
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+def _unit(inputs: int, width: int, pool: bool, activation: str) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, width, 3, padding=1, bias=False)
     # Starting as a partial identity lets the signal through from the first step.
     nn.init.dirac_(convolution.weight.data[:inputs])
-    return convolution
-
-
-def _norm_and_activation(width: int, activation: str) -> list[nn.Module]:
+    pooling = [nn.MaxPool2d(2)] if pool else []
     norm = nn.BatchNorm2d(width, momentum=0.4)
     norm.weight.requires_grad = False
-    return [norm, ACTIVATIONS[activation]()]
+    return nn.Sequential(convolution, *pooling, norm, ACTIVATIONS[activation]())
 
 
 class Stage(nn.Module):
@@ -31,15 +28,10 @@ class Stage(nn.Module):
 
     def __init__(self, inputs: int, width: int, depth: int, pool: bool, activation: str) -> None:
         super().__init__()
-        pooling = [nn.MaxPool2d(2)] if pool else []
-        self.widen = nn.Sequential(
-            _convolution(inputs, width), *pooling, *_norm_and_activation(width, activation)
-        )
+        self.widen = _unit(inputs, width, pool, activation)
         self.refine = nn.Sequential()
         for _ in range(depth - 1):
-            self.refine.extend(
-                nn.Sequential(_convolution(width, width), *_norm_and_activation(width, activation))
-            )
+            self.refine.extend(_unit(width, width, False, activation))
         self.pools, self.shortcut = pool, depth > 2
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -67,9 +59,7 @@ class FastCnn(nn.Module):
         super().__init__()
         channels, side = input_shape[0], min(input_shape[1:])
         if activation not in ACTIVATIONS:
-            raise CifarlabError(
-                f"model_args: activation is {activation!r}. Use one of {', '.join(ACTIVATIONS)}."
-            )
+            raise CifarlabError(f"model_args: activation is {activation!r}. Use {' or '.join(ACTIVATIONS)}.")
         if not widths or min(widths) < 1:
             raise CifarlabError(f"model_args: widths is {widths!r}. Give a list such as [32, 96, 128].")
         depths = [depth] if isinstance(depth, int) else depth
@@ -102,13 +92,8 @@ class FastCnn(nn.Module):
     def fit_whitening(self, images: Tensor) -> None:
         """Set the first layer to the principal components of the images' patches, and their negatives."""
         size = self.whiten.kernel_size[0]
-        patches = (
-            images.unfold(2, size, size)
-            .unfold(3, size, size)
-            .permute(0, 2, 3, 1, 4, 5)
-            .flatten(3)
-            .flatten(0, 2)
-        )
+        squares = images.unfold(2, size, size).unfold(3, size, size)
+        patches = squares.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(0, 2)
         variances, directions = torch.linalg.eigh((patches.T @ patches / len(patches)).cpu().double())
         filters = (directions / (variances + WHITENING_FLOOR).sqrt()).T.flip(0)
         self.whiten.weight.copy_(torch.cat([filters, -filters]).view(self.whiten.weight.shape))
