@@ -117,7 +117,7 @@ def _data_by_step(pipeline: vega.PipelineFile, data: Any, root: Any) -> dict[str
             loaded[step.name] = load(source, root=root)
         except CifarlabError as error:
             raise CifarlabError(
-                f"{step.place}dataset: {error} --data (data=) overrides data_path."
+                f"{step.place}dataset: {error} --data (data=) stands in for data_path."
             ) from error
     return loaded
 

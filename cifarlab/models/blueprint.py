@@ -27,26 +27,18 @@ def _path(code: Any) -> str:
 def _describe(module: nn.Module) -> dict[str, Any]:
     if module._forward_hooks or module._forward_pre_hooks or module._non_persistent_buffers_set:
         raise TypeError("hooks and unsaved buffers cannot be described")
-
-    def tensors(named: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: None
-            if tensor is None
-            else [list(tensor.shape), str(tensor.dtype)[6:], tensor.requires_grad]
-            for name, tensor in named.items()
-        }
-
+    own = {name: value for name, value in vars(module).items() if name not in _INHERITED}
     return {
         "class": _path(type(module)),
-        "attributes": {
-            name: _encode(value) for name, value in vars(module).items() if name not in _INHERITED
-        },
-        "parameters": tensors(module._parameters),
-        "buffers": tensors(module._buffers),
-        "children": {
-            name: None if child is None else _describe(child) for name, child in module._modules.items()
-        },
+        "attributes": {name: _encode(value) for name, value in own.items()},
+        "parameters": {name: _form(tensor) for name, tensor in module._parameters.items()},
+        "buffers": {name: _form(tensor) for name, tensor in module._buffers.items()},
+        "children": {name: None if sub is None else _describe(sub) for name, sub in module._modules.items()},
     }
+
+
+def _form(tensor: torch.Tensor | None) -> list[Any] | None:
+    return None if tensor is None else [list(tensor.shape), str(tensor.dtype)[6:], tensor.requires_grad]
 
 
 def _encode(value: Any) -> Any:

@@ -1,5 +1,7 @@
 """The costs of problem files: summed over the outputs and averaged over the batch."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -9,13 +11,8 @@ SMALLEST = 1e-11  # how near to 0 or 1 an output is taken to come
 class Cost:
     """A loss for `cl.train`. Targets are class indices, or values in the outputs' shape."""
 
-    def terms(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The cost of each output."""
-        raise NotImplementedError
-
-    def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The derivative of each output's cost."""
-        raise NotImplementedError
+    terms: Callable[[Tensor, Tensor], Tensor]  # from outputs and targets, the cost of each output
+    slope: Callable[[Tensor, Tensor], Tensor]  # and its derivative
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         values = outputs.detach()

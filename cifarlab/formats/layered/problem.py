@@ -107,7 +107,9 @@ def read_problem(path: str | Path) -> Problem:
     return problem
 
 
-def as_recipe(path: Path, data: Any, load: Any, root: Root, keywords: dict[str, Any]) -> tuple[Data, dict]:
+def as_recipe(
+    path: Path, data: Any, load: Any, root: Root, keywords: dict[str, Any]
+) -> tuple[Data, dict[str, Any]]:
     """`data` and `keywords` override the file, and `load` names a weights file to start from."""
     problem = read_problem(path)
     recipe = problem.settings()

@@ -37,12 +37,12 @@ class StepOutput:
             raise CifarlabError(f"Cannot write {task}: {error.strerror}. Change local_base_path.") from error
 
     def write(
-        self, number: int, description: dict, accuracy: float | None, error: str | None, run: RunStore
+        self, number: int, desc: dict[str, Any], accuracy: float | None, error: str | None, run: RunStore
     ) -> None:
         worker = self.workers / str(number)
         outcome = "performance.txt" if error is None else "error.txt"
         texts = {
-            self.descriptions / f"model_desc_{number}.json": json.dumps(description, indent=2),
+            self.descriptions / f"model_desc_{number}.json": json.dumps(desc, indent=2),
             worker / outcome: error or json.dumps([] if accuracy is None else [100 * accuracy]),
         }
         for path, text in texts.items():

@@ -101,7 +101,7 @@ def pool(
     for name, padding, kernel in (("ph", ph, kh), ("pw", pw, kw)):
         if 2 * padding > kernel:
             raise CifarlabError(f"{name}={padding} is more than half the kernel. Use {name}={kernel // 2}.")
-    layer.slide(f"{mode.title()}Pool2d", Window(kh, sh, ph), Window(kw, sw, pw), floor)
+    layer.slide(f"{mode.title()}Pool2d", layer.after[0], Window(kh, sh, ph), Window(kw, sw, pw), floor)
 
 
 def global_pool(layer: Planned, mode: Mode = "avg") -> None:

@@ -8,19 +8,8 @@ from cifarlab.errors import CifarlabError
 
 Shape = tuple[int, ...]  # (channels, height, width), or (features,)
 
-ACTIVATIONS = {
-    "leaky_relu": "LeakyReLU",
-    "relu": "ReLU",
-    "gelu": "GELU",
-    "silu": "SiLU",
-    "elu": "ELU",
-    "tanh": "Tanh",
-    "sigmoid": "Sigmoid",
-    "softmax": "Softmax",
-    "sparse_field": "SparseField",
-    "sparse_range": "SparseRange",
-    "none": "Identity",
-}
+PLAIN = {"gelu": "GELU", "silu": "SiLU", "elu": "ELU", "tanh": "Tanh", "sigmoid": "Sigmoid"}  # no arguments
+ACTIVATIONS = ("leaky_relu", "relu", *PLAIN, "softmax", "sparse_field", "sparse_range", "none")
 
 
 class Window(NamedTuple):
@@ -85,20 +74,20 @@ class Planned:
         self.parameters += (inputs + 1) * self.after[0]
         self.multiply_adds += inputs * math.prod(self.after)
 
-    def slide(self, name: str, down: Window, across: Window, floor: bool, *args: int) -> None:
-        """Add a pooling, or a convolution with its channels in and out as `args`."""
-        channels, height, width = self.image()
+    def slide(self, name: str, channels: int, down: Window, across: Window, floor: bool, *args: int) -> None:
+        """Add a pooling or a convolution."""
+        _, height, width = self.image()
         width, height = across.slide(width, "width", floor), down.slide(height, "height", floor)
         pairs = zip(("kernel_size", "stride", "padding"), down, across, strict=True)
         options: dict[str, Any] = {key: high if high == wide else (high, wide) for key, high, wide in pairs}
-        self.add(name, *args, after=(args[1] if args else channels, height, width), **options)
+        self.add(name, *args, after=(channels, height, width), **options)
         axes = list(zip((down, across), self.receptive_field, self.spacing, strict=True))
         self.receptive_field = tuple(seen + (window.kernel - 1) * gap for window, seen, gap in axes)
         self.spacing = tuple(gap * window.stride for window, _, gap in axes)
 
     def convolve(self, channels: int, down: Window, across: Window, floor: bool = False) -> None:
         inputs = self.after[0]
-        self.slide("Conv2d", down, across, floor, inputs, channels)
+        self.slide("Conv2d", channels, down, across, floor, inputs, channels)
         self.count_weights(inputs * down.kernel * across.kernel)
 
     def normalize(self, epsilon: float | None) -> None:
@@ -109,16 +98,18 @@ class Planned:
     def activate(self, name: str, slope: float) -> None:
         # A ReLU may overwrite what its own layer has computed, but not the layer's input.
         inplace: dict[str, Any] = {"inplace": True} if self.ops else {}
-        if name in ("softmax", "sparse_field", "sparse_range"):
-            self.flat()
         if name == "leaky_relu" and slope:
             self.add("LeakyReLU", slope, **inplace)
         elif name in ("leaky_relu", "relu"):
             self.add("ReLU", **inplace)
+        elif name in PLAIN:
+            self.add(PLAIN[name])
         elif name == "softmax":
-            self.add("Softmax", dim=1)
-        elif name != "none":
-            self.add(ACTIVATIONS[name], *_field(self.flat()) if name == "sparse_field" else ())
+            self.add("Softmax", dim=1, after=(self.flat(),))
+        elif name == "sparse_field":
+            self.add("SparseField", *_field(self.flat()))
+        elif name == "sparse_range":
+            self.add("SparseRange", after=(self.flat(),))
 
     def image(self) -> Shape:
         """The shape so far, which must be an image's."""
