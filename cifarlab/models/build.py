@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.models import backbones, catalogue
 from cifarlab.models.importing import import_object
 
@@ -18,6 +18,22 @@ def accepted(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str,
     parameters = inspect.signature(function).parameters
     bound = getattr(function, "keywords", {})
     return {key: value for key, value in offered.items() if key in parameters and key not in bound}
+
+
+def torch_class(setting: str, name: str, home: Any, base: type, own: tuple[str, ...]) -> Any:
+    """The subclass of `base` in the torch module `home` with this name, in any letter case."""
+    classes = {
+        key: found
+        for key, found in vars(home).items()
+        if isinstance(found, type) and issubclass(found, base) and found is not base and key[0] != "_"
+    }
+    for key, found in classes.items():
+        if key.lower() == name.lower():
+            return found
+    raise CifarlabError(
+        f"{setting} is {name!r}.{did_you_mean(name, [*own, *classes])} "
+        f"Use {', '.join(own)}, or a class name from {home.__name__}."
+    )
 
 
 def call(setting: str, function: Callable[..., Any], *positional: Any, **keywords: Any) -> Any:

@@ -2,15 +2,12 @@
 
 import platform
 import sys
-import time
-import uuid
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from torch import nn
 
-import cifarlab
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Code, Experiment
@@ -25,13 +22,14 @@ from cifarlab.stored.origin import find_start, run_named
 from cifarlab.stored.records import EDITED, FIRST_WEIGHTS, MODEL_CLASSES, Record
 from cifarlab.stored.rehearsal import Evidence, rehearse
 from cifarlab.stored.reopening import classes_digest
-from cifarlab.stored.store import RunStore
+from cifarlab.stored.store import RunStore, write_hashes
 from cifarlab.training import ranks, setup
 from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.hardware import choose_device
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
 
+DATA_FACTS = ("name", "source", "fingerprint", "test_fingerprint", "classes", "shape", "reading", "flip")
 NO_IMAGES = np.empty(0, np.uint64)
 
 
@@ -49,19 +47,15 @@ class Wanted:
         """A line for each way in which the stored run is another experiment."""
         record, wanted = store.record(), self.resolved.experiment.model_dump(mode="json")
         # The user's objects are compared by their digests, wherever they were imported from.
-        skipped = {
-            "changes",
-            *self.digests.keys() & record.code.keys(),
-            *{*record.unused} - self.resolved.given,
-        }
+        skipped = self.digests.keys() & record.code.keys() | {"changes"}
+        skipped |= {key for key, value in record.unused.items() if wanted[key] == value} - self.resolved.given
         lines = identity.setting_differences(record.settings, wanted, skipped)
         lines += identity.data_differences(
             record.data, {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
         )
         lines += identity.code_differences(record.code, self.digests)
-        lines += ["its model or code was edited while it was open, in a steps() loop or before"] * (
-            EDITED in record.code
-        )
+        if EDITED in record.code:
+            lines.append("its model or code was edited while it was open, in a steps() loop or before")
         if lines:
             return lines
         made, asked = store.progress().changes, wanted["changes"]
@@ -84,10 +78,8 @@ def find_or_make(
     experiment = resolved.experiment
     data, code = data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, resolved.code)
     # The user may go on changing their objects.
-    copies = {key: setup.own_copy(key, code[key]) for key in code.keys() & {"step", "callbacks"}}
-    copies |= (
-        {"model": setup.own_copy("model", code["model"])} if isinstance(code.get("model"), nn.Module) else {}
-    )
+    copied = {"step", "callbacks", *["model"] * isinstance(code.get("model"), nn.Module)}
+    copies = {key: setup.own_copy(key, code[key]) for key in copied & code.keys()}
     made: list[TrainingState] = []
 
     def choose() -> str:
@@ -143,65 +135,47 @@ def _announce(store: RunStore, wanted: Wanted) -> str:
 
 def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
     """A setting that can have no effect is refused if the user gave it, and dropped if the recipe did."""
-    experiment, evidence, usual = (
-        wanted.resolved.experiment,
-        wanted.evidence or {},
-        Experiment.model_construct(),
-    )
+    experiment, usual = wanted.resolved.experiment, vars(Experiment.model_construct())
     training = assemble(wanted.data, experiment, code, device, wanted.start)
-    if not evidence.get("uses_loss", True):
-        training.unused["label_smoothing"] = "step does not call batch.loss(outputs)"
-    idle = {
-        key: why
-        for key, why in training.unused.items()
-        if (value := getattr(experiment, key)) and value != getattr(usual, key)
-    }
+    reasons = training.unused if wanted.start.made_in_format > 1 else {}
+    if wanted.evidence and not wanted.evidence.get("uses_loss", True):
+        reasons["label_smoothing"] = "step does not call batch.loss(outputs)"
+    dropped = {key: value for key, value in experiment if key in reasons and value and value != usual[key]}
+    for key in sorted(dropped.keys() & wanted.resolved.given):
+        raise CifarlabError(f"{key} is {dropped[key]!r}, but {reasons[key]}. Leave it out.")
+    experiment = experiment.model_copy(update={key: usual[key] for key in dropped})
+    if "label_smoothing" in dropped and "step" in code:  # It would still reach the validation loss.
+        training = assemble(wanted.data, experiment, code, device, wanted.start)
+    training.experiment = experiment
     if wanted.start.made_in_format > 1:
         backbones.check_patches(training.model)
-        for key in sorted(idle.keys() & wanted.resolved.given):
-            raise CifarlabError(f"{key} is {getattr(experiment, key)!r}, but {idle[key]}. Leave it out.")
-        training.experiment = experiment = experiment.model_copy(
-            update={key: getattr(usual, key) for key in idle}
-        )
-        if "label_smoothing" in idle and "step" in code:  # It would still reach the validation loss.
-            training, unused = assemble(wanted.data, experiment, code, device, wanted.start), training.unused
-            training.unused = unused
     per_epoch = steps_per_epoch(experiment, len(training.train))
-    Schedule(experiment, experiment.steps or (experiment.epochs or 1) * per_epoch, per_epoch, ()).lr(
-        0, training.rates.peak
-    )
+    length = experiment.steps or (experiment.epochs or 1) * per_epoch
+    Schedule(experiment, length, per_epoch, ()).lr(0, training.rates.peak)  # A bad one is refused here.
     return training
 
 
 def _create(store: RunStore | None, root: Root, training: TrainingState, wanted: Wanted) -> RunStore:
-    data, experiment, model = training.data, training.experiment, training.model
+    data, experiment, model, metric = training.data, training.experiment, training.model, training.metric
     is_instance = isinstance(wanted.resolved.code.get("model"), nn.Module)
-    libraries = [name for name in ("torch", "torchvision", "timm", "numpy") if name in sys.modules]
-    described = ("name", "source", "fingerprint", "test_fingerprint", "classes", "shape", "reading", "flip")
+    libraries = [
+        name for name in ("cifarlab", "torch", "torchvision", "timm", "numpy") if name in sys.modules
+    ]
+    versions = {name: str(sys.modules[name].__version__) for name in libraries}
+    facts = {key: getattr(data, key) for key in DATA_FACTS} | {"outputs": training.criterion.outputs}
     record = Record(
-        id=uuid.uuid4().hex,
-        created=time.time(),
         recipe=wanted.resolved.recipe,
-        group=None,
         settings=experiment.model_dump(mode="json"),
         code=wanted.digests | ({MODEL_CLASSES: classes_digest(model)} if is_instance else {}),
-        data={key: getattr(data, key) for key in described}
-        | {
-            "outputs": training.criterion.outputs,
-            "train_images": len(training.train),
-            "val_images": len(training.val or ()),
-        },
+        data=facts | {"train_images": len(training.train), "val_images": len(training.val or ())},
         preprocessing=training.scorer.preprocess.settings,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
-        versions={"cifarlab": cifarlab.__version__, "python": platform.python_version()}
-        | {name: str(sys.modules[name].__version__) for name in libraries},
+        versions=versions | {"python": platform.python_version()},
         blueprint=blueprint.describe(model) if is_instance else None,
         evidence=wanted.evidence,
         gives_probabilities=training.gives_probabilities,
-        metric=experiment.metric
-        and {key: getattr(training.metric, key) for key in ("name", "higher_is_better")}
-        or None,
-        unused=sorted(training.unused),
+        metric=metric.described if experiment.metric else None,
+        unused={key: value for key, value in wanted.resolved.experiment if value != getattr(experiment, key)},
         made_in_format=wanted.start.made_in_format,
     )
     hashes = {
@@ -211,8 +185,6 @@ def _create(store: RunStore | None, root: Root, training: TrainingState, wanted:
         "inherited": NO_IMAGES if wanted.start.trained is None else wanted.start.trained,
     }
     label = f"{data.name[:30]}-{(record.recipe or experiment.model.rpartition(':')[2])[:30]}"
-    store = identity.create(
-        RunStore, root, store, label, record, partial(RunStore(root, "new").write_hashes, hashes)
-    )
+    store = identity.create(RunStore, root, store, label, record, partial(write_hashes, hashes))
     store.history_file.parent.mkdir(exist_ok=True)  # With it, the folder is known for a project.
     return store

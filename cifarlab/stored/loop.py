@@ -4,9 +4,9 @@ import math
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -18,12 +18,12 @@ from cifarlab.experiment import Change, Code, Experiment
 from cifarlab.stored import checkpoint, witness
 from cifarlab.stored.edits import EditWatch
 from cifarlab.stored.interrupts import Uninterrupted
-from cifarlab.stored.origin import find_start
+from cifarlab.stored.origin import start_of
 from cifarlab.stored.records import EDITED
 from cifarlab.stored.reopening import has_drifted, recorded_code, recorded_data
 from cifarlab.stored.store import RunStore
 from cifarlab.training import pace, ranks
-from cifarlab.training.assembly import Start, assemble
+from cifarlab.training.assembly import assemble
 from cifarlab.training.beginning import begin
 from cifarlab.training.history import Progress, Row
 from cifarlab.training.schedule import Schedule, steps_per_epoch
@@ -52,6 +52,12 @@ class Step:
         return self._loss.item()
 
 
+def _tell(listeners: Sequence[Any], hook: str, *arguments: Any) -> None:
+    for listener in listeners:
+        if hasattr(listener, hook):
+            getattr(listener, hook)(*arguments)
+
+
 class RunLoop:
     """`data` and `code` are found when first needed, if left out. `is_checked` vouches that `code` is the run's."""
 
@@ -67,10 +73,9 @@ class RunLoop:
         self.store, self.name, self.device, self.code = store, store.name, device, code or {}
         self.record, self.given_data, self._data = store.record(), data, data
         self._callbacks: list[Any] | None = None
-        self._drivers, self._turn, self._edits = 0, threading.RLock(), EditWatch()
+        self._drivers, self._turn = 0, threading.RLock()
         self._was_vouched = self._is_checked = is_checked
         self._save_seconds, self._saved_at, self._pulsed_at = 0.0, time.perf_counter(), 0.0
-        self._is_stepping = False
         self._read_progress()
         if training:
             self._hold(training, self.code)
@@ -80,13 +85,12 @@ class RunLoop:
         self.progress = progress = self.store.progress()
         self._training: TrainingState | None = None
         self._new_best: dict[str, Tensor] | None = None
-        self._unsaved, self._settings, self._edits = False, self.record.experiment, EditWatch()
+        self._unsaved, self._is_midway, self._edits = False, False, EditWatch()
+        self._settings = settings = self.record.experiment
         if not progress.steps_per_epoch:
-            progress.steps_per_epoch = per_epoch = steps_per_epoch(
-                self._settings, self.record.data["train_images"]
-            )
-            progress.planned_steps = self._settings.steps or (self._settings.epochs or 0) * per_epoch
-            progress.changes = [change.model_dump() for change in self._settings.changes]
+            progress.steps_per_epoch = steps_per_epoch(settings, self.record.data["train_images"])
+            progress.planned_steps = settings.steps or (settings.epochs or 0) * progress.steps_per_epoch
+            progress.changes = [change.model_dump() for change in settings.changes]
         self._plan()
 
     def _plan(self) -> None:
@@ -125,21 +129,13 @@ class RunLoop:
     @property
     def training(self) -> TrainingState:
         if self._training is None:
-            store, record = self.store, self.record
-            code = recorded_code(store, record, self.code)
-            if not self._is_checked and has_drifted(
-                store, record, self.data, code, self.device, not self._was_vouched
-            ):
+            code = recorded_code(self.store, self.record, self.code)
+            # Code that this object has trained with may have state, so a change in it is noted and not refused.
+            strict, place = not self._was_vouched, (self.store, self.record)
+            if not self._is_checked and has_drifted(*place, self.data, code, self.device, strict):
                 self._mark_edited()
-            if store.holds_work():
-                inherited = store.hashes("inherited") if self._settings.init_from else None
-                start = Start(trained=inherited, preprocessing=record.preprocessing, resumed=True)
-            else:
-                start = find_start(self._settings, store.root)
-            start = replace(start, made_in_format=record.made_in_format)
-            self._hold(assemble(self.data, self._settings, code, self.device, start), code)
-        assert self._training is not None
-        return self._training
+            self._hold(assemble(self.data, self._settings, code, self.device, start_of(*place)), code)
+        return cast(TrainingState, self._training)
 
     def _hold(self, training: TrainingState, code: Code) -> None:
         self._training, self._is_checked, training.progress = training, False, self.progress
@@ -155,14 +151,11 @@ class RunLoop:
     def _note_edits(self) -> None:
         if self.progress.status == "unfinished" and self._edits.found():
             self._mark_edited()
-            for frozen in (self.training.graph, self.training.method):  # These would not see the edit.
-                getattr(frozen, "give_way", list)()
+            _tell([self.training.graph, self.training.method], "give_way")  # These would not see the edit.
 
     def _mark_edited(self) -> None:
         if EDITED not in self.record.code and not ranks.rank():
-            say(
-                f"{self.store} was edited while it was open, so cl.train will not return it for its settings."
-            )
+            say(f"{self.store} was edited while it was open, so cl.train will not return it again.")
             self.record.code[EDITED] = None
             self.store.write_record(self.record)
 
@@ -188,27 +181,26 @@ class RunLoop:
         self.refresh()
         with ExitStack() as stack:
             # An ended run is only tidied, which a read-only one goes without.
-            with suppress(*[CifarlabError] * (self.progress.status != "unfinished" and ranks.count() == 1)):
+            has_ended = self.progress.status != "unfinished" and ranks.count() == 1
+            with suppress(CifarlabError) if has_ended else nullcontext():
                 stack.enter_context(self._writing())
                 if self.progress.step and not self._unsaved and not ranks.rank():
                     checkpoint.settle(self.store, self.progress)
-            for observer in (observers := [] if ranks.rank() else observers):
-                getattr(observer, "start", id)(self)
-                stack.callback(getattr(observer, "close", id), self)
-            listeners = [observer.after_step for observer in observers if hasattr(observer, "after_step")]
+            observers = [] if ranks.rank() else observers
+            for observer in observers:
+                _tell([observer], "start", self)
+                stack.callback(_tell, [observer], "close", self)
             if self.progress.status == "unfinished":
                 self._begin()
             while self.progress.status == "unfinished":
                 with self._turn:
                     step = self._advance(watch)
                 if step is not None:
-                    for listener in listeners:
-                        listener(self, step)
+                    _tell(observers, "after_step", self, step)
                     yield step
         if self.progress.status == "diverged":
-            kept = (
-                f" The weights of epoch {best['epoch']:g} are kept." if (best := self.progress.best) else ""
-            )
+            best = self.progress.best
+            kept = f" The weights of epoch {best['epoch']:g} are kept." if best else ""
             raise DivergedError(
                 f"{self.store} diverged: by step {self.progress.step} its loss was NaN or infinite.{kept} "
                 f"Try a lower lr than {self._settings.lr:g}, or grad_clip."
@@ -253,10 +245,17 @@ class RunLoop:
         progress, training, started = self.progress, self.ready(), time.perf_counter()
         try:
             if steps := not self._row_is_due():
-                self._step(training)
+                with Uninterrupted():
+                    self._is_midway = True
+                    take_step(training, self._schedule.lr(progress.step, training.rates.peak))
+                    progress.lr, self._unsaved, self._is_midway = training.lr, True, False
             now = time.perf_counter()
             progress.seconds += now - started
             row = self._finish_row() if self._row_is_due() else None
+        except BaseException:
+            if self._is_midway:  # Half a step cannot be undone.
+                self._read_progress()
+            raise
         finally:
             self._edits.renew(watch)
         if self._forecast.is_open:
@@ -270,18 +269,6 @@ class RunLoop:
             return None
         epoch = math.ceil(progress.step / progress.steps_per_epoch)
         return Step(progress.step, progress.total_steps, epoch, training.lr, row, training.loss)
-
-    def _step(self, training: TrainingState) -> None:
-        with Uninterrupted():
-            try:
-                self._is_stepping = True
-                take_step(training, self._schedule.lr(self.progress.step, training.rates.peak))
-            except BaseException:
-                self._read_progress()  # Half a step cannot be undone.
-                raise
-            finally:
-                self._is_stepping = False
-            self.progress.lr, self._unsaved = training.lr, True
 
     def _pulse(self) -> None:
         """Check the loss, and tell anyone who watches from another process how far the run is."""
@@ -297,9 +284,9 @@ class RunLoop:
         if not step or progress.is_at_a_row:
             return False
         if (
-            step % progress.steps_per_epoch == 0
+            progress.stopping
+            or step % progress.steps_per_epoch == 0
             or step == self._schedule.total(step - 1)
-            or progress.stopping
         ):
             return True
         every, size = self._settings.evaluate_every, self._settings.batch_size * self._settings.accumulate
@@ -308,33 +295,28 @@ class RunLoop:
     def _finish_row(self) -> Row | None:
         progress, training, started = self.progress, self.training, time.perf_counter()
         scores = training.means()
-        try:
-            scores |= validate(training) if math.isfinite(scores["train_loss"]) else {}
-            if not math.isfinite(scores["train_loss"] + scores.get("val_loss", 0)):
-                progress.status, self._unsaved = "diverged", True
-                return None
-        except BaseException:
-            if training.acts_at("before_validation"):  # It would act twice.
-                self._read_progress()
-            raise
+        self._is_midway = training.acts_at(
+            "before_validation"
+        )  # Otherwise a validation can simply be repeated.
+        scores |= validate(training) if math.isfinite(scores["train_loss"]) else {}
+        if not math.isfinite(scores["train_loss"] + scores.get("val_loss", 0)):
+            progress.status, self._unsaved, self._is_midway = "diverged", True, False
+            return None
         with Uninterrupted():
+            self._is_midway = True
             progress.seconds += time.perf_counter() - started
             row = progress.add_row(scores, training.metric.merit)
             training.reset_means()
             if progress.best_step == progress.step:
                 progress.witness = witness.take(training)
                 self._new_best = {key: value.clone() for key, value in training.scored.state_dict().items()}
-            try:
-                training.call_seeded("after_validation")
-                training.enter_logged()
-            except BaseException:
-                self._read_progress()
-                raise
+            training.call_seeded("after_validation")
+            training.enter_logged()
             if progress.step >= self._schedule.total(progress.step):
                 progress.status = "finished"
             elif progress.stopping:
                 progress.status = "stopped early"
-            self._unsaved = True
+            self._unsaved, self._is_midway = True, False
         return row
 
     def save(self) -> None:
@@ -367,7 +349,7 @@ class RunLoop:
         if self._training is None or not self._drivers:
             raise CifarlabError("log works while the run trains: call it inside 'for step in run.steps()'.")
         self._training.log(**values)
-        if not self._is_stepping:  # In a step, the row that it will belong to is not yet the latest.
+        if not self._is_midway:  # In a step, the row that it will belong to is not yet the latest.
             self._training.enter_logged()
         self._unsaved = True
 
@@ -375,10 +357,13 @@ class RunLoop:
         """From this step on, use another peak learning rate, or train for more epochs."""
         with self._turn, self._writing():
             progress, status = self.progress, self.progress.status
-            change = checked(
-                Change,
-                {"step": progress.step, "lr": lr, "epochs": epochs, "from_here": status == "stopped early"},
-            )
+            asked = {
+                "step": progress.step,
+                "lr": lr,
+                "epochs": epochs,
+                "from_here": status == "stopped early",
+            }
+            change = checked(Change, asked)
             if status == "diverged":
                 raise CifarlabError(f"{self.store} diverged, so it cannot go on. Train anew with a lower lr.")
             if status != "unfinished" and not epochs:

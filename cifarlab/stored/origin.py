@@ -1,5 +1,6 @@
-"""The weights that `init_from` names, with what is known of how they were trained."""
+"""What a run starts from: the weights that `init_from` names, or its own last save."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from cifarlab.experiment import Experiment
 from cifarlab.files import Root
 from cifarlab.models.weights import read_weights
 from cifarlab.stored import checkpoint
+from cifarlab.stored.records import Record
 from cifarlab.stored.store import BEST, RunStore
 from cifarlab.training.assembly import Start
 
@@ -39,3 +41,12 @@ def find_start(experiment: Experiment, root: Root) -> Start:
     return Start(
         f"run '{store.name}'", checkpoint.best_weights(store)[0], record.data["classes"], trained, statistics
     )
+
+
+def start_of(store: RunStore, record: Record) -> Start:
+    if store.holds_work():
+        inherited = store.hashes("inherited") if record.settings["init_from"] else None
+        start = Start(trained=inherited, preprocessing=record.preprocessing, resumed=True)
+    else:
+        start = find_start(record.experiment, store.root)
+    return replace(start, made_in_format=record.made_in_format)

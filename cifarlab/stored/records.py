@@ -1,5 +1,7 @@
 """What is fixed about a run when it is made, as plain data."""
 
+import time
+import uuid
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +12,12 @@ if TYPE_CHECKING:
 FIRST_WEIGHTS, EDITED, MODEL_CLASSES = "first_weights", "edited_by_hand", "model_classes"
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Record:
-    id: str
-    created: float
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    created: float = field(default_factory=time.time)
     recipe: str | None
-    group: str | None
+    group: str | None = None
     settings: dict[str, Any]
     # Digests of the user's code and of the starting weights; None where there can be none.
     code: dict[str, str | None]
@@ -30,7 +32,7 @@ class Record:
     evidence: dict[str, Any] | None = None  # What the user's code did in a rehearsal.
     gives_probabilities: bool = False  # Whether the model was found to end in a softmax.
     metric: dict[str, Any] | None = None  # The name and direction of one that was asked for.
-    unused: list[str] = field(default_factory=list)  # Settings that can have no effect on this run.
+    unused: dict[str, Any] = field(default_factory=dict)  # The recipe's values that could have no effect.
     made_in_format: int = 2
 
     @property

@@ -10,7 +10,7 @@ from xxhash import xxh3_64
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
 from cifarlab.stored.records import Record
-from cifarlab.stored.store import RunStore
+from cifarlab.stored.store import RunStore, write_hashes
 from cifarlab.training.history import Progress
 
 Seen = dict[str, Any]  # What one listing has found out about sources, so that it looks at each only once.
@@ -25,7 +25,7 @@ def adopt(store: RunStore, data: Data) -> None:
             if now["test_fingerprint"] != record.data["test_fingerprint"]:
                 kept = {kind: store.hashes(kind) for kind in ("trained", "validated", "inherited")}
                 store.write_note("test", {})
-                store.write_hashes(kept | {"test": data.test.hashes})
+                write_hashes(kept | {"test": data.test.hashes}, store.folder)
             record.data |= now
             store.write_record(record)
 

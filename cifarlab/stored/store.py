@@ -21,6 +21,11 @@ BEST, STATE, IMAGES = "best.safetensors", "state.safetensors", "images.npz"
 LOG_ENDING = ".cifarlab"  # It tells our TensorBoard files from any that the user puts beside them.
 
 
+def write_hashes(hashes: dict[str, Any], folder: Path) -> None:
+    with replacing(folder / IMAGES) as draft, draft.open("wb") as file:
+        np.savez(file, **hashes)
+
+
 class RunStore(Store):
     kind, parent, record_name, traces = "run", "checkpoint", "run.json", (IMAGES, STATE)
     activity = "being trained elsewhere,"
@@ -70,10 +75,6 @@ class RunStore(Store):
         """The run's 'trained', 'validated' and 'test' images, and those 'inherited' from its ancestors' training."""
         with self.reading(self.folder / IMAGES) as path, path.open("rb") as file:
             return np.load(file)[kind]
-
-    def write_hashes(self, hashes: dict[str, Any], folder: Path | None = None) -> None:
-        with replacing((folder or self.folder) / IMAGES) as draft, draft.open("wb") as file:
-            np.savez(file, **hashes)
 
     def note(self, kind: str) -> dict[str, Any] | None:
         """The latest 'test' result, or the 'pulse' of a run that is going; neither is part of its state."""

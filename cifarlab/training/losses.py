@@ -12,9 +12,8 @@ from torch.nn import functional
 
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment
-from cifarlab.models.build import accepted, call
+from cifarlab.models.build import accepted, call, torch_class
 from cifarlab.training.hardware import Hardware
-from cifarlab.training.torch_names import torch_class
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

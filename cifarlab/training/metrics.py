@@ -23,6 +23,10 @@ class Metric:
     def column(self) -> str:
         return f"val_{self.name}"
 
+    @property
+    def described(self) -> dict[str, Any]:
+        return {"name": self.name, "higher_is_better": self.higher_is_better}
+
     def __call__(self, outputs: Tensor, labels: Tensor) -> float:
         assert self.function is not None
         value = self.function(outputs.cpu(), labels.cpu())

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment
 from cifarlab.models import backbones
-from cifarlab.models.build import accepted, call
+from cifarlab.models.build import accepted, call, torch_class
 from cifarlab.models.zoo.fast_cnn import FastCnn
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.muon import FilterMuon
-from cifarlab.training.torch_names import torch_class
 
 OF_THIS_DEVICE = ("lr", "fused", "foreach", "capturable")
 OWN_OPTIMIZERS = ("adamw", "sgd", "muon")

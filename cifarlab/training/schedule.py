@@ -9,8 +9,7 @@ import torch
 from cifarlab.data.batches import batch_edges
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Change, Experiment
-from cifarlab.models.build import accepted, call
-from cifarlab.training.torch_names import torch_class
+from cifarlab.models.build import accepted, call, torch_class
 
 SHAPES = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,

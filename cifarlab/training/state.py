@@ -57,15 +57,9 @@ class TrainingState:
     lr: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.device, self.ranks, self.scaler = (
-            self.hardware.device,
-            ranks.count(),
-            self.hardware.loss_scaler(),
-        )
-        self.optimizer = self.rates.optimizer
-        self.forward: Any = (
-            torch.compile(self.model, dynamic=False) if self.experiment.compile else self.model
-        )
+        self.device, self.ranks, model = self.hardware.device, ranks.count(), self.model
+        self.optimizer, self.scaler = self.rates.optimizer, self.hardware.loss_scaler()
+        self.forward: Any = torch.compile(model, dynamic=False) if self.experiment.compile else model
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.size = self.scorer.preprocess.size
         self.to_inputs: Callable[..., Tensor] = self.scorer.preprocess.finish
@@ -141,11 +135,8 @@ class TrainingState:
     def feed(self, split: Split, augmentation: Augmentation) -> None:
         """Cut the batches from `split`, which holds something for each training image."""
         experiment, hardware = self.experiment, self.hardware
-        rows, resident = (
-            self.train.rows_in(self.data.train),
-            setup.resident_images(self.data, split, hardware),
-        )
-        size = experiment.batch_size * experiment.accumulate
+        rows, size = self.train.rows_in(self.data.train), experiment.batch_size * experiment.accumulate
+        resident = setup.resident_images(self.data, split, hardware)
         self.batches = Batches(
             split, rows, size, augmentation, experiment.seed, hardware.upload, resident, hardware.chunk_values
         )
@@ -178,9 +169,7 @@ class TrainingState:
         self._loss_sum.add_(result["loss"], alpha=batch.index.shape[0])
         self._right.add_(result.get("right", torch.nan))
         if self.has_own_code:
-            self.log(
-                **{key: value for key, value in result.items() if key not in ("loss", "right", "updated")}
-            )
+            self.log(**{key: result[key] for key in result if key not in ("loss", "right", "updated")})
 
     def enter_logged(self) -> None:
         """Move what was logged into the progress. This waits for the device."""

@@ -184,3 +184,11 @@ def test_a_run_records_its_shortcuts_and_fast_paths_turns_off_the_allocators_too
 def test_a_vit_with_one_patch_is_refused(digits):
     with pytest.raises(cl.CifarlabError, match="patch"):
         cl.train(digits, **QUICK | TINY_VIT | {"image_size": 4})
+
+
+@pytest.mark.parametrize(
+    "key", ["label_smoothing", "weight_decay", "momentum", "warmup", "crop", "head_first"]
+)
+def test_a_recipes_value_that_was_switched_off_is_another_experiment(digits, key):
+    settings = QUICK | TINY_VIT | {"recipe": "finetune", "steps": 1}
+    assert cl.train(digits, **settings, **{key: 0}).name != cl.train(digits, **settings).name
