@@ -19,7 +19,7 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from cifarlab.analysis.outputs import claim, is_marked
-from cifarlab.data.reading import Reading
+from cifarlab.data.ingest.matching import Reading
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.files import replacing
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,12 @@ import numpy as np
 
 from cifarlab.data import named
 from cifarlab.data.dataset import Data, Split
-from cifarlab.data.ingest import matching
-from cifarlab.data.ingest.assemble import LoadOptions, assemble
-from cifarlab.data.ingest.found import Found
+from cifarlab.data.ingest.assemble import Assembly, LoadOptions
 from cifarlab.data.ingest.layouts import check_layout
+from cifarlab.data.ingest.matching import Matcher, Reading
 from cifarlab.data.ingest.memory import is_picture, read_keyed, read_objects
-from cifarlab.data.ingest.paths import read_labelled_path, read_path
-from cifarlab.data.reading import Reading
+from cifarlab.data.ingest.part import Parts, first_of
+from cifarlab.data.ingest.paths import read_path
 from cifarlab.data.storage import DISK_FULL, NoRoom
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
@@ -82,23 +81,18 @@ def load_data(
         image_shape=(image_shape, image_shape) if isinstance(image_shape, int) else image_shape,
         scale=scale,
         label_column=label_column,
-        test_fraction=test_fraction or (known.test_fraction if known else LoadOptions.test_fraction),
+        test_fraction=test_fraction or (known or LoadOptions).test_fraction,
         flip=known.flip if known and flip is None else flip,
         regression=regression or bool(known and known.regression),
     )
-    inputs = {
-        "what": what if labels is None else (what, labels),
-        "test": test if x_test is None else (x_test, y_test),
-        "val": val,
-    }
-    found = _find(inputs["what"], root, label_column)
-    for split in ("val", "test"):
-        if inputs[split] is not None:
-            extra = _find(inputs[split], root, label_column)
-            found.add(split, extra.parts.get(split) or extra.first, extra.names)
-            found.skipped |= extra.skipped
-    name = name or _name_of(inputs["what"])
-    return assemble(found, name, _source(inputs, name, root, options), options)
+    what, test = what if labels is None else (what, labels), test if x_test is None else (x_test, y_test)
+    others = {split: given for split, given in (("test", test), ("val", val)) if given is not None}
+    parts = _find(what, root, label_column)
+    for split, given in others.items():
+        extra = _find(given, root, label_column, may_be_live=False)
+        parts[split] = extra.get(split) or first_of(extra)
+    name = name or _name_of(what)
+    return Assembly(parts, name, _source({"what": what, **others}, name, root, options), options).data()
 
 
 def reopen(source: Mapping[str, Any], root: Root = None) -> Data:
@@ -124,18 +118,16 @@ def load_like(
 ) -> Split:
     """Images to test or predict on, in a run's shape, scale and class list."""
     target = (shape[0], shape[1], shape[2])
-    how = Reading.from_json(dict(reading or {}), target)
+    matcher = Matcher(target, Reading.from_json(dict(reading or {}), target), classes)
     if isinstance(what, Split):
-        return matching.match_split(what, target, how)
-    if _is_name(what):
-        what = load_data(what, root=root)
-    if isinstance(what, Data):
-        return matching.match_data(what, classes, target, how, labelled)
+        return matcher.match_split(what)
+    if isinstance(what, Data) or _is_name(what):
+        return matcher.match_data(load_data(what, root=root), labelled)
     check_layout(layout)
-    found = _find(what, root, label_column or how.label_column, labelled)
-    for part in found.parts.values():
+    parts = _find(what, root, label_column or matcher.reading.label_column, labelled)
+    for part in parts.values():
         part.layout = layout or part.layout
-    return matching.match_found(found, classes, target, how, labelled)
+    return matcher.match_parts(parts, labelled)
 
 
 def _default_source(root: Root) -> Any:
@@ -175,35 +167,38 @@ def _existing(what: Any) -> Path:
     return path.absolute()
 
 
-def _find(what: Any, root: Root, label_column: str | None, labelled: bool = True) -> Found:
+def _find(
+    what: Any, root: Root, label_column: str | None, labelled: bool = True, may_be_live: bool = True
+) -> Parts:
+    is_pair = isinstance(what, tuple) and len(what) == 2 and (labelled or _has_labels(what))
+    images, labels = what if is_pair else (what, None)
     try:
         if _is_name(what):
             return named.read_named(named.canonical(what), project_root(root) / "data")
-        if _is_path(what):
-            return read_path(_existing(what), label_column, labelled)
+        if _is_path(images):
+            labels = _existing(labels) if _is_path(labels) else labels
+            return read_path(_existing(images), label_column, labelled, labels)
         if isinstance(what, Mapping):
             return read_keyed(what, "The arrays")
-        if isinstance(what, tuple) and len(what) == 2 and (labelled or _has_labels(what)):
-            images, labels = what
-            if _is_path(images):
-                labels = _existing(labels) if _is_path(labels) else labels
-                return read_labelled_path(_existing(images), labels, label_column)
-            found = read_objects(images)
-            return replace(found, parts={"all": replace(found.parts["all"], labels=labels)})
-        return read_objects(what)
+        part = read_objects(images)
     except OSError as error:
         if error.errno in DISK_FULL:
             raise NoRoom.after(error) from None
         place = error.filename or _name_of(what)
         raise CifarlabError(f"{place}: {error.strerror or error}. Mend that and try again.") from None
+    if part.dataset is not None:
+        from cifarlab.data.ingest.torch_dataset import read_dataset  # Only now is torch needed.
+
+        read_dataset(part, may_be_live)
+    part.labels = part.labels if labels is None else labels
+    return {"all": part}
 
 
 def _has_labels(pair: tuple[Any, Any]) -> bool:
     """Whether this is (images, labels) rather than two images."""
     images, labels = pair
-    return not (_is_path(labels) or is_picture(labels)) and np.ndim(labels) < min(
-        3, getattr(images, "ndim", 3)
-    )
+    is_image = _is_path(labels) or is_picture(labels)
+    return not is_image and np.ndim(labels) < min(3, getattr(images, "ndim", 3))
 
 
 def _name_of(what: Any) -> str:
@@ -224,7 +219,7 @@ def _source(inputs: dict[str, Any], name: str, root: Root, options: LoadOptions)
     for key, value in inputs.items():
         if key == "what" and _is_name(value):
             source |= {"what": {"set": named.canonical(value)}, "root": str(project_root(root))}
-        elif value is not None:
+        else:
             items = value if isinstance(value, tuple) else (value,)
             if not all(_is_path(item) and not _is_name(item) for item in items):
                 return None

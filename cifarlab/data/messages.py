@@ -1,10 +1,15 @@
 """Phrases that notices and errors about data share."""
 
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from cifarlab.data.storage import DISK_FULL
+from cifarlab.errors import CifarlabError
 
 
 def listed(values: Iterable[Any], most: int = 5) -> str:
@@ -31,3 +36,15 @@ def skipped_notice(skipped: Mapping[str, str], most: int = 10) -> str:
     named = "; ".join(f"{name} ({reason})" for name, reason in list(skipped.items())[:most])
     more = f"; and {len(skipped) - most:,} more" if len(skipped) > most else ""
     return f"Skipped {counted(len(skipped), 'file')}: {named}{more}."
+
+
+@contextmanager
+def naming_damage(path: Path, form: str) -> Iterator[None]:
+    """Blame the file for whatever goes wrong in reading it: each format has its own ways to fail."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, (CifarlabError, PermissionError)) or getattr(error, "errno", None) in DISK_FULL:
+            raise
+        reason = str(error).partition("\n")[0]
+        raise CifarlabError(f"{path} is not a whole {form} ({reason}). Download or save it again.") from None

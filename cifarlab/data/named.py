@@ -1,15 +1,15 @@
-"""Data sets known by name: downloaded once from the Hugging Face Hub, then kept as npy files."""
+"""Data sets known by name: generated, or downloaded once from the Hugging Face Hub and kept as npy files."""
 
 import json
 import shutil
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from cifarlab.data import hub, synthetic
-from cifarlab.data.ingest.found import Found, Part
+from cifarlab.data import hub
+from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.ingest.paths import read_path
 from cifarlab.data.ingest.photos import choose_shape, read_photos
 from cifarlab.data.storage import cache_root
@@ -24,8 +24,7 @@ class Name(str):
     """The name of a set, which no local file or folder may stand in for."""
 
 
-@dataclass(frozen=True)
-class NamedSet:
+class NamedSet(NamedTuple):
     flip: bool
     repository: str = ""
     folder: str = ""
@@ -51,11 +50,9 @@ def canonical(name: str) -> str:
     return next((known for known in SETS if known.replace("-", "") == plain), name)
 
 
-def read_named(name: str, data_folder: Path) -> Found:
-    if name == "digits":
-        return _digits()
-    if name in ("modulo", "regression"):
-        return synthetic.modulo() if name == "modulo" else synthetic.regression()
+def read_named(name: str, data_folder: Path) -> Parts:
+    if make := {"digits": _digits, "modulo": _modulo, "regression": _regression}.get(name):
+        return make()
     folder, theirs = data_folder / name, data_folder / SETS[name].torchvision_folder
     spare = cache_root() / "sets" / name  # For a project that is read-only, or on a full disk.
     for place in (folder, theirs, spare):
@@ -65,58 +62,72 @@ def read_named(name: str, data_folder: Path) -> Found:
         try:
             _download(name, place)
             return read_path(place)
+        except (ConnectionError, CifarlabError) as error:
+            reason = (
+                error if isinstance(error, ConnectionError) else f"what arrived is not the data set ({error})"
+            )
+            raise CifarlabError(
+                f"Could not download {name} from Hugging Face ({SETS[name].repository}): {reason}. "
+                "Connect to the network and try again, give a local copy with --data PATH "
+                f"({', '.join(FOUR_FILES)}), or use --data digits, which needs no network."
+            ) from None
         except OSError as error:
-            reason = error.strerror
+            fault = error.strerror
     raise CifarlabError(
-        f"{name} cannot be kept in {data_folder} or in {spare.parent}: {reason}. "
+        f"{name} cannot be kept in {data_folder} or in {spare.parent}: {fault}. "
         "Make room, or set CIFARLAB_CACHE to a writable folder."
     )
 
 
-def _digits() -> Found:
+def _download(name: str, folder: Path) -> None:
+    known, downloads = SETS[name], folder.with_name(f".{name}-download")
+    for split in ("train", "test"):
+        file = f"{known.folder}/{split}-00000-of-00001.parquet"
+        notice = f"Downloading the {split} split of {name} from {known.repository} into {folder.parent}."
+        hub.download(known.repository, file, "dataset", notice, downloads)
+    try:
+        with building(folder) as draft:
+            for split, part in read_path(downloads / known.folder).items():
+                np.save(
+                    draft / f"x_{split}.npy", read_photos(part, choose_shape(part, None), keep=False).images
+                )
+                np.save(draft / f"y_{split}.npy", part.labels)
+                if part.skipped:
+                    raise CifarlabError(f"{len(part.skipped):,} of its images are damaged.")
+                if split == "train" and part.names and not part.names[0].isdigit():
+                    names = [MISSPELT_ON_THE_HUB.get(label, label) for label in part.names]
+                    (draft / "classes.json").write_text(json.dumps(names), encoding="utf-8")
+    finally:
+        shutil.rmtree(downloads, ignore_errors=True)
+
+
+def _digits() -> Parts:
     # Importing scikit-learn to open its bundled file would take a second.
     package = find_spec("sklearn")
     assert package is not None and package.origin is not None
     table = np.loadtxt(Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz", delimiter=",")
     images = (table[:, :-1].reshape(-1, 8, 8) * 255 / 16).round().astype(np.uint8)  # Its white is 16.
-    return Found({"all": Part("digits", images, table[:, -1])})
+    return {"all": Part("digits", images, table[:, -1])}
 
 
-def _download(name: str, folder: Path) -> None:
-    from cifarlab.data.ingest.parquet import read_parquet
+def _modulo() -> Parts:
+    """Integers in 0..1022 as 32 bits, lowest first, labelled by their value mod 7.
 
-    downloads = folder.with_name(f".{name}-download")
-    files = [_fetch(name, split, downloads) for split in ("train", "test")]
-    try:
-        found = read_parquet(files, None)
-        with building(folder) as draft:
-            for split, part in found.parts.items():
-                images, is_whole = read_photos(part, choose_shape(part.images, None), {}, cached=False)
-                if not is_whole.all():
-                    raise CifarlabError(f"{(~is_whole).sum():,} of its images are damaged.")
-                np.save(draft / f"x_{split}.npy", images.images)
-                np.save(draft / f"y_{split}.npy", part.labels)
-            if found.names and not found.names[0].isdigit():
-                names = [MISSPELT_ON_THE_HUB.get(label, label) for label in found.names]
-                (draft / "classes.json").write_text(json.dumps(names), encoding="utf-8")
-    except CifarlabError as error:
-        raise _unavailable(name, f"what arrived is not the data set ({error})") from None
-    finally:
-        shutil.rmtree(downloads, ignore_errors=True)
+    Every number occurs many times. Validation is therefore a further draw, like the test split: holding
+    examples out by content would leave a tenth of the numbers untaught.
+    """
+    parts, draw = {}, np.random.default_rng(0)  # A fixed seed, so that a run finds the same data again.
+    for split, count in (("train", 48_000), ("test", 12_000), ("val", 4_800)):
+        numbers = draw.integers(0, 1023, count)
+        bits = (numbers[:, None] >> np.arange(32)) & 1
+        parts[split] = Part("modulo", bits.astype(np.float32), numbers % 7, layout="features")
+    return parts
 
 
-def _fetch(name: str, split: str, downloads: Path) -> Path:
-    repository, file = SETS[name].repository, f"{SETS[name].folder}/{split}-00000-of-00001.parquet"
-    notice = f"Downloading the {split} split of {name} from {repository} into {downloads.parent}."
-    try:
-        return hub.download(repository, file, "dataset", notice, downloads)
-    except ConnectionError as error:
-        raise _unavailable(name, str(error)) from None
-
-
-def _unavailable(name: str, reason: str) -> CifarlabError:
-    return CifarlabError(
-        f"Could not download {name} from Hugging Face ({SETS[name].repository}): {reason}. "
-        "Connect to the network and try again, give a local copy with --data PATH "
-        f"({', '.join(FOUR_FILES)}), or use --data digits, which needs no network."
-    )
+def _regression() -> Parts:
+    """Ten uniform values, and as targets their sum and their product, each divided by its maximum."""
+    values = np.random.default_rng(0).random((10_000, 10))
+    targets = np.column_stack([values.sum(1), values.prod(1)])
+    values, targets = values.astype(np.float32), targets / targets.max(0)
+    rows = {"train": slice(8_000), "test": slice(8_000, None)}
+    return {side: Part("regression", values[at], targets[at], layout="features") for side, at in rows.items()}

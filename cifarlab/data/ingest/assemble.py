@@ -1,4 +1,4 @@
-"""From what a reader found to a Data."""
+"""From the parts that a reader found to a Data."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.dataset import Data, UndecodedData
-from cifarlab.data.ingest import photos
-from cifarlab.data.ingest.found import Encoded, Found
-from cifarlab.data.ingest.layouts import UNORDERED
-from cifarlab.data.ingest.parts import read_further, read_training_array, without_datasets
+from cifarlab.data.ingest import photos, pixels
+from cifarlab.data.ingest.layouts import UNORDERED, channels_last
+from cifarlab.data.ingest.matching import Matcher, Reading
+from cifarlab.data.ingest.part import Part, Parts, first_of
 from cifarlab.data.labels import class_indices, class_list, read_labels, with_names
 from cifarlab.data.messages import describe_shape, listed, skipped_notice
-from cifarlab.data.reading import Reading
 from cifarlab.data.sides import hold_out
 from cifarlab.data.split import Shape, Split
 from cifarlab.data.storage import copy_of
@@ -21,13 +20,13 @@ from cifarlab.data.symmetry import may_flip
 from cifarlab.errors import CifarlabError, say
 
 
-@dataclass(frozen=True)
+@dataclass
 class LoadOptions:
     """The keywords of `load_data` that say how to read."""
 
     classes: Sequence[Any] | None = None
     layout: str | None = None
-    image_shape: tuple[int, ...] | None = None
+    image_shape: Any = None
     scale: float | None = None
     label_column: str | None = None
     test_fraction: float = 0.1
@@ -35,111 +34,112 @@ class LoadOptions:
     regression: bool = False
 
 
-def assemble(found: Found, name: str, source: dict[str, Any] | None, options: LoadOptions) -> Data:
-    found = without_datasets(found)
-    main = found.parts.get("train") or found.parts.get("all")
-    if main is None or main.labels is None:
-        place = (main or found.first).place
-        missing = "has no training split" if main is None else "has no labels"
-        raise CifarlabError(
-            f"{place} {missing}. To train, give one folder per class, a labels CSV, or images and labels as "
-            "load_data(images, labels). Unlabelled images can be given to predict."
-        )
-    parts = {"train": main}
-    are_photos = isinstance(main.images, Encoded)
-    for split in ("val", "test"):
-        if (part := found.parts.get(split)) and part.labels is None:
-            say(f"{part.place} has no labels, so it is not scored. It can be given to predict.")
-        elif part:
-            # Beside photos, an array is read again at each size, and its owner may have changed it by then.
-            is_reread = are_photos and isinstance(part.images, np.ndarray)
-            parts[split] = replace(part, images=copy_of(part.images)) if is_reread else part
-    build = _Assembly(replace(found, parts=parts), name, source, options).build
-    if are_photos and not main.make_redraw and photos.are_slow_to_decode(main.images):
-        return UndecodedData(name, source, build)
-    return build(None)
+class Assembly:
+    """Settles the splits and classes once, and builds the Data at each photo size that is asked for."""
 
-
-class _Assembly:
-    """Builds the Data at each photo size that is asked for, and tells the user each thing once."""
-
-    def __init__(self, found: Found, name: str, source: dict[str, Any] | None, options: LoadOptions) -> None:
-        self.found, self.name, self.source, self.options = found, name, source, options
+    def __init__(self, found: Parts, name: str, source: dict[str, Any] | None, options: LoadOptions) -> None:
+        self.name, self.source, self.options = name, source, options
         self.built: dict[Shape | None, Data] = {}
-        self.notes: set[str] = set()
-        self.labels = {
-            split: read_labels(part.labels, len(part.images), part.place, options.regression)
-            for split, part in found.parts.items()
-        }
-        train, given = self.labels["train"], options.classes
-        order = found.names if given is None else given
+        main = found.get("train") or found.get("all")
+        if main is None or main.labels is None:
+            missing = "has no training split" if main is None else "has no labels"
+            raise CifarlabError(
+                f"{(main or first_of(found)).place} {missing}. To train, give one folder per class, a labels "
+                "CSV, or load_data(images, labels). Unlabelled images can be given to predict."
+            )
+        self.main, self.others = main, {split: found[split] for split in ("val", "test") if split in found}
+        for split, part in list(self.others.items()):
+            if part.labels is None:
+                say(f"{self.others.pop(split).place} has no labels, so it is not scored. Give it to predict.")
+            elif main.is_encoded and not part.is_encoded:
+                # Beside photos, an array is read again at each size, and its owner may have changed it by then.
+                part.images = copy_of(part.images)
+        self.parts = [main, *self.others.values()]
+        for part in self.parts:
+            part.labels = read_labels(part.labels, len(part.images), part.place, options.regression)
+        given = options.classes
+        order = main.names if given is None else given
         # What the labels 0, 1, 2 and on stand for. The data's own labels in another order rename nothing.
-        renames = given is not None and set(given) != set(found.names or np.unique(train).tolist())
-        names = given if renames else found.names
-        self.numbered = names is not None and names == order and train.dtype.kind in "biu"
+        renames = given is not None and set(given) != set(main.names or np.unique(main.labels).tolist())
+        names = given if renames else main.names
+        numbered = names is not None and names == order and main.labels.dtype.kind in "biu"
+        self.reading = Reading(
+            label_column=options.label_column, numbered=numbered, ids_are_stems=main.ids_are_stems
+        )
         self.classes = [] if options.regression else self._index_labels(names, order)
 
     def _index_labels(self, names: Sequence[Any] | None, order: Sequence[Any] | None) -> list[Any]:
         """Turn the labels into indices, and give the class list that they index."""
-        labels, parts = self.labels, self.found.parts
-        if names is not None:
-            labels = {split: with_names(own, names, parts[split].place) for split, own in labels.items()}
-        seen = (own for split, own in labels.items() if split != "test")
+        goes_by_name = self.main.names or self.main.labels.dtype.kind == "U"
+        for part in self.parts:
+            is_numbered_otherwise = goes_by_name and part.names and part.names != self.main.names
+            if (own := part.names if is_numbered_otherwise else names) is not None:
+                part.labels = with_names(part.labels, own, part.place)
+        seen = (part.labels for part in self.parts if part is not self.others.get("test"))
         classes = class_list(*seen) if order is None else np.array(order).tolist()
         if len(classes) < 2 or len(set(classes)) < len(classes):
             raise CifarlabError(
-                f"{parts['train'].place} has the classes {listed(classes)}. "
+                f"{self.main.place} has the classes {listed(classes)}. "
                 "Classifying needs two or more, each with its own name."
             )
-        self.labels = {
-            split: class_indices(own, classes, parts[split].place) for split, own in labels.items()
-        }
+        for part in self.parts:
+            part.labels = class_indices(part.labels, classes, part.place)
         return classes
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.add(text)
-            say(text)
+    def data(self) -> Data:
+        if self.main.is_encoded and self.main.dataset is None and photos.are_slow_to_decode(self.main):
+            return UndecodedData(self.name, self.source, self.build)
+        return self.build(None)
 
     def build(self, size: int | None) -> Data:
-        main, options, skipped = self.found.parts["train"], self.options, dict(self.found.skipped)
-        shape = None
-        if isinstance(main.images, Encoded):
-            if (shape := photos.choose_shape(main.images, size)) in self.built:
-                return self.built[shape]
-            (train, kept), reading = photos.read_training_photos(main, shape, skipped), Reading()
-        else:
-            train, reading = read_training_array(main, options.layout, options.image_shape, options.scale)
-            kept = np.ones(len(train), bool)
-            if main.images.ndim == 2 and (options.layout or main.layout) in (None, UNORDERED):
-                order = f" in layout '{reading.layout}'" if train.shape[0] == 3 else ""
-                self.note(f"{main.place}: flat rows are read as {describe_shape(train.shape)}{order}.")
-        _refuse_constant(train, main.place)
-        if main.make_redraw and size is None:
-            train = Split(train.images, ids=train.ids, hashes=train.hashes, redraw=main.make_redraw(reading))
-        splits: dict[str, Any] = {"train": train.with_labels(self.labels["train"][kept])}
-        for split, part in list(self.found.parts.items())[1:]:
-            further, kept = read_further(part, train.shape, reading, skipped)
-            splits[split] = further.with_labels(self.labels[split][kept])
-        if skipped:
-            self.note(skipped_notice(skipped) + " All are listed in data.skipped.")
+        main, flip = self.main, self.options.flip
+        shape = photos.choose_shape(main, size) if main.is_encoded else None
+        if shape in self.built:
+            return self.built[shape]
+        train = photos.read_photos(main, shape, keep_colour=True) if shape else self._read_array(main)
+        if len(train) > 1 and (train.hashes == train.hashes[0]).all():
+            first = train.take([0])
+            how = f"every pixel is {first.flat[0]:g}" if first.min() == first.max() else "all are the same"
+            raise CifarlabError(f"{main.place}: the images are constant ({how}). Check how they were saved.")
+        if main.dataset is not None and size is None:
+            from cifarlab.data.ingest.torch_dataset import redrawn
+
+            train = redrawn(train, main.dataset, self.reading.layout, self.reading.scale)
+        matcher = Matcher(train.shape, self.reading, self.classes)
+        splits: dict[str, Any] = {split: matcher.read(part) for split, part in self.others.items()}
+        skipped = {file: reason for part in self.parts for file, reason in part.skipped.items()}
+        if skipped and not self.built:
+            say(skipped_notice(skipped) + " All are listed in data.skipped.")
         if "test" not in splits:
-            splits["train"], splits["test"] = self._hold_out_test(splits["train"])
-        reading.numbered, reading.ids_are_stems = self.numbered, self.found.ids_are_stems
-        reading.label_column = options.label_column
-        data = Data(
+            train, splits["test"] = self._hold_out_test(train)
+        self.built[shape] = Data(
             name=self.name,
+            train=train,
             **splits,
             classes=self.classes,
-            flip=may_flip(splits["train"]) if options.flip is None else options.flip,
+            flip=may_flip(train) if flip is None else flip,
             source=self.source,
-            reading=asdict(reading),
+            reading=asdict(self.reading),
             skipped=skipped,
-            decode=None if shape is None else self.build,
+            decode=self.build if shape else None,
         )
-        if shape is not None:
-            self.built[shape] = data
-        return data
+        return self.built[shape]
+
+    def _read_array(self, part: Part) -> Split:
+        """Also settles the layout and scale that later images follow."""
+        array, stated = pixels.as_numbers(part.images, part.place), self.options.layout or part.layout
+        images, layout = channels_last(array, part.place, stated, self.options.image_shape)
+        scale = None
+        if layout == "features":
+            pixels.value_range(images, part.place)
+        else:
+            scale = pixels.choose_scale(images, part.place, self.options.scale)
+        self.reading = replace(self.reading, scale=scale, dtype=array.dtype.name, layout=layout)
+        split = Split(pixels.rescale(images, scale), part.labels, part.ids, hashes=part.hashes)
+        if array.ndim == 2 and stated in (None, UNORDERED):
+            order = f" in layout '{layout}'" if split.shape[0] == 3 else ""
+            say(f"{part.place}: flat rows are read as {describe_shape(split.shape)}{order}.")
+        return split
 
     def _hold_out_test(self, whole: Split) -> tuple[Split, Split]:
         held = hold_out(whole.hashes, whole.labels, self.options.test_fraction, "test")
@@ -148,17 +148,7 @@ class _Assembly:
                 f"{self.name}: {len(whole):,} images are too few to hold some out for testing. "
                 "Give several different images of each class."
             )
-        self.note(
-            f"{self.name} has no labelled test split, so {held.sum():,} of its {len(whole):,} images "
-            "are held out for testing."
-        )
+        if not self.built:
+            share = f"{held.sum():,} of its {len(whole):,} images"
+            say(f"{self.name} has no labelled test split, so {share} are held out for testing.")
         return whole.subset(~held), whole.subset(held)
-
-
-def _refuse_constant(split: Split, place: str) -> None:
-    if len(split) > 1 and (split.hashes == split.hashes[0]).all():
-        first = split.take([0])
-        how = f"every pixel is {first.flat[0]:g}" if first.min() == first.max() else "all are the same"
-        raise CifarlabError(
-            f"{place}: the images are constant ({how}), so nothing can be learnt. Check how they were saved."
-        )

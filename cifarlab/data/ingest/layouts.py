@@ -38,6 +38,17 @@ def channels_last(
     )
 
 
+def is_one_image(found: tuple[int, ...], trained: tuple[int, int, int]) -> bool:
+    """Whether an array of this shape is a single image, not a batch of those that training had."""
+    channels, height, width = trained
+    if len(found) == 3:
+        is_grey_batch = found[1:] == (height, width) and (channels == 1 or found[0] != 3)
+        return not is_grey_batch and (found[2] in CHANNEL_COUNTS or found[0] == 3)
+    if len(found) == 2:
+        return height > 1 and found[1] not in (height * width, 3 * height * width)
+    return len(found) == 1
+
+
 def _channel_axis(shape: tuple[int, ...], place: str) -> str:
     _, first, middle, last = shape
     if first not in CHANNEL_COUNTS or last not in CHANNEL_COUNTS:

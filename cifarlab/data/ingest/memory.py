@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.ingest.decode import as_picture, plain_colours, upright
-from cifarlab.data.ingest.found import SPLIT_WORDS, Encoded, Found, Part
 from cifarlab.data.ingest.layouts import channels_last
+from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts
 from cifarlab.data.ingest.pixels import choose_scale, rescale
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
@@ -22,20 +22,21 @@ CLASS_NAME_KEYS = ("classes", "class_names", "label_names", "target_names")
 SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 
 
-def read_objects(images: Any) -> Found:
+def read_objects(images: Any) -> Part:
+    """A torch Dataset, or a list of pairs, is left for `read_dataset`."""
     if is_picture(images):
         images = [images]
     is_column = getattr(images, "ndim", 0) == 1 and not np.issubdtype(np.asarray(images).dtype, np.number)
     if is_column or isinstance(images, GeneratorType):  # As from a DataFrame, or from Path.glob.
         images = list(images)
     if isinstance(images, (list, tuple)):
-        return Found({"all": _read_list(images)})
+        return _read_list(images)
     if hasattr(images, "__array__"):
-        return Found({"all": Part("The array", as_array(images))})
+        return Part("The array", as_array(images))
     if hasattr(images, "batch_sampler"):
         images = images.dataset
     if hasattr(images, "__len__") and hasattr(images, "__getitem__") and not isinstance(images, bytes):
-        return Found({"all": Part(f"The {type(images).__name__}", images)})
+        return Part(f"The {type(images).__name__}", None, dataset=images)
     raise CifarlabError(
         f"Images cannot be read from a value of type {type(images).__name__}. "
         "Give a name, a path, an array, or a torch Dataset that has a length."
@@ -58,17 +59,16 @@ def _read_list(items: Any) -> Part:
         paths = [os.fspath(item) for item in items]
         if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113
             raise CifarlabError(f"There is no file {listed(missing)}. Give the paths of image files.")
-        return Part("The list of files", Encoded(paths), ids=paths)
+        return Part("The list of files", paths, ids=paths)
     if len(items) and isinstance(items[0], tuple):
-        return Part("The list", items)
-    if any(map(is_picture, items)):
-        return Part("The list of images", Encoded([encode_picture(item) for item in items]))
-    arrays = [as_array(item) for item in items]
-    if len({array.shape for array in arrays}) <= 1:
-        return Part("The list", np.array(arrays))
-    if any(array.ndim < 2 for array in arrays):
-        raise CifarlabError("The list holds flat rows of different lengths. Give rows of one length.")
-    return Part("The list of images", Encoded([encode_picture(array) for array in arrays]))
+        return Part("The list", None, dataset=items)
+    if not any(map(is_picture, items)):
+        items = [as_array(item) for item in items]
+        if len({array.shape for array in items}) <= 1:
+            return Part("The list", np.array(items))
+        if any(array.ndim < 2 for array in items):
+            raise CifarlabError("The list holds flat rows of different lengths. Give rows of one length.")
+    return Part("The list of images", [encode_picture(item) for item in items])
 
 
 def encode_picture(image: Any) -> bytes:
@@ -95,7 +95,7 @@ def role_of(key: str, strict: bool = False) -> tuple[str, str] | None:
     return SPLIT_WORDS[word[0]] if word else "all", role
 
 
-def read_keyed(arrays: Mapping[str, Any], place: str, read: Callable[[Any], Any] = lambda x: x) -> Found:
+def read_keyed(arrays: Mapping[str, Any], place: str, read: Callable[[Any], Any] = lambda x: x) -> Parts:
     """Arrays under names such as Keras's x_train and y_test. A lone array is images.
 
     If the values are files, `read` opens those that are wanted.
@@ -108,11 +108,12 @@ def read_keyed(arrays: Mapping[str, Any], place: str, read: Callable[[Any], Any]
             continue
         if keys.setdefault(role, key) != key:
             raise CifarlabError(f"{place}: both {keys[role]!r} and {key!r} could be the {role[1]}. Keep one.")
-    parts = {}
+    classes = next((np.ravel(read(arrays[key])) for key in CLASS_NAME_KEYS if key in arrays), np.empty(0))
+    parts, names = {}, classes.tolist() if classes.dtype.kind == "U" else None
     for (split, kind), key in keys.items():
         if kind == "images":
             labels = read(arrays[keys[split, "labels"]]) if (split, "labels") in keys else None
-            parts[split] = Part(f"{place}: {key}", as_array(read(arrays[key])), labels)
+            parts[split] = Part(f"{place}: {key}", as_array(read(arrays[key])), labels, names=names)
         elif (split, "images") not in keys:
             raise CifarlabError(f"{place} has the labels {key!r} but not their images. Add them.")
     if not parts:
@@ -120,5 +121,4 @@ def read_keyed(arrays: Mapping[str, Any], place: str, read: Callable[[Any], Any]
             f"{place} holds {listed(arrays) or 'nothing'}, and none is known as images. "
             "Name the arrays x_train, y_train, x_test and y_test, or x and y."
         )
-    names = next((np.ravel(read(arrays[key])) for key in CLASS_NAME_KEYS if key in arrays), np.empty(0))
-    return Found(parts, list(map(str, names)) if names.dtype.kind == "U" else None)
+    return parts

@@ -13,15 +13,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
+from cifarlab.data.ingest.part import Part
 from cifarlab.data.split import Shape
-from cifarlab.data.storage import cached, require_space
+from cifarlab.data.storage import NoRoom, allocate, cached, require_space
 
 FOLDER = "photos-1"  # A change to what decoding gives needs a new number.
+FEWEST_CACHED = 16
 KEPT_SECONDS = 30 * 24 * 3600
 STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 INDEX = np.dtype([("content", np.uint64), ("hash", np.uint64), ("has_colour", bool), ("is_whole", bool)])
@@ -39,31 +40,37 @@ class Pack:
 Known = dict[int, tuple[Pack, int]]  # For each content, a pack of the same shape and a row that hold it.
 
 
-def cached_pack(items: list[Any], shape: Shape, fill: Callable[[Pack, Known], None]) -> Pack | None:
-    """The pack of these files, which `fill` decodes if need be. None if it is damaged and cannot be removed."""
-    channels, height, width = shape
-    array_shape = (len(items), height, width, channels)
+def filled_pack(part: Part, shape: Shape, fill: Callable[[Pack, Known], None], keep: bool) -> Pack:
+    """The pack of a part's files: from the cache, or else decoded by `fill` and kept if there is room."""
+    count, (channels, height, width) = len(part.images), shape
+    array_shape = (count, height, width, channels)
 
     def write(draft: Path) -> None:
         require_space(draft, int(np.prod(array_shape)))
         pixels = np.lib.format.open_memmap(draft / "pixels.npy", "w+", np.uint8, array_shape)
-        fill(pack := Pack(pixels, np.zeros(len(items), INDEX), {}), _known_images(draft.parent))
+        fill(pack := Pack(pixels, np.zeros(count, INDEX), {}), _known_images(draft.parent))
         pixels.flush()
         np.save(draft / "index.npy", pack.index)
         (draft / "failures.json").write_text(json.dumps(sorted(pack.failures.items())), encoding="utf-8")
         _prune(draft.parent, pack.index["content"])
 
-    key = f"{FOLDER}/{channels}x{height}x{width}/{_digest(items)}"
-    folder = cached(key, write)
-    with suppress(OSError):
-        os.utime(folder)
-    return _open_pack(folder) or _open_pack(cached(key, write))
+    if keep and count >= FEWEST_CACHED:
+        key = f"{FOLDER}/{channels}x{height}x{width}/{_digest(part)}"
+        with suppress(NoRoom):
+            folder = cached(key, write)
+            with suppress(OSError):
+                os.utime(folder)
+            if pack := _open_pack(folder) or _open_pack(cached(key, write)):  # Damage removed the first.
+                return pack
+    fill(pack := Pack(allocate(array_shape, np.uint8), np.zeros(count, INDEX), {}), {})
+    return pack
 
 
-def _digest(items: list[Any]) -> str:
-    if isinstance(items[0], str):
-        return xxh3_128_hexdigest("\0".join(items).encode(errors="surrogatepass") + _stamps(items))
-    return xxh3_128_hexdigest(b"".join(map(xxh3_64_digest, items)))
+def _digest(part: Part) -> str:
+    if not isinstance(part.images[0], str):
+        return xxh3_128_hexdigest(b"".join(map(xxh3_64_digest, part.images)))
+    paths = [part.root + path for path in part.images]
+    return xxh3_128_hexdigest("\0".join(paths).encode(errors="surrogatepass") + _stamps(paths))
 
 
 def _stamps(paths: list[str]) -> bytes:
@@ -85,10 +92,8 @@ def _open_pack(folder: Path) -> Pack | None:
 def _known_images(shelf: Path) -> Known:
     known = {}
     for pack in filter(None, map(_open_pack, shelf.glob("[!.]*"))):
-        rows = np.flatnonzero(pack.index["is_whole"])
-        pack.pixels = np.asarray(pack.pixels)
-        contents = pack.index["content"][rows].tolist()
-        known.update({content: (pack, row) for content, row in zip(contents, rows.tolist(), strict=True)})
+        pack.pixels, contents = np.asarray(pack.pixels), pack.index["content"].tolist()
+        known |= {contents[row]: (pack, row) for row in np.flatnonzero(pack.index["is_whole"]).tolist()}
     return known
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from cifarlab.data.ingest import table
-from cifarlab.data.ingest.found import Part
 from cifarlab.data.ingest.layouts import UNORDERED
+from cifarlab.data.ingest.part import Part
 from cifarlab.data.ingest.table import Row
 from cifarlab.data.labels import NUMBER, natural_order, typed_labels
 from cifarlab.data.storage import CHUNK_VALUES, allocate

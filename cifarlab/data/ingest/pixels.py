@@ -31,11 +31,15 @@ def value_range(images: np.ndarray, place: str) -> tuple[float, float]:
     return low, high
 
 
-def choose_scale(images: np.ndarray, place: str) -> float | None:
+def choose_scale(images: np.ndarray, place: str, stated: float | None = None) -> float | None:
     """The value that means white, for a whole data set; None if its values are to be used as they are."""
-    if images.dtype == np.uint8:
+    if images.dtype == np.uint8 and stated is None:
         return 255
     low, high = value_range(images, place)
+    if stated is not None:
+        if high > stated * OVERSHOOT or stated <= 0:
+            raise CifarlabError(f"{place} has values up to {high:g}, but scale is {stated:g}. Raise scale.")
+        return stated
     if low < (1 - OVERSHOOT) * high:
         return None
     if 0.25 < high <= OVERSHOOT:

@@ -4,7 +4,6 @@ import csv
 import gzip
 import re
 import unicodedata
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,8 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from cifarlab.data.ingest.archive import check_expansion
-from cifarlab.data.messages import listed
+from cifarlab.data.messages import listed, naming_damage
 from cifarlab.errors import CifarlabError, did_you_mean
 
 SEPARATORS = "\t;|,"
@@ -35,34 +33,22 @@ def plain_name(header: str) -> str:
 
 @contextmanager
 def opened(path: Path) -> Iterator[IO[str]]:
-    try:
-        open_file = gzip.open if path.suffix == ".gz" else open
-        with open_file(path, "rt", encoding="utf-8-sig", newline="") as file:
+    open_file = gzip.open if path.suffix == ".gz" else open
+    with open_file(path, "rt", encoding="utf-8-sig", newline="") as file, naming_damage(path, "CSV file"):
+        try:
             yield file
-    except UnicodeError:
-        raise CifarlabError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
-    except (csv.Error, EOFError, zlib.error) as error:
-        raise CifarlabError(f"{path} is not a whole CSV file ({error}). Save it again.") from None
-
-
-def check_packed_size(path: Path) -> None:
-    if path.suffix == ".gz":
-        size = 0
-        with opened(path) as file:
-            while text := file.read(2**22):
-                check_expansion(path, size := size + len(text))
+        except UnicodeError:
+            raise CifarlabError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
 
 
 def separator_of(path: Path) -> str:
     """The one that cuts the most lines into the same number of cells."""
     with opened(path) as file:
         lines = list(islice(file, 50))
-
-        def agreement(separator: str) -> int:
-            widths = Counter(len(cells) for cells in csv.reader(lines, delimiter=separator) if len(cells) > 1)
-            return max(widths.values(), default=0)
-
-        return max(SEPARATORS, key=agreement)
+        widths = Counter(
+            (mark, len(cells)) for mark in SEPARATORS for cells in csv.reader(lines, delimiter=mark)
+        )
+    return next((mark for (mark, width), _ in widths.most_common() if width > 1), SEPARATORS[0])
 
 
 def read_rows(path: Path, most: int | None = None) -> list[Row]:
@@ -84,12 +70,10 @@ def named_column(headers: Sequence[str], names: Sequence[str]) -> int | None:
 
 def choose_label_column(headers: Sequence[str], wanted: str | None, path: Path) -> int | None:
     """Among columns that are neither ids nor images: the one asked for, the one named so, or the only one."""
-    if not headers:
-        return None
     column = named_column(headers, LABEL_NAMES if wanted is None else [plain_name(wanted)])
-    if column is not None:
-        if [plain_name(header) for header in headers].count(plain_name(headers[column])) > 1:
-            raise CifarlabError(f"{path} has two columns named {headers[column]!r}. Rename or remove one.")
+    if column is not None and list(map(plain_name, headers)).count(plain_name(headers[column])) > 1:
+        raise CifarlabError(f"{path} has two columns named {headers[column]!r}. Rename or remove one.")
+    if column is not None or not headers:
         return column
     if wanted is not None:
         raise CifarlabError(

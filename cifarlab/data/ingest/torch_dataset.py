@@ -3,7 +3,7 @@
 import copy
 import random
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,24 +13,87 @@ from torch.utils.data import Subset
 from xxhash import xxh3_64_intdigest
 
 from cifarlab.data.ingest.decode import MAX_HASHED_PIXELS, plain_colours, upright
-from cifarlab.data.ingest.found import Encoded, Part
 from cifarlab.data.ingest.layouts import channels_last
 from cifarlab.data.ingest.memory import as_array, encode_picture, is_picture, role_of
+from cifarlab.data.ingest.part import Part
 from cifarlab.data.ingest.pixels import rescale
-from cifarlab.data.reading import Reading
+from cifarlab.data.split import Split
 from cifarlab.data.storage import allocate, copy_of
 from cifarlab.errors import CifarlabError, say
 
 
-def read_dataset(part: Part, may_be_live: bool) -> tuple[Part, list[str] | None]:
-    """The part with arrays or encoded images in place of its Dataset, and the Dataset's class names."""
-    dataset = part.images
+def read_dataset(part: Part, may_be_live: bool) -> None:
+    """Fill the part in from its Dataset."""
+    dataset = part.dataset
     if not len(dataset):
         raise CifarlabError(f"{part.place} is empty. Give a Dataset that holds images.")
-    is_live = may_be_live and _is_random(dataset)
-    read = _read_once(part, must_stack=is_live)
-    read.make_redraw = partial(_Redraw, dataset) if is_live else None
-    return read, _class_names(dataset)
+    inner = _innermost(dataset)
+    names = None if getattr(inner, "target_transform", None) else getattr(inner, "classes", None)
+    if isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names):
+        part.names = list(names)
+    part.dataset = dataset if may_be_live and _is_random(dataset) else None
+    transforms = (getattr(dataset, name, True) for name in ("transform", "target_transform"))
+    if not any(transforms) and hasattr(dataset, "samples") and hasattr(dataset, "class_to_idx"):
+        paths, part.labels = zip(*dataset.samples, strict=True)
+        part.images = part.ids = list(map(str, paths))
+        return
+    with _seeded(0):
+        part.images, labels = _read_items(dataset, part.place, must_stack=part.dataset is not None)
+        # So that an image keeps its side of each split when the transform is edited.
+        with suppress(Exception):  # The Dataset relies on its transform; the transformed images will serve.
+            if getattr(inner, "transform", None) is not None:
+                images = map(partial(_pixels_at, _untransformed(dataset)), range(len(dataset)))
+                part.hashes = np.array([xxh3_64_intdigest(image.tobytes()) for image in images], np.uint64)
+    if labels[0] is not None:
+        part.labels = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+
+
+def _read_items(dataset: Any, place: str, must_stack: bool) -> tuple[Any, list[Any]]:
+    """The images and labels. Pictures that are large, or of several sizes, are encoded instead of stacked."""
+    first, rows = _item(dataset, 0)[0], range(len(dataset))
+    can_vary = is_picture(first) and not must_stack
+    if not can_vary or first.width * first.height <= MAX_HASHED_PIXELS:
+        first, reseed = _pixels(first), _is_random(dataset)
+        images, labels = allocate((len(rows), *first.shape), first.dtype), []
+        # With one seed for all, copies of an image come out alike; unless the images are the draws themselves.
+        _seed(0)
+        is_generated = reseed and np.array_equal(first, _pixels_at(dataset, rows[-1]))
+        for row in rows:
+            if reseed:
+                _seed(row if is_generated else 0)
+            image, label = _item(dataset, row)
+            if (pixels := _pixels(image)).shape != first.shape:
+                break
+            images[row] = pixels
+            labels.append(label)
+        if len(labels) == len(rows):
+            return images, labels
+        if not can_vary:
+            raise CifarlabError(
+                f"{place}: item {row} has shape {pixels.shape} but item 0 has {first.shape}. "
+                "Add a Resize or crop to its transform."
+            )
+    encoded = [(encode_picture(image), label) for image, label in map(partial(_item, dataset), rows)]
+    return [image for image, _ in encoded], [label for _, label in encoded]
+
+
+def redrawn(split: Split, dataset: Any, layout: str, scale: float | None) -> Split:
+    """The split, with each batch drawn anew from a copy of the Dataset that later edits do not reach."""
+    say("The Dataset's transform is random, so it runs on every batch, and cifarlab adds none of its own.")
+    held = getattr(_innermost(dataset), "__dict__", {}).values()
+    arrays = {id(a): copy_of(a) for a in held if isinstance(a, np.ndarray) and a.dtype != object}
+    try:
+        dataset = copy.deepcopy(dataset, arrays)  # Large arrays have gone to disk.
+    except Exception:  # It holds an open file or the like, so its images are not in memory to be edited.
+        dataset = copy.copy(dataset)
+    redraw = partial(_redraw, dataset, layout, scale)
+    return Split(split.images, split.labels, split.ids, hashes=split.hashes, redraw=redraw)
+
+
+def _redraw(dataset: Any, layout: str, scale: float | None, rows: np.ndarray, seed: int) -> np.ndarray:
+    with _seeded(seed):
+        batch = np.stack([_pixels_at(dataset, row) for row in rows.tolist()])
+    return rescale(channels_last(batch, "The Dataset", layout, None)[0], scale)
 
 
 def _seed(seed: int) -> None:
@@ -58,9 +121,8 @@ def _is_random(dataset: Any) -> bool:
 
     with _seeded(0):
         untouched = next_draws()
-    with _seeded(0):
-        rows = range(min(16, len(dataset)))
-        first, second = ([_pixels(_item(dataset, row)[0]) for row in rows] for _ in range(2))
+        _seed(0)
+        first, second = ([_pixels_at(dataset, row) for row in range(min(16, len(dataset)))] for _ in range(2))
         # A transform with a generator of its own shows only in its results.
         are_alike = all(map(partial(np.array_equal, equal_nan=True), first, second))
         return next_draws() != untouched or not are_alike
@@ -82,101 +144,17 @@ def _pixels(image: Any) -> np.ndarray:
     return np.asarray(plain_colours(upright(image))) if is_picture(image) else as_array(image)
 
 
-def _read_once(part: Part, must_stack: bool) -> Part:
-    dataset = part.images
-    transforms = (getattr(dataset, name, True) for name in ("transform", "target_transform"))
-    if not any(transforms) and hasattr(dataset, "samples") and hasattr(dataset, "class_to_idx"):
-        paths, labels = zip(*dataset.samples, strict=True)
-        return Part(part.place, Encoded(list(map(str, paths))), labels, list(map(str, paths)))
-    with _seeded(0):
-        first = _item(dataset, 0)[0]
-        can_vary = is_picture(first) and not must_stack
-        is_photo = can_vary and first.width * first.height > MAX_HASHED_PIXELS
-        images, own_labels = (None, []) if is_photo else _stack(part, _pixels(first), can_vary)
-        if images is None:
-            pairs = map(partial(_item, dataset), range(len(dataset)))
-            encoded = [(encode_picture(image), label) for image, label in pairs]
-            images, own_labels = Encoded([each[0] for each in encoded]), [each[1] for each in encoded]
-        read = Part(part.place, images, part.labels)
-        read.hashes = _untransformed_hashes(dataset)
-    if read.labels is None and own_labels[0] is not None:
-        read.labels = [label.tolist() if hasattr(label, "tolist") else label for label in own_labels]
-    return read
-
-
-def _stack(part: Part, first: np.ndarray, can_vary: bool) -> tuple[Any, list[Any]]:
-    images, labels = allocate((len(part.images), *first.shape), first.dtype), []
-    reseed = _is_random(part.images)
-    # With one seed for all, copies of an image come out alike; unless the images are the draws themselves.
-    _seed(0)
-    is_generated = reseed and np.array_equal(first, _pixels(_item(part.images, len(images) - 1)[0]))
-    for row in range(len(images)):
-        if reseed:
-            _seed(row if is_generated else 0)
-        image, label = _item(part.images, row)
-        if (pixels := _pixels(image)).shape != first.shape:
-            if can_vary:
-                return None, []
-            raise CifarlabError(
-                f"{part.place}: item {row} has shape {pixels.shape} but item 0 has {first.shape}. "
-                "Add a Resize or crop to its transform."
-            )
-        images[row] = pixels
-        labels.append(label)
-    return images, labels
-
-
-def _untransformed(dataset: Any) -> Any:
-    if isinstance(dataset, Subset):
-        inner = _untransformed(dataset.dataset)
-        return None if inner is None else Subset(inner, dataset.indices)
-    if getattr(dataset, "transform", None) is None:
-        return None
-    bare = copy.copy(dataset)
-    bare.transform = lambda image: image
-    return bare
-
-
-def _untransformed_hashes(dataset: Any) -> np.ndarray | None:
-    """So that an image keeps its side of each split when the transform is edited."""
-    try:
-        if (bare := _untransformed(dataset)) is None:
-            return None
-        images = (_pixels(_item(bare, row)[0]) for row in range(len(bare)))
-        return np.array([xxh3_64_intdigest(image.tobytes()) for image in images], np.uint64)
-    except Exception:  # The Dataset relies on its transform; the transformed images will serve.
-        return None
+def _pixels_at(dataset: Any, row: int) -> np.ndarray:
+    return _pixels(_item(dataset, row)[0])
 
 
 def _innermost(dataset: Any) -> Any:
     return _innermost(dataset.dataset) if isinstance(dataset, Subset) else dataset
 
 
-def _class_names(dataset: Any) -> list[str] | None:
-    names = getattr(dataset := _innermost(dataset), "classes", None)
-    is_usable = isinstance(names, (list, tuple)) and getattr(dataset, "target_transform", None) is None
-    return names if is_usable and all(isinstance(name, str) for name in names or ()) else None
-
-
-def _private_copy(dataset: Any) -> Any:
-    """So that later edits to the Dataset or its arrays do not reach the data. Large arrays go to disk."""
-    held = getattr(_innermost(dataset), "__dict__", {}).values()
-    copies = {id(a): copy_of(a) for a in held if isinstance(a, np.ndarray) and a.dtype != object}
-    try:
-        return copy.deepcopy(dataset, copies)
-    except Exception:  # It holds an open file or the like, so its images are not in memory to be edited.
-        return copy.copy(dataset)
-
-
-class _Redraw:
-    def __init__(self, dataset: Any, reading: Reading) -> None:
-        say(
-            "The Dataset's transform is random, so it runs on every batch, and cifarlab adds none of its own."
-        )
-        self.dataset, self.reading = _private_copy(dataset), reading
-
-    def __call__(self, rows: np.ndarray, seed: int) -> np.ndarray:
-        with _seeded(seed):
-            batch = np.stack([_pixels(_item(self.dataset, row)[0]) for row in rows.tolist()])
-        images, _ = channels_last(batch, "The Dataset", self.reading.layout, None)
-        return rescale(images, self.reading.scale)
+def _untransformed(dataset: Any) -> Any:
+    if isinstance(dataset, Subset):
+        return Subset(_untransformed(dataset.dataset), dataset.indices)
+    bare = copy.copy(dataset)
+    bare.transform = lambda image: image
+    return bare
