@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from cifarlab.data.check import Findings, examine
+from cifarlab.data.check import Findings
 from cifarlab.data.display import data_html, show_augmentation
 from cifarlab.data.frozen import Frozen
 from cifarlab.data.messages import describe_shape
@@ -103,7 +103,7 @@ class Data(Frozen):
 
     def check(self) -> Findings:
         """Look for class imbalance, duplicates, conflicting labels and images shared between splits."""
-        return examine(self._splits(), self.classes, self.skipped)
+        return Findings(self._splits(), self.classes, self.skipped)
 
     def show_augmentation(self, **settings: Any) -> Any:
         """A few images beside what training with these settings makes of them."""

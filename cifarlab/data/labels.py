@@ -13,21 +13,17 @@ from cifarlab.errors import CifarlabError, did_you_mean
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 MOST_FRACTIONAL_CODES = 20
+GAPS = ("None", "nan", "<NA>", "NaT")
 MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#DIV/0!")
 
 
 def read_labels(labels: Any, count: int, place: str, regression: bool) -> np.ndarray:
-    array = _as_array(labels, count, place)
-    return as_targets(array, place) if regression else _as_class_labels(array, place)
-
-
-def _as_array(labels: Any, count: int, place: str) -> np.ndarray:
     if not count:
         raise CifarlabError(f"{place} holds no images. Give at least one.")
     try:
         array = np.asarray(labels.detach().cpu() if hasattr(labels, "detach") else labels)
     except ValueError:
-        raise _several_labels(place, "they have different lengths") from None
+        raise CifarlabError(f"{place}: the labels are multi-hot, or ragged. Give one per image.") from None
     if array.dtype.kind == "U" and not isinstance(labels, np.ndarray):
         array = np.array(labels, object)  # Or a NaN among names would become the class 'nan'.
     if array.ndim == 2 and array.shape[0] == 1 and array.shape[1] == count:
@@ -38,18 +34,13 @@ def _as_array(labels: Any, count: int, place: str) -> np.ndarray:
             "The lengths must match: give one label per image."
         )
     if array.dtype.kind in "fO":
-        flat = array.reshape(count, -1)
-        gaps = ~np.isfinite(flat) if array.dtype.kind == "f" else np.vectorize(_is_gap)(flat)
+        is_gap = np.vectorize(lambda value: not isinstance(value, str) and str(value) in GAPS)
+        gaps = ~np.isfinite(array) if array.dtype.kind == "f" else is_gap(array)
         if gaps.any():
-            rows = listed(np.flatnonzero(gaps.any(axis=1)))
-            raise CifarlabError(
-                f"{place}: the label is NaN or missing in row {rows}. Label or drop those rows."
-            )
-    return np.array(array.tolist()) if array.dtype == object else array
-
-
-def _is_gap(value: Any) -> bool:
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+            rows = listed(np.unique(np.nonzero(gaps)[0]))
+            raise CifarlabError(f"{place}: the label is NaN or missing in row {rows}. Label or drop them.")
+    array = np.array(array.tolist()) if array.dtype == object else array
+    return as_targets(array, place) if regression else _as_class_labels(array, place)
 
 
 def as_targets(labels: np.ndarray, place: str) -> np.ndarray:
@@ -65,26 +56,22 @@ def _as_class_labels(labels: np.ndarray, place: str) -> np.ndarray:
         labels = labels[:, 0]
     if labels.ndim > 1:
         return _from_one_hot(labels, place)
-    if labels.dtype.kind == "f":
-        if (fractions := labels[labels != labels.round()]).size:
-            raise _not_classes(fractions, place)
-        return labels.astype(np.int64)
     if labels.dtype.kind == "S":
         return np.char.decode(labels, "utf-8", "replace")
     if labels.dtype.kind in "biu":
         return labels
-    labels = labels.astype(str, copy=False)
-    # A table's fractions arrive as text, since 1.1 and 1.10 can be codes. Codes repeat; measurements do not.
-    distinct = set(labels.tolist())
-    are_many = len(distinct) > max(MOST_FRACTIONAL_CODES, len(labels) / 2)
-    if are_many and all(map(NUMBER.fullmatch, distinct)) and not all(map(str.isdigit, distinct)):
-        raise _not_classes(labels, place)
-    return labels
-
-
-def _not_classes(labels: np.ndarray, place: str) -> CifarlabError:
-    return CifarlabError(
-        f"{place}: labels such as {listed(labels[:3])} are not classes. "
+    if labels.dtype.kind == "f":
+        if not (measurements := labels[labels != labels.round()]).size:
+            return labels.astype(np.int64)
+    else:
+        # A table's fractions arrive as text, since 1.1 and 1.10 can be codes. Codes repeat; measurements do not.
+        measurements = labels.astype(str, copy=False)
+        distinct = set(measurements.tolist())
+        are_many = len(distinct) > max(MOST_FRACTIONAL_CODES, len(labels) / 2)
+        if not are_many or not all(map(NUMBER.fullmatch, distinct)) or all(map(str.isdigit, distinct)):
+            return measurements
+    raise CifarlabError(
+        f"{place}: labels such as {listed(measurements[:3])} are not classes. "
         "Give whole numbers or names, or pass regression=True to predict numbers."
     )
 
@@ -95,14 +82,11 @@ def _from_one_hot(labels: np.ndarray, place: str) -> np.ndarray:
             f"{place}: the labels have shape {labels.shape} but are not one-hot. "
             "Give one class per image, or pass regression=True to predict numbers."
         )
-    ones = labels.sum(axis=1)
-    if (wrong := np.flatnonzero(ones != 1)).size:
-        raise _several_labels(place, f"row {wrong[0]} marks {int(ones[wrong[0]])} classes")
+    if (wrong := np.flatnonzero(labels.sum(axis=1) != 1)).size:
+        raise CifarlabError(
+            f"{place}: the labels are multi-hot or unmarked in row {listed(wrong)}. Mark one."
+        )
     return labels.argmax(axis=1)
-
-
-def _several_labels(place: str, evidence: str) -> CifarlabError:
-    return CifarlabError(f"{place}: the labels are multi-hot ({evidence}). Give exactly one class per image.")
 
 
 def typed_labels(texts: Sequence[str], lines: Sequence[int], place: str) -> np.ndarray:
@@ -135,9 +119,7 @@ def typed_labels(texts: Sequence[str], lines: Sequence[int], place: str) -> np.n
 
 def natural_order(name: object) -> list[Any]:
     """A sort key that puts 2 before 10."""
-    pieces: list[Any] = re.split(r"(\d{1,18})", str(name))
-    pieces[1::2] = map(int, pieces[1::2])
-    return pieces
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d{1,18})", str(name)))]
 
 
 def class_list(*labels: np.ndarray) -> list[Any]:

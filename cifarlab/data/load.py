@@ -10,12 +10,12 @@ import numpy as np
 
 from cifarlab.data import named
 from cifarlab.data.dataset import Data, Split
+from cifarlab.data.ingest.arrays import check_layout
 from cifarlab.data.ingest.assemble import Assembly, LoadOptions
-from cifarlab.data.ingest.layouts import check_layout
 from cifarlab.data.ingest.matching import Matcher, Reading
 from cifarlab.data.ingest.memory import is_picture, read_keyed, read_objects
 from cifarlab.data.ingest.part import Parts, first_of
-from cifarlab.data.ingest.paths import read_path
+from cifarlab.data.ingest.paths import read_labelled_path, read_path
 from cifarlab.data.storage import DISK_FULL, NoRoom
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
@@ -175,9 +175,11 @@ def _find(
     try:
         if _is_name(what):
             return named.read_named(named.canonical(what), project_root(root) / "data")
+        if _is_path(what):
+            return read_path(_existing(what), label_column, labelled)
         if _is_path(images):
             labels = _existing(labels) if _is_path(labels) else labels
-            return read_path(_existing(images), label_column, labelled, labels)
+            return read_labelled_path(_existing(images), labels, label_column)
         if isinstance(what, Mapping):
             return read_keyed(what, "The arrays")
         part = read_objects(images)

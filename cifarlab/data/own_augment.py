@@ -14,11 +14,8 @@ from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
 
-MIXES = {"MixUp", "CutMix"}
 POLICIES = {"AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"}
 NEED_BYTES = POLICIES | {"RandomEqualize", "RandomPosterize", "JPEG"}
-READ_PIL = {"ToTensor", "PILToTensor", "ToImage"}
-CHANGE_TYPE = {"ToDtype", "ConvertImageDtype"}
 
 
 class OwnStage(NamedTuple):
@@ -37,25 +34,19 @@ class OwnAugment:
 
     def __init__(self, augment: Any, per_image: bool = True) -> None:
         if not callable(augment):
-            raise CifarlabError(
-                f"augment is {augment!r}. Give a function of a batch of images, or of images and labels."
-            )
+            raise CifarlabError(f"augment is {augment!r}. Give a function of a batch of images.")
         augment = augment() if isinstance(augment, type) else augment
         self.normalization: tuple[list[float], list[float]] | None = None
         self._as_written = not per_image
-        self._stages = self._plan(list(_flatten(augment))) if per_image else [OwnStage(augment, False)]
-        self._stages = [
-            stage if stage.per_image else OwnStage(_with_labels(stage.function), False)
-            for stage in self._stages
-        ]
+        stages = self._plan(list(_flatten(augment))) if per_image else [OwnStage(augment, False)]
+        self._stages = [OwnStage(step if alone else _with_labels(step), alone) for step, alone in stages]
 
     def _plan(self, written: list[OwnStage]) -> list[OwnStage]:
         stages = _opening(written)
         shift, scale = torch.zeros(1).double(), torch.ones(1).double()
         for stage in written:
-            step = stage.function
-            if "Normalize" not in _kinds(step):
-                stages += _adapt(stage)
+            if "Normalize" not in _kinds(step := stage.function):
+                stages.append(_adapt(*stage))
                 continue
             mean, std = (torch.as_tensor(vars(step)[key], dtype=torch.float64) for key in ("mean", "std"))
             white = 255 if max(mean.max(), std.max()) > 10 else 1
@@ -126,7 +117,7 @@ def _flatten(step: Any, composed: bool = False) -> Iterator[OwnStage]:
         for part in step.transforms if is_compose else step:
             yield from _flatten(part, composed or is_compose)
     else:
-        mixes = any(_kinds(part) & MIXES or _count_required(part) > 1 for part in _within(step))
+        mixes = any(_kinds(part) & {"MixUp", "CutMix"} or _arguments(part)[0] > 1 for part in _within(step))
         yield OwnStage(step, not mixes and (composed or bool(_kinds(step))))
 
 
@@ -135,58 +126,48 @@ def _opening(written: list[OwnStage]) -> list[OwnStage]:
     for step, per_image in written:
         if not per_image or _kinds(step) & {"ToPILImage", "Normalize"}:
             break
-        if _kinds(step) & READ_PIL:
+        if _kinds(step) & {"ToTensor", "PILToTensor", "ToImage"}:
             return [OwnStage(_to_pil, True)]
-        if _kinds(step) & CHANGE_TYPE and getattr(step, "scale", True) and _conversion(step) is _to_floats:
+        if _adapt(step, True).function is _to_floats and getattr(step, "scale", True):
             return [OwnStage(_to_bytes, True)]
     return []
 
 
-def _conversion(step: Any) -> Callable[[Any], Any] | None:
-    """Our stand-in for a step that only changes an image's form. Ours take any form, and floats are 0-1."""
-    name = type(step).__name__ if type(step).__module__.startswith("torchvision") else ""
-    if name in CHANGE_TYPE:
-        return _to_bytes if step.dtype == torch.uint8 else _to_floats
+def _adapt(step: Any, per_image: bool) -> OwnStage:
+    # Our own stand in for steps that only change an image's form. Ours take any form, and floats are 0-1.
     forms = {"ToTensor": _to_floats, "PILToTensor": _to_bytes, "ToImage": _to_bytes, "ToPILImage": _to_pil}
-    return forms.get(name)
-
-
-def _adapt(stage: OwnStage) -> list[OwnStage]:
-    step = stage.function
-    if conversion := _conversion(step):
-        return [OwnStage(conversion, True)]
-    if not stage.per_image and len(_within(step)) > 1:
+    name = type(step).__name__ if type(step).__module__.startswith("torchvision") else ""
+    if name in ("ToDtype", "ConvertImageDtype"):
+        step = _to_bytes if step.dtype == torch.uint8 else _to_floats
+    elif not per_image and len(_within(step)) > 1:
         # A choice that includes MixUp is made once a batch, but its other options still draw for each image.
         step = copy.copy(step)
-        vars(step)["transforms"] = [OwnAugment(part) for part in step.transforms]  # type: ignore[attr-defined]
-        return [OwnStage(step, False)]
-    if stage.per_image and any(
-        _kinds(part) & NEED_BYTES or ("RandomSolarize" in _kinds(part) and part.threshold > 1)
-        for part in _within(step)
-    ):
-        return [OwnStage(partial(_on_bytes, step), True)]
-    return [stage]
+        vars(step)["transforms"] = [OwnAugment(part) for part in step.transforms]
+    elif per_image and any(map(_needs_bytes, _within(step))):
+        step = partial(_on_bytes, step)
+    return OwnStage(forms.get(name, step), per_image)
 
 
-def _parameters(step: Any) -> list[inspect.Parameter]:
+def _needs_bytes(step: Any) -> bool:
+    return bool(_kinds(step) & NEED_BYTES) or ("RandomSolarize" in _kinds(step) and step.threshold > 1)
+
+
+def _arguments(step: Any) -> tuple[int, bool]:
+    """How many arguments a step requires, and whether it takes any number."""
     try:
         parameters = inspect.signature(step.forward if isinstance(step, nn.Module) else step).parameters
     except ValueError:  # Some built-in functions have no signature.
-        return []
-    return [parameter for parameter in parameters.values() if parameter.default is parameter.empty]
-
-
-def _count_required(step: Any) -> int:
-    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in _parameters(step))
+        return 1, False
+    kinds = [each.kind.name for each in parameters.values() if each.default is each.empty]
+    return sum(kind.startswith("POSITIONAL") for kind in kinds), "VAR_POSITIONAL" in kinds
 
 
 def _with_labels(augment: Any) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
     """A function of a batch takes images, or images and labels, and gives back one or both."""
-    required = _parameters(augment)
-    takes_labels = len(required) > 1 or any(each.kind is each.VAR_POSITIONAL for each in required)
+    required, takes_any = _arguments(augment)
 
     def apply(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        result = augment(images, labels) if takes_labels else augment(images)
+        result = augment(images, labels) if required > 1 or takes_any else augment(images)
         if result is None:
             raise CifarlabError("augment returned nothing. Return the images, or the images and the labels.")
         return (result, labels) if isinstance(result, Tensor) else (result[0], result[1])

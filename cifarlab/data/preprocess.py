@@ -25,9 +25,7 @@ def channel_statistics(split: Split) -> tuple[list[float], list[float]]:
     planes = to_float(torch.from_numpy(split.take(np.linspace(0, len(split) - 1, count).astype(int))))
     deviation, mean = torch.std_mean(planes.contiguous(), dim=(0, 2, 3), correction=0)
     # Rounding hides the last digits, which depend on the number of threads.
-    return [round(value, 4) for value in mean.tolist()], [
-        round(value, 4) or 1.0 for value in deviation.tolist()
-    ]
+    return [round(m, 4) for m in mean.tolist()], [round(d, 4) or 1.0 for d in deviation.tolist()]
 
 
 class Preprocess(nn.Module):

@@ -71,9 +71,8 @@ class Split(Frozen):
         """The chosen images, which stay in this split's storage."""
         at = self._positions(indices)
         labels = None if self.labels is None else self.labels[at]
-        return self._with(
-            labels=labels, ids=self.ids[at], hashes=self.hashes[at], _rows=self._stored_rows(at)
-        )
+        rows = self._stored_rows(at)
+        return self._with(labels=labels, ids=self.ids[at], hashes=self.hashes[at], _rows=rows)
 
     def sample(self, count: int) -> "Split":
         """`count` images, with classes in proportion."""
@@ -108,12 +107,8 @@ class Split(Frozen):
 
     def _stored(self) -> np.ndarray:
         # A map follows its file when that is rewritten, but not when it is deleted or replaced by another.
-        if (
-            self._stamp
-            and (now := _file_stamp(self._pixels))
-            and now[0] == self._stamp[0]
-            and now != self._stamp
-        ):
+        now = self._stamp and _file_stamp(self._pixels)
+        if now and self._stamp and now[0] == self._stamp[0] and now != self._stamp:
             raise CifarlabError(f"{now[1]} has changed since it was loaded. Load it anew with load_data.")
         return self._pixels
 

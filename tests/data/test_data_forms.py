@@ -223,7 +223,7 @@ def test_a_changed_archive_is_unpacked_again(splits, tmp_path):
 @pytest.mark.parametrize("convert", [lambda x: x, lambda x: x.transpose(0, 3, 1, 2) / 255])
 def test_large_data_stays_on_disk(convert, splits, tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "MAX_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr("cifarlab.data.ingest.pixels.MAX_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr("cifarlab.data.ingest.arrays.MAX_BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr(storage, "CHUNK_VALUES", 20_000)
     data = load_data(forms.write_npy(tmp_path, {name: (convert(x), y) for name, (x, y) in splits.items()}))
     assert isinstance(data.train.images, np.memmap)

@@ -14,7 +14,7 @@ from torchvision import transforms
 
 import cifarlab as cl
 from cifarlab.data import storage
-from cifarlab.data.ingest import photos, pixels
+from cifarlab.data.ingest import arrays, photos
 
 IMAGES, LABELS = pictures(60)
 EDITS = [
@@ -35,7 +35,7 @@ EDITS = [
 
 @pytest.fixture
 def all_is_large(monkeypatch):
-    for module in (storage, pixels):
+    for module in (storage, arrays):
         monkeypatch.setattr(module, "MAX_BYTES_IN_MEMORY", 1000)
 
 

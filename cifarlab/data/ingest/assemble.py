@@ -1,14 +1,15 @@
 """From the parts that a reader found to a Data."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from cifarlab.data.check import may_flip
 from cifarlab.data.dataset import Data, UndecodedData
-from cifarlab.data.ingest import photos, pixels
-from cifarlab.data.ingest.layouts import UNORDERED, channels_last
+from cifarlab.data.ingest import photos
+from cifarlab.data.ingest.arrays import UNORDERED, channels_last, choose_scale, rescale
 from cifarlab.data.ingest.matching import Matcher, Reading
 from cifarlab.data.ingest.part import Part, Parts, first_of
 from cifarlab.data.labels import class_indices, class_list, read_labels, with_names
@@ -16,7 +17,6 @@ from cifarlab.data.messages import describe_shape, listed, skipped_notice
 from cifarlab.data.sides import hold_out
 from cifarlab.data.split import Shape, Split
 from cifarlab.data.storage import copy_of
-from cifarlab.data.symmetry import may_flip
 from cifarlab.errors import CifarlabError, say
 
 
@@ -63,9 +63,8 @@ class Assembly:
         renames = given is not None and set(given) != set(main.names or np.unique(main.labels).tolist())
         names = given if renames else main.names
         numbered = names is not None and names == order and main.labels.dtype.kind in "biu"
-        self.reading = Reading(
-            label_column=options.label_column, numbered=numbered, ids_are_stems=main.ids_are_stems
-        )
+        self.reading = Reading(numbered=numbered, ids_are_stems=main.ids_are_stems)
+        self.reading.label_column = options.label_column
         self.classes = [] if options.regression else self._index_labels(names, order)
 
     def _index_labels(self, names: Sequence[Any] | None, order: Sequence[Any] | None) -> list[Any]:
@@ -127,15 +126,11 @@ class Assembly:
 
     def _read_array(self, part: Part) -> Split:
         """Also settles the layout and scale that later images follow."""
-        array, stated = pixels.as_numbers(part.images, part.place), self.options.layout or part.layout
+        array, stated = part.images, self.options.layout or part.layout
         images, layout = channels_last(array, part.place, stated, self.options.image_shape)
-        scale = None
-        if layout == "features":
-            pixels.value_range(images, part.place)
-        else:
-            scale = pixels.choose_scale(images, part.place, self.options.scale)
-        self.reading = replace(self.reading, scale=scale, dtype=array.dtype.name, layout=layout)
-        split = Split(pixels.rescale(images, scale), part.labels, part.ids, hashes=part.hashes)
+        scale = None if layout == "features" else choose_scale(images, part.place, self.options.scale)
+        self.reading.scale, self.reading.dtype, self.reading.layout = scale, array.dtype.name, layout
+        split = Split(rescale(images, scale), part.labels, part.ids, hashes=part.hashes)
         if array.ndim == 2 and stated in (None, UNORDERED):
             order = f" in layout '{layout}'" if split.shape[0] == 3 else ""
             say(f"{part.place}: flat rows are read as {describe_shape(split.shape)}{order}.")

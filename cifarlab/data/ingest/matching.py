@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.dataset import Data
-from cifarlab.data.ingest import pixels
+from cifarlab.data.ingest import arrays
 from cifarlab.data.ingest.decode import refit
-from cifarlab.data.ingest.layouts import LAYOUTS, channels_last, is_one_image
 from cifarlab.data.ingest.part import Part, Parts, first_of
 from cifarlab.data.ingest.photos import read_photos
 from cifarlab.data.labels import as_targets, class_indices, read_labels, with_names
@@ -58,7 +57,9 @@ class Matcher:
         if labelled:
             labels = read_labels(part.labels, len(part.images), part.place, regression=not self.classes)
             part.labels = self._indices(labels, part.names or first_of(parts).names, part.place)
-        elif part.labels is None and not part.is_encoded and is_one_image(part.images.shape, self.shape):
+        elif (
+            part.labels is None and not part.is_encoded and arrays.is_one_image(part.images.shape, self.shape)
+        ):
             part.images = part.images[None]
         split = self.read(part if labelled else replace(part, labels=None))
         if part.skipped:
@@ -91,21 +92,21 @@ class Matcher:
         reading, (channels, height, width) = self.reading, self.shape
         if part.is_encoded:
             if reading.scale is None:
-                raise pixels.needs_own_preprocessing(part.place)
+                raise arrays.needs_own_preprocessing(part.place)
             return read_photos(part, self.shape)
-        array, layout = pixels.as_numbers(part.images, part.place), part.layout
+        array, layout = part.images, part.layout
         is_flat_again = array.ndim == 2 and reading.layout in ("planes", "interleaved")
         fits_both_ways = array.shape[1:] == (height, width, channels) == self.shape
-        if reading.layout == "features" or (layout not in LAYOUTS and (is_flat_again or fits_both_ways)):
+        if reading.layout == "features" or (
+            layout not in arrays.LAYOUTS and (is_flat_again or fits_both_ways)
+        ):
             layout = reading.layout
         fits = array.shape[1:] in ((height * width,), (3 * height * width,))
-        images, layout = channels_last(array, part.place, layout, (height, width) if fits else None)
+        images, layout = arrays.channels_last(array, part.place, layout, (height, width) if fits else None)
         scale = None
-        if layout == "features":
-            pixels.value_range(images, part.place)
-        else:
-            scale = pixels.follow_scale(images, part.place, reading.scale, reading.dtype)
-        split = Split(pixels.rescale(images, scale), part.labels, part.ids, hashes=part.hashes)
+        if layout != "features":
+            scale = arrays.follow_scale(images, part.place, reading.scale, reading.dtype)
+        split = Split(arrays.rescale(images, scale), part.labels, part.ids, hashes=part.hashes)
         if split.shape == self.shape:
             return split
         if scale is None:

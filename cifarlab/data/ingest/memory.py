@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cifarlab.data.ingest.arrays import channels_last, choose_scale, rescale
 from cifarlab.data.ingest.decode import as_picture, plain_colours, upright
-from cifarlab.data.ingest.layouts import channels_last
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts
-from cifarlab.data.ingest.pixels import choose_scale, rescale
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 

@@ -24,28 +24,14 @@ FORMS = (
 )
 
 
-def read_path(
-    path: Path, label_column: str | None = None, labelled: bool = True, labels: Any = None
-) -> Parts:
-    """`labelled` is False for prediction, where every image is wanted whether or not a table lists it.
-
-    `labels` are those given apart: a table to join by id, or an array, or its file, in the images' order.
-    """
+def read_path(path: Path, label_column: str | None = None, labelled: bool = True) -> Parts:
+    """`labelled` is False for prediction, where every image is wanted whether or not a table lists it."""
     name = path.name.lower()
-    if path.is_dir() and labels is None:
-        return _read_folder(path, label_column, labelled)
     if path.is_dir():
-        if not isinstance(labels, Path):
-            raise CifarlabError(f"The files in {path} have no order for labels. Give a CSV of id and label.")
-        parts = read_tables([labels], Listing(path), label_column, chosen=True)
-    elif labels is not None:
-        if isinstance(labels, Path) and not array_name(labels):
-            raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
-        labels = np.array(read_array(labels)) if isinstance(labels, Path) else labels
-        parts = {"all": replace(first_of(read_path(path, label_column, labelled=False)), labels=labels)}
-    elif name.endswith(archive.ENDINGS):
+        return _read_folder(path, label_column, labelled)
+    if name.endswith(archive.ENDINGS):
         return _read_archive(path, label_column, labelled)
-    elif is_image(name):
+    if is_image(name):
         parts = {"all": Part(str(path), [str(path)], ids=[path.name])}
     elif name.endswith((*TABLE_ENDINGS, ".txt")):
         parts = read_tables([path], None, label_column, chosen=True)
@@ -56,7 +42,23 @@ def read_path(
         beside = [other for other in others if role_of(array_name(other)) == (split, "labels")]
         if not (parts := _read_files([path, *beside], path, label_column)):
             raise CifarlabError(f"{path} is in no form that cifarlab reads. {FORMS}")
-    # A lone part is all the data there is, whatever its name says.
+    return _as_whole(parts)
+
+
+def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Parts:
+    """Images whose labels are given apart: a table to join by id, or an array in the images' order."""
+    if path.is_dir():
+        if not isinstance(labels, Path):
+            raise CifarlabError(f"The files in {path} have no order for labels. Give a CSV of id and label.")
+        return _as_whole(read_tables([labels], Listing(path), label_column, chosen=True))
+    if isinstance(labels, Path) and not array_name(labels):
+        raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
+    labels = np.array(read_array(labels)) if isinstance(labels, Path) else labels
+    return {"all": replace(first_of(read_path(path, label_column, labelled=False)), labels=labels)}
+
+
+def _as_whole(parts: Parts) -> Parts:
+    """A lone part is all the data there is, whatever its name says."""
     return {"all": first_of(parts)} if len(parts) == 1 else parts
 
 

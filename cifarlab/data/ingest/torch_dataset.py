@@ -12,11 +12,10 @@ import torch
 from torch.utils.data import Subset
 from xxhash import xxh3_64_intdigest
 
+from cifarlab.data.ingest.arrays import channels_last, rescale
 from cifarlab.data.ingest.decode import MAX_HASHED_PIXELS, plain_colours, upright
-from cifarlab.data.ingest.layouts import channels_last
 from cifarlab.data.ingest.memory import as_array, encode_picture, is_picture, role_of
 from cifarlab.data.ingest.part import Part
-from cifarlab.data.ingest.pixels import rescale
 from cifarlab.data.split import Split
 from cifarlab.data.storage import allocate, copy_of
 from cifarlab.errors import CifarlabError, say
