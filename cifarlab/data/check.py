@@ -35,10 +35,8 @@ class Findings:
             self.duplicates += [own for own in by_split if len(own) > 1]
             if sum(map(bool, by_split)) > 1:
                 self.leaks.append(group)
-            if (
-                len({own[row].tobytes() for name, row in copies if (own := splits[name].labels) is not None})
-                > 1
-            ):
+            labels = (own[row] for name, row in copies if (own := splits[name].labels) is not None)
+            if len({label.tobytes() for label in labels}) > 1:
                 self.conflicts.append(group)
         self.warnings = list(self._sentences(list(splits), classes, skipped))
 
@@ -56,7 +54,7 @@ class Findings:
         if extra := sum(len(group) - 1 for group in self.duplicates):
             yield f"Duplicates: {counted(extra)} repeating another, {_such_as(self.duplicates[0])}."
         if mixed := self.conflicts:
-            yield f"Conflicting labels: {counted(len(mixed))} under more than one label, {_such_as(mixed[0])}."
+            yield f"Conflicting labels: {counted(len(mixed))} under several labels, {_such_as(mixed[0])}."
         for first, second in combinations(splits, 2):
             if shared := [group for group in self.leaks if {first, second} <= {name for name, _ in group}]:
                 found = f"{counted(len(shared))}, {_such_as(shared[0])}"

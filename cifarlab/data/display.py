@@ -39,17 +39,12 @@ def data_html(title: str, summary: str, train: Split, classes: Sequence[Any], fi
 
 def picture_grid(split: Split, rows: np.ndarray, captions: Sequence[Sequence[str]]) -> Html:
     """The chosen images, each over its lines of caption and its id."""
+    cards, style = [], "width:76px;margin:0 5px 8px 0;font-size:11px;line-height:1.25;overflow-wrap:anywhere"
     drawn = pictures(split.take(rows), 68) if len(rows) else []
-    cards = [
-        markup.tag(
-            "div",
-            picture,
-            *(markup.tag("div", line) for line in caption),
-            markup.tag("div", f"#{split.ids[row]}", style="opacity:.6"),
-            style="width:76px;margin:0 5px 8px 0;font-size:11px;line-height:1.25;overflow-wrap:anywhere",
-        )
-        for row, picture, caption in zip(rows, drawn, captions, strict=True)
-    ]
+    for row, picture, caption in zip(rows, drawn, captions, strict=True):
+        number = markup.tag("div", f"#{split.ids[row]}", style="opacity:.6")
+        lines = [markup.tag("div", line) for line in caption]
+        cards.append(markup.tag("div", picture, *lines, number, style=style))
     return markup.side_by_side(*cards, gap=0)
 
 
@@ -102,10 +97,8 @@ def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) ->
         if sample.dtype == np.uint8:
             pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
         columns.append(pictures(pixels, 56))
-    lines = [
-        (original, markup.tag("div", *changed, style="display:flex"))
-        for original, *changed in zip(pictures(sample.images, 56), *columns, strict=True)
-    ]
+    strips = [markup.tag("div", *changed, style="display:flex") for changed in zip(*columns, strict=True)]
+    lines = list(zip(pictures(sample.images, 56), strips, strict=True))
     used = [f"{key}={value}" for key, value in vars(augmentation).items() if value and key != "crop_fill"]
     used += ["your own"] * (sample.live or "augment" in code)
     title = markup.heading("Augmentation", ", ".join(used) or "none")

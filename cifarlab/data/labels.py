@@ -83,9 +83,7 @@ def _from_one_hot(labels: np.ndarray, place: str) -> np.ndarray:
             "Give one class per image, or pass regression=True to predict numbers."
         )
     if (wrong := np.flatnonzero(labels.sum(axis=1) != 1)).size:
-        raise CifarlabError(
-            f"{place}: the labels are multi-hot or unmarked in row {listed(wrong)}. Mark one."
-        )
+        raise CifarlabError(f"{place}: row {listed(wrong)} is multi-hot or unmarked. Mark exactly one class.")
     return labels.argmax(axis=1)
 
 

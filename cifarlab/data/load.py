@@ -57,11 +57,9 @@ def load_data(
         regression: Predict the labels as numbers.
     """
     if isinstance(what, Data):
-        others = (labels, x_test, test, val, name, classes, layout, image_shape, scale, label_column)
-        if regression or any(value is not None for value in (*others, test_fraction, flip)):
-            raise CifarlabError(
-                f"{what.name} is already loaded, so it takes no options. Give them to the call that loads it."
-            )
+        given = (labels, x_test, test, val, name, classes, layout, image_shape, scale, label_column)
+        if regression or any(value is not None for value in (*given, test_fraction, flip)):
+            raise CifarlabError(f"{what.name} is already loaded. Give options to the call that loads it.")
         return what
     if y_test is not None and x_test is None:
         raise CifarlabError("y_test is given without x_test. Give both, or test=(images, labels).")
@@ -74,22 +72,19 @@ def load_data(
     check_layout(layout)
     if test_fraction is not None and not 0 < test_fraction < 1:
         raise CifarlabError(f"test_fraction is {test_fraction}. Give a share between 0 and 1, such as 0.1.")
-    known = named.SETS.get(named.canonical(what)) if _is_name(what) else None
-    options = LoadOptions(
-        classes=None if classes is None else [c.item() if hasattr(c, "item") else c for c in classes],
-        layout=layout,
-        image_shape=(image_shape, image_shape) if isinstance(image_shape, int) else image_shape,
-        scale=scale,
-        label_column=label_column,
-        test_fraction=test_fraction or (known or LoadOptions).test_fraction,
-        flip=known.flip if known and flip is None else flip,
-        regression=regression or bool(known and known.regression),
-    )
+    if _is_name(what):
+        known = named.SETS[named.canonical(what)]
+        flip = known.flip if flip is None else flip
+        test_fraction, regression = test_fraction or known.test_fraction, regression or known.regression
+    classes = None if classes is None else [c.item() if hasattr(c, "item") else c for c in classes]
+    image_shape = (image_shape, image_shape) if isinstance(image_shape, int) else image_shape
+    test_fraction = test_fraction or LoadOptions.test_fraction
+    options = LoadOptions(classes, layout, image_shape, scale, label_column, test_fraction, flip, regression)
     what, test = what if labels is None else (what, labels), test if x_test is None else (x_test, y_test)
-    others = {split: given for split, given in (("test", test), ("val", val)) if given is not None}
+    others = {split: own for split, own in (("test", test), ("val", val)) if own is not None}
     parts = _find(what, root, label_column)
-    for split, given in others.items():
-        extra = _find(given, root, label_column, may_be_live=False)
+    for split, own in others.items():
+        extra = _find(own, root, label_column, may_be_live=False)
         parts[split] = extra.get(split) or first_of(extra)
     name = name or _name_of(what)
     return Assembly(parts, name, _source({"what": what, **others}, name, root, options), options).data()

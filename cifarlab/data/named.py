@@ -11,7 +11,7 @@ import numpy as np
 from cifarlab.data import hub
 from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.ingest.paths import read_path
-from cifarlab.data.ingest.photos import choose_shape, read_photos
+from cifarlab.data.ingest.photos import Survey, read_photos
 from cifarlab.data.storage import cache_root
 from cifarlab.errors import CifarlabError
 from cifarlab.files import building
@@ -63,11 +63,9 @@ def read_named(name: str, data_folder: Path) -> Parts:
             _download(name, place)
             return read_path(place)
         except (ConnectionError, CifarlabError) as error:
-            reason = (
-                error if isinstance(error, ConnectionError) else f"what arrived is not the data set ({error})"
-            )
+            why = f"what arrived is not the data set ({error})" if isinstance(error, CifarlabError) else error
             raise CifarlabError(
-                f"Could not download {name} from Hugging Face ({SETS[name].repository}): {reason}. "
+                f"Could not download {name} from Hugging Face ({SETS[name].repository}): {why}. "
                 "Connect to the network and try again, give a local copy with --data PATH "
                 f"({', '.join(FOUR_FILES)}), or use --data digits, which needs no network."
             ) from None
@@ -88,9 +86,8 @@ def _download(name: str, folder: Path) -> None:
     try:
         with building(folder) as draft:
             for split, part in read_path(downloads / known.folder).items():
-                np.save(
-                    draft / f"x_{split}.npy", read_photos(part, choose_shape(part, None), keep=False).images
-                )
+                images = read_photos(part, Survey(part).shape(None), keep=False).images
+                np.save(draft / f"x_{split}.npy", images)
                 np.save(draft / f"y_{split}.npy", part.labels)
                 if part.skipped:
                     raise CifarlabError(f"{len(part.skipped):,} of its images are damaged.")

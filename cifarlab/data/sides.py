@@ -31,11 +31,7 @@ def rows_by_class(labels: np.ndarray | None, count: int) -> list[np.ndarray]:
 
 
 def hold_out(
-    hashes: np.ndarray,
-    labels: np.ndarray | None,
-    fraction: float,
-    purpose: str,
-    trained: np.ndarray | None = None,
+    hashes: np.ndarray, labels: np.ndarray | None, fraction: float, purpose: str, trained: np.ndarray | None
 ) -> np.ndarray:
     """A mask of about `fraction` of each class, with none of the `trained` hashes.
 

@@ -33,7 +33,7 @@ class Split(Frozen):
         redraw: Callable[[np.ndarray, int], np.ndarray] | None = None,
     ) -> None:
         self._pixels, self._stamp, self._redraw = images.view(), _file_stamp(images), redraw
-        self._rows: np.ndarray | None = None
+        self._rows, self._is_whole = np.arange(len(images)), True
         self.labels = None if labels is None else np.array(labels)
         self.ids = np.arange(len(images)) if ids is None else np.array(ids)
         self.shape: Shape = images.shape[3], images.shape[1], images.shape[2]
@@ -55,24 +55,23 @@ class Split(Frozen):
     @property
     def images(self) -> np.ndarray:
         """All the images. A subset copies them on each access, so prefer `take`, `shape` and `dtype`."""
-        return self._stored() if self._rows is None else freeze(self._stored()[self._rows])
+        return self._stored() if self._is_whole else freeze(self._stored()[self._rows])
 
     @cached_property
     def hashes(self) -> np.ndarray:
         """A uint64 for each image, the same for its copies and at any photo size."""
         return freeze(hash_images(self._stored()))
 
-    def take(self, indices: ArrayLike | slice, seed: int = 0) -> np.ndarray:
-        """A new array of the chosen images."""
-        rows = self._stored_rows(self._positions(indices))
+    def take(self, indices: Any, seed: int = 0) -> np.ndarray:
+        """A new array of the images that a slice, a mask or a list of rows chooses."""
+        rows = self._rows[indices]
         return np.asarray(self._stored()[rows]) if self._redraw is None else self._redraw(rows, seed)
 
-    def subset(self, indices: ArrayLike | slice) -> "Split":
+    def subset(self, indices: Any) -> "Split":
         """The chosen images, which stay in this split's storage."""
-        at = self._positions(indices)
-        labels = None if self.labels is None else self.labels[at]
-        rows = self._stored_rows(at)
-        return self._with(labels=labels, ids=self.ids[at], hashes=self.hashes[at], _rows=rows)
+        ids, hashes, rows = self.ids[indices], self.hashes[indices], self._rows[indices]
+        labels = None if self.labels is None else self.labels[indices]
+        return self._with(labels=labels, ids=ids, hashes=hashes, _rows=rows, _is_whole=False)
 
     def sample(self, count: int) -> "Split":
         """`count` images, with classes in proportion."""
@@ -87,23 +86,11 @@ class Split(Frozen):
 
     def rows_in(self, whole: "Split") -> np.ndarray:
         """The position in `whole` of each of these images, which must have been taken from it."""
-        own, every = np.arange(len(self)), np.arange(len(whole))
-        if self is whole:
-            return own
         positions = np.full(len(whole._pixels), -1)
-        positions[whole._stored_rows(every)] = every
-        if self._pixels is not whole._pixels or ((rows := positions[self._stored_rows(own)]) < 0).any():
+        positions[whole._rows] = np.arange(len(whole))
+        if self._pixels is not whole._pixels or (positions[self._rows] < 0).any():
             raise ValueError("These images were not taken from that split.")
-        return rows
-
-    def _positions(self, indices: ArrayLike | slice) -> np.ndarray:
-        if isinstance(indices, slice):
-            return np.arange(*indices.indices(len(self)))
-        chosen = np.asarray(indices)
-        return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
-
-    def _stored_rows(self, positions: np.ndarray) -> np.ndarray:
-        return positions if self._rows is None else self._rows[positions]
+        return positions[self._rows]
 
     def _stored(self) -> np.ndarray:
         # A map follows its file when that is rewritten, but not when it is deleted or replaced by another.

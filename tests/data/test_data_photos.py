@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from saved_forms import pictures, png, save, write_class_folders
 
 from cifarlab.data.ingest import decode, photos
-from cifarlab.data.ingest.png_stack import PngStack
+from cifarlab.data.ingest.decode import PngStack
 from cifarlab.data.load import load_data, load_like
 from cifarlab.errors import CifarlabError
 

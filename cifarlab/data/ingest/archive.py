@@ -77,8 +77,7 @@ def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     try:
         # macOS writes names as UTF-8 without marking them so, and zipfile would garble their accents.
         with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
-            yield from (
-                (entry.filename, entry.file_size, archive.open(entry)) for entry in archive.infolist()
-            )
+            for entry in archive.infolist():
+                yield entry.filename, entry.file_size, archive.open(entry)
     except UnicodeDecodeError:
         raise CifarlabError(f"{path} holds file names that are not UTF-8. Give it unpacked.") from None

@@ -43,10 +43,8 @@ def read_array(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         with naming_damage(path, "npy file of numbers or text"):  # A map takes no pickled Python objects.
             return np.lib.format.open_memmap(path, mode="r")
-    with (
-        naming_damage(path, "IDX file"),
-        gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
-    ):
+    open_file = gzip.open if path.suffix == ".gz" else open
+    with open_file(path, "rb") as file, naming_damage(path, "IDX file"):
         zero, code, axes = struct.unpack(">HBB", file.read(4))
         if zero or code not in IDX_TYPES or not 1 <= axes <= 4:
             raise ValueError("its header is wrong")

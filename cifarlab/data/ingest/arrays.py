@@ -44,15 +44,16 @@ def channels_last(array: np.ndarray, place: str, layout: str | None, size: tuple
     )
 
 
-def is_one_image(found: tuple[int, ...], trained: tuple[int, int, int]) -> bool:
-    """Whether an array of this shape is a single image, not a batch of those that training had."""
-    channels, height, width = trained
-    if len(found) == 3:
+def as_batch(array: np.ndarray, trained: tuple[int, int, int]) -> np.ndarray:
+    """A single image becomes a batch of one. The training images' shape tells it from a batch."""
+    (channels, height, width), found = trained, array.shape
+    is_single = array.ndim == 1
+    if array.ndim == 2:
+        is_single = height > 1 and found[1] not in (height * width, 3 * height * width)
+    elif array.ndim == 3:
         is_grey_batch = found[1:] == (height, width) and (channels == 1 or found[0] != 3)
-        return not is_grey_batch and (found[2] in CHANNEL_COUNTS or found[0] == 3)
-    if len(found) == 2:
-        return height > 1 and found[1] not in (height * width, 3 * height * width)
-    return len(found) == 1
+        is_single = not is_grey_batch and (found[2] in CHANNEL_COUNTS or found[0] == 3)
+    return array[None] if is_single else array
 
 
 def _channel_axis(shape: tuple[int, ...], place: str) -> str:
@@ -63,10 +64,7 @@ def _channel_axis(shape: tuple[int, ...], place: str) -> str:
         return "nhwc"
     if first != middle == last:
         return "nchw"
-    raise CifarlabError(
-        f"{place} has shape {shape}, where the channels could come first or last. "
-        "Set layout to 'nchw' or 'nhwc'."
-    )
+    raise CifarlabError(f"{place} is {shape}, with channels first or last. Set layout to 'nchw' or 'nhwc'.")
 
 
 def _unflatten(rows: np.ndarray, place: str, layout: str | None, size: tuple | None) -> Viewed | None:

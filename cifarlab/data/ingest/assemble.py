@@ -66,6 +66,7 @@ class Assembly:
         self.reading = Reading(numbered=numbered, ids_are_stems=main.ids_are_stems)
         self.reading.label_column = options.label_column
         self.classes = [] if options.regression else self._index_labels(names, order)
+        self.survey = photos.Survey(main) if main.is_encoded else None
 
     def _index_labels(self, names: Sequence[Any] | None, order: Sequence[Any] | None) -> list[Any]:
         """Turn the labels into indices, and give the class list that they index."""
@@ -86,13 +87,13 @@ class Assembly:
         return classes
 
     def data(self) -> Data:
-        if self.main.is_encoded and self.main.dataset is None and photos.are_slow_to_decode(self.main):
+        if self.survey and self.survey.is_slow and self.main.dataset is None:
             return UndecodedData(self.name, self.source, self.build)
         return self.build(None)
 
     def build(self, size: int | None) -> Data:
         main, flip = self.main, self.options.flip
-        shape = photos.choose_shape(main, size) if main.is_encoded else None
+        shape = self.survey.shape(size) if self.survey else None
         if shape in self.built:
             return self.built[shape]
         train = photos.read_photos(main, shape, keep_colour=True) if shape else self._read_array(main)
@@ -137,7 +138,7 @@ class Assembly:
         return split
 
     def _hold_out_test(self, whole: Split) -> tuple[Split, Split]:
-        held = hold_out(whole.hashes, whole.labels, self.options.test_fraction, "test")
+        held = hold_out(whole.hashes, whole.labels, self.options.test_fraction, "test", trained=None)
         if not held.any():
             raise CifarlabError(
                 f"{self.name}: {len(whole):,} images are too few to hold some out for testing. "

@@ -1,6 +1,8 @@
-"""One image file to upright pixels of a given shape."""
+"""Image files to upright pixels of a given shape."""
 
 import io
+import struct
+import zlib
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -20,6 +22,10 @@ MAX_HASHED_PIXELS = 256 * 256
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B")
+CHUNK_START = struct.Struct(">I4s")
+# None of these changes the pixels that Pillow gives for a PNG, as transparency or an orientation would.
+HARMLESS_CHUNKS = {b"pHYs", b"sRGB", b"gAMA", b"cHRM", b"iCCP", b"tIME", b"bKGD", b"sBIT"}
+FILTER_TYPES = bytes(range(5))
 
 
 class Unreadable(Exception):
@@ -36,28 +42,25 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def open_image(content: Any, name: object) -> Image.Image:
+def open_image(content: Any, name: str) -> Image.Image:
     """An image of which only the header has been read."""
     try:
         image = Image.open(io.BytesIO(content), formats=_formats())
+        if image.width * image.height <= MAX_PIXELS:
+            return image
+        size = f"{image.width}x{image.height}"
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise _too_large(name, "too many") from None
+        size = "too many"
     except UnidentifiedImageError:
         if bytes(content[4:12]) in HEIF_BRANDS and "HEIF" not in _formats():
             raise CifarlabError(f"{name} is a HEIC photo. To read it: pip install 'cifarlab[heic]'") from None
         raise Unreadable("not an image" if len(content) else "empty") from None
     except Exception as error:  # Each format's decoder has its own ways to fail.
         raise Unreadable(f"damaged: {error}") from None
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large(name, f"{image.width}x{image.height}")
-    return image
+    raise CifarlabError(f"{name} has {size} pixels, past the limit of {MAX_PIXELS:,}. Shrink or remove it.")
 
 
-def _too_large(name: object, size: str) -> CifarlabError:
-    return CifarlabError(f"{name} has {size} pixels, past the limit of {MAX_PIXELS:,}. Shrink or remove it.")
-
-
-def decode(content: Any, name: object, shape: Shape) -> tuple[np.ndarray, int, bool]:
+def decode(content: Any, name: str, shape: Shape) -> tuple[np.ndarray, int, bool]:
     """The pixels, their hash, and whether the file has colour."""
     image = open_image(content, name)
     is_small = image.width * image.height <= MAX_HASHED_PIXELS
@@ -67,7 +70,7 @@ def decode(content: Any, name: object, shape: Shape) -> tuple[np.ndarray, int, b
             side = max(shape[1:]) * 3 // 2
             image.draft(None, (side, side))
         image.load()
-        image = plain_colours(upright(image))
+        image = plain_picture(image)
     except Exception as error:
         raise Unreadable(f"damaged: {error}") from None
     fitted = fit(image, shape)
@@ -77,15 +80,11 @@ def decode(content: Any, name: object, shape: Shape) -> tuple[np.ndarray, int, b
     return array, xxh3_64_intdigest(identity), image.mode == "RGB"
 
 
-def upright(image: Image.Image) -> Image.Image:
+def plain_picture(image: Image.Image) -> Image.Image:
+    """Upright, in 8-bit grey or RGB, and with transparency laid over white."""
     has_tags = image.info or image.format == "TIFF"
     if has_tags and image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        return ImageOps.exif_transpose(image) or image
-    return image
-
-
-def plain_colours(image: Image.Image) -> Image.Image:
-    """8-bit grey or RGB, with transparency laid over white."""
+        image = ImageOps.exif_transpose(image) or image
     if image.mode in ("L", "RGB") and "transparency" not in image.info:
         return image
     if image.mode.startswith("I") or image.mode == "F":
@@ -122,3 +121,47 @@ def refit(images: np.ndarray, shape: Shape) -> np.ndarray:
 
 def as_picture(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+class PngStack:
+    """Many small PNG files decoded as one tall image, since for each Pillow takes longest to set up."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.channels, self.height, self.width = shape
+        fields = struct.pack(">4sIIBBBBB", b"IHDR", self.width, self.height, 8, self.channels - 1, 0, 0, 0)
+        self.start = b"\x89PNG\r\n\x1a\n" + struct.pack(">I17sI", 13, fields, zlib.crc32(fields))
+        self.line_bytes = 1 + self.width * self.channels
+        self.scanlines: list[bytes] = []
+
+    def add(self, content: Any) -> bool:
+        """Take the file if it is a whole 8-bit PNG of this shape and nothing more."""
+        content, size = bytes(content), self.height * self.line_bytes
+        if not content.startswith(self.start):
+            return False
+        position, packed = len(self.start), b""
+        try:
+            while (chunk := CHUNK_START.unpack_from(content, position))[1] != b"IEND":
+                length, kind = chunk
+                if kind == b"IDAT":
+                    packed += content[position + 8 : position + 8 + length]
+                elif kind not in HARMLESS_CHUNKS:
+                    return False
+                position += length + 12
+            inflater = zlib.decompressobj()
+            lines = inflater.decompress(packed, size + 1)
+        except (struct.error, zlib.error):
+            return False
+        if not inflater.eof or len(lines) != size or lines[:: self.line_bytes].strip(FILTER_TYPES):
+            return False
+        self.scanlines.append(lines)
+        return True
+
+    def decode(self) -> np.ndarray:
+        """The images taken, as (N, H, W, C)."""
+        count = len(self.scanlines)
+        # A PNG's first line is filtered against zeros, so a black line goes above each image.
+        black = bytes(self.line_bytes)
+        stream = zlib.compress(black + black.join(self.scanlines), level=0)
+        mode = "L" if self.channels == 1 else "RGB"
+        tall = Image.frombytes(mode, (self.width, count * (self.height + 1)), stream, "zip", mode)
+        return np.asarray(tall).reshape(count, self.height + 1, self.width, self.channels)[:, 1:]

@@ -71,9 +71,8 @@ def _with_padded_numbers(name: str) -> str:
 def read_folders(listing: Listing, labelled: bool) -> Parts:
     place, nesting = listing.folder, _unwrapped({folder: folder.split("/")[:-1] for folder in listing.images})
     tops = {way[0] for way in nesting.values() if way}
-    splits = {
-        top: split for top in sorted(tops) if (split := split_named(top) or SPLIT_WORDS.get(top.lower()))
-    }
+    named = {top: split_named(top) or SPLIT_WORDS.get(top.lower()) for top in sorted(tops)}
+    splits = {top: split for top, split in named.items() if split}
     if not _are_splits(splits, tops, deep={way[0] for way in nesting.values() if len(way) > 1}):
         if labelled and len(tops) > 1 and (test := [top for top in tops if top.lower() == "test"]):
             raise CifarlabError(

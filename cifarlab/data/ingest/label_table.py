@@ -9,11 +9,11 @@ from pathlib import Path
 
 from cifarlab.data.ingest import table
 from cifarlab.data.ingest.folders import Listing, is_image
-from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, split_named
+from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, first_of, split_named
 from cifarlab.data.ingest.table import Row
 from cifarlab.data.labels import typed_labels
 from cifarlab.data.messages import listed
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, say
 
 CROSSED = {("train", "test"), ("test", "train"), ("val", "test")}
 SPLIT_NAMES = ("split", "set", "subset", "partition", "usage")
@@ -43,20 +43,16 @@ def read_label_table(path: Path, listing: Listing, label_column: str | None) -> 
     ids, labels = columns[id_column], typed_labels(texts, lines, str(path)) if texts else None
     groups: dict[str, dict[str, int]] = {}  # For each split, each file's first row.
     for at, files in enumerate(map(find, ids)):
-        place, stated = (
-            f"{path}, line {lines[at]}",
-            None if split_column is None else columns[split_column][at],
-        )
+        place = f"{path}, line {lines[at]}"
+        stated = None if split_column is None else columns[split_column][at]
         if not files:
             missing = listed(cell for cell in ids if not find(cell))
             raise CifarlabError(f"{place}: there is no image file for {missing}. Add files or remove rows.")
         if len(files) > 1:
-            raise CifarlabError(
-                f"{place}: {ids[at]!r} could be any of {listed(files)}. Write the file's path."
-            )
+            raise CifarlabError(f"{place}: {ids[at]!r} could be any of {listed(files)}. Write its path.")
         if stated is not None and stated.lower() not in SPLIT_WORDS:
             raise CifarlabError(f"{place}: the split is {stated!r}. Write train, val or test.")
-        side = SPLIT_WORDS[stated.lower()] if stated else split or split_of(files[0]) or "all"
+        side = SPLIT_WORDS[stated.lower()] if stated else split or _split_of(files[0]) or "all"
         first = groups.setdefault(side, {}).setdefault(files[0], at)
         if labels is not None and labels[first] != labels[at]:
             raise CifarlabError(
@@ -67,6 +63,22 @@ def read_label_table(path: Path, listing: Listing, label_column: str | None) -> 
     for side, group in groups.items():
         own = None if labels is None else labels[list(group.values())]
         parts[side] = Part(str(path), list(group), own, [ids[at] for at in group.values()], listing.root)
+    return parts
+
+
+def add_unlisted(parts: Parts, listing: Listing, chosen: bool) -> Parts:
+    """Images that no table lists are an unlabelled test split, or are noted if they lie among the others."""
+    used = {path for part in parts.values() for path in part.images}
+    folders = {path.rpartition("/")[0] for path in used}
+    unlisted = [path for path in chain(*listing.images.values()) if path not in used]
+    skipped = {path: "not in the labels" for path in unlisted if path.rpartition("/")[0] in folders}
+    if not chosen:
+        tables = {Path(part.place).name for part in parts.values() if part.labels is not None}
+        say(f"Labels come from {' and '.join(sorted(tables))}.")
+        if "test" not in parts and (test := [path for path in unlisted if _split_of(path) == "test"]):
+            parts["test"] = Part(listing.root + test[0].rpartition("/")[0], test, None, test, listing.root)
+    for part in parts.values():
+        part.skipped, part.ids_are_stems = skipped, not is_image(first_of(parts).ids[0])
     return parts
 
 
@@ -86,9 +98,7 @@ def _find_start(rows: list[Row], find: Finder) -> tuple[list[str], int, list[Row
     if not hits or hits[column] < len(sample) / 4:
         return [], column, []
     cells = (row.cells[column] if column < len(row.cells) else "" for row in rows)
-    first = next(
-        at for at, cell in enumerate(cells) if cell and (find(cell) or is_image(cell) or cell.isdigit())
-    )
+    first = next(at for at, cell in enumerate(cells) if find(cell) or is_image(cell) or cell.isdigit())
     has_header = first > 0 and sum(map(bool, rows[first - 1].cells)) > 1
     return rows[first - 1].cells if has_header else [], column, rows[first:]
 
@@ -103,9 +113,7 @@ def _labels(names: list[str], columns: list[tuple], lines: list[int], wanted: st
     for line, *cells in zip(lines, *columns, strict=True):
         marked = [name for name, cell in zip(names, cells, strict=True) if cell[0] == "1"]
         if len(marked) != 1:
-            raise CifarlabError(
-                f"{path}, line {line} is multi-hot, with {len(marked)} classes. Mark just one."
-            )
+            raise CifarlabError(f"{path}, line {line} is multi-hot ({len(marked)} marked). Mark one class.")
         labels += marked
     return labels
 
@@ -121,13 +129,13 @@ def _finder(listing: Listing, split: str | None, beside: str) -> Finder:
         matches = by_key.get(_key(wanted), [])
         if "/" not in wanted and split:
             # Kaggle's train/ and test/ both hold a 1.png, and one must never stand in for the other.
-            matches = [path for path in matches if (split, split_of(path)) not in CROSSED]
+            matches = [path for path in matches if (split, _split_of(path)) not in CROSSED]
         if len(matches) > 1:
             for fits in (
                 lambda path: f"/{path}".endswith(f"/{wanted}") or wanted.endswith(f"/{path}"),
                 lambda path: f"/{path.rpartition('.')[0]}".endswith(f"/{wanted}"),
                 lambda path: path.startswith(beside),
-                lambda path: split_of(path) == (split or "train"),
+                lambda path: _split_of(path) == (split or "train"),
                 lambda path: path == beside + wanted,
             ):
                 matches = [path for path in matches if fits(path)] or matches
@@ -138,7 +146,7 @@ def _finder(listing: Listing, split: str | None, beside: str) -> Finder:
     return find
 
 
-def split_of(path: str) -> str | None:
+def _split_of(path: str) -> str | None:
     return split_named(path.rpartition("/")[0])
 
 

@@ -49,18 +49,14 @@ class Matcher:
         ranked = [parts[split] for split in ("test", "all", "val", "train") if split in parts]
         part = next((part for part in ranked if part.labels is not None or not labelled), ranked[-1])
         if labelled and part.labels is None:
-            raise CifarlabError(
-                f"{part.place} has no labels to test against. Give labelled images, or predict."
-            )
+            raise CifarlabError(f"{part.place} has no labels to test against. Give labels, or predict.")
         if len(parts) > 1:
             say(f"Using {part.place}.")
         if labelled:
             labels = read_labels(part.labels, len(part.images), part.place, regression=not self.classes)
             part.labels = self._indices(labels, part.names or first_of(parts).names, part.place)
-        elif (
-            part.labels is None and not part.is_encoded and arrays.is_one_image(part.images.shape, self.shape)
-        ):
-            part.images = part.images[None]
+        elif part.labels is None and not part.is_encoded:
+            part.images = arrays.as_batch(part.images, self.shape)
         split = self.read(part if labelled else replace(part, labels=None))
         if part.skipped:
             say(skipped_notice(part.skipped, most=100))
@@ -97,9 +93,8 @@ class Matcher:
         array, layout = part.images, part.layout
         is_flat_again = array.ndim == 2 and reading.layout in ("planes", "interleaved")
         fits_both_ways = array.shape[1:] == (height, width, channels) == self.shape
-        if reading.layout == "features" or (
-            layout not in arrays.LAYOUTS and (is_flat_again or fits_both_ways)
-        ):
+        is_open = layout not in arrays.LAYOUTS and (is_flat_again or fits_both_ways)
+        if is_open or reading.layout == "features":
             layout = reading.layout
         fits = array.shape[1:] in ((height * width,), (3 * height * width,))
         images, layout = arrays.channels_last(array, part.place, layout, (height, width) if fits else None)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.ingest.arrays import channels_last, choose_scale, rescale
-from cifarlab.data.ingest.decode import as_picture, plain_colours, upright
+from cifarlab.data.ingest.decode import as_picture, plain_picture
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
@@ -23,8 +23,7 @@ SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 
 def read_objects(images: Any) -> Part:
     """A torch Dataset, or a list of pairs, is left for `read_dataset`."""
-    if is_picture(images):
-        images = [images]
+    images = [images] if is_picture(images) else images
     is_column = getattr(images, "ndim", 0) == 1 and not np.issubdtype(np.asarray(images).dtype, np.number)
     if is_column or isinstance(images, GeneratorType):  # As from a DataFrame, or from Path.glob.
         images = list(images)
@@ -78,7 +77,7 @@ def encode_picture(image: Any) -> bytes:
             raise CifarlabError("The list holds standardised images of several sizes. Resize them to one.")
         image = as_picture(rescale(batch, scale)[0])
     buffer = io.BytesIO()
-    plain_colours(upright(image)).save(buffer, "PNG", compress_level=0)
+    plain_picture(image).save(buffer, "PNG", compress_level=0)
     return buffer.getvalue()
 
 
@@ -108,7 +107,7 @@ def read_keyed(arrays: Mapping[str, Any], place: str, read: Callable[[Any], Any]
         if keys.setdefault(role, key) != key:
             raise CifarlabError(f"{place}: both {keys[role]!r} and {key!r} could be the {role[1]}. Keep one.")
     classes = next((np.ravel(read(arrays[key])) for key in CLASS_NAME_KEYS if key in arrays), np.empty(0))
-    parts, names = {}, classes.tolist() if classes.dtype.kind == "U" else None
+    parts, names = {}, list(map(str, classes)) if classes.dtype.kind == "U" else None
     for (split, kind), key in keys.items():
         if kind == "images":
             labels = read(arrays[keys[split, "labels"]]) if (split, "labels") in keys else None

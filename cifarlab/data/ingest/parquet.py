@@ -28,7 +28,9 @@ def read_parquet(paths: list[Path], label_column: str | None) -> Parts:
 
 
 def _read_shards(paths: list[Path], label_column: str | None) -> Part:
-    ends, labels, ids, names = [0], [], [], None
+    ends, names = [0], None
+    labels: list[object] = []
+    ids: list[object] = []
     # The encoded images wait on disk, as there may be more than fit in memory.
     with scratch_file(sum(path.stat().st_size for path in paths)) as spool:
         for path in paths:
@@ -38,9 +40,8 @@ def _read_shards(paths: list[Path], label_column: str | None) -> Part:
                 start, schema = ends[-1], file.schema_arrow
                 image, label, identifier = columns = _columns(schema, path, label_column)
                 with suppress(KeyError, TypeError, ValueError):
-                    names = list(
-                        json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"]
-                    )
+                    features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+                    names = list(features[label]["names"])
                 for batch in file.iter_batches(1024, columns=list(filter(None, columns))):
                     column = batch[image].field("bytes") if batch[image].type.num_fields else batch[image]
                     for content in column.to_pylist():

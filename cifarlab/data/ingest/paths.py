@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.ingest import archive, cifar
+from cifarlab.data.ingest import archive, cifar, table
 from cifarlab.data.ingest.array_files import array_name, read_array, read_array_files
 from cifarlab.data.ingest.folders import Listing, is_clutter, is_image, read_folders
+from cifarlab.data.ingest.label_table import add_unlisted, read_label_table
 from cifarlab.data.ingest.memory import role_of
 from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
-from cifarlab.data.ingest.tables import read_tables
+from cifarlab.data.ingest.pixel_table import holds_pixels, read_pixel_table
 from cifarlab.data.labels import natural_order
 from cifarlab.data.messages import listed
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, say
 
 TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz")
 FORMS = (
@@ -34,7 +35,7 @@ def read_path(path: Path, label_column: str | None = None, labelled: bool = True
     if is_image(name):
         parts = {"all": Part(str(path), [str(path)], ids=[path.name])}
     elif name.endswith((*TABLE_ENDINGS, ".txt")):
-        parts = read_tables([path], None, label_column, chosen=True)
+        parts = _read_tables([path], None, label_column, chosen=True)
     else:
         split, role = role_of(array_name(path)) or ("", "")
         # y_test.npy labels x_test.npy, and likewise for IDX files.
@@ -50,7 +51,7 @@ def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Par
     if path.is_dir():
         if not isinstance(labels, Path):
             raise CifarlabError(f"The files in {path} have no order for labels. Give a CSV of id and label.")
-        return _as_whole(read_tables([labels], Listing(path), label_column, chosen=True))
+        return _as_whole(_read_tables([labels], Listing(path), label_column, chosen=True))
     if isinstance(labels, Path) and not array_name(labels):
         raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
     labels = np.array(read_array(labels)) if isinstance(labels, Path) else labels
@@ -97,21 +98,20 @@ def _read_folder(folder: Path, label_column: str | None, labelled: bool) -> Part
     if parts := _read_files(files, folder, label_column):
         return parts
     listing = Listing(folder)
-    tables = [folder / name for name in listing.others if name.lower().endswith(TABLE_ENDINGS)]
-    if (labelled or not listing.images) and (
-        parts := read_tables(tables, listing, label_column, chosen=False)
-    ):
+    others = [folder / name for name in listing.others]
+    tables = [path for path in others if path.name.lower().endswith(TABLE_ENDINGS)]
+    are_wanted = labelled or not listing.images
+    if are_wanted and (parts := _read_tables(tables, listing, label_column, chosen=False)):
         return parts
     if listing.images:
         return read_folders(listing, labelled)
-    return _read_nested(folder, [folder / name for name in listing.others], label_column, labelled)
+    return _read_nested(folder, others, label_column, labelled)
 
 
 def _read_nested(folder: Path, files: list[Path], label_column: str | None, labelled: bool) -> Parts:
     """A folder that only wraps the data, as a torchvision root or an unpacked download does."""
-    known = [
-        p for p in files if array_name(p) or p.suffix == ".parquet" or cifar.BATCH_NAME.fullmatch(p.name)
-    ]
+    is_batch = cifar.BATCH_NAME.fullmatch
+    known = [path for path in files if array_name(path) or path.suffix == ".parquet" or is_batch(path.name)]
     homes = list(dict.fromkeys(path.parent for path in known))
     if len(homes) == 1:
         return _read_files(known, homes[0], label_column)
@@ -126,3 +126,51 @@ def _read_nested(folder: Path, files: list[Path], label_column: str | None, labe
         names = listed(choice.relative_to(folder).as_posix() for choice in choices)
         raise CifarlabError(f"{folder} holds several data sets: {names}. Give the path of one.")
     return {split: first_of(read_path(choice, label_column, labelled)) for split, choice in by_split.items()}
+
+
+def _read_tables(paths: list[Path], listing: Listing | None, label_column: str | None, chosen: bool) -> Parts:
+    """`chosen` says that the user named the table, so that it may not be passed over."""
+    parts: Parts = {}
+    for path in paths:
+        with table.opened(path) as file:
+            size = 0
+            while path.suffix == ".gz" and (text := file.read(2**22)):
+                archive.check_expansion(path, size := size + len(text))
+        if not chosen and listing and _is_beside_the_point(path, listing, label_column):
+            continue
+        if not (listing and listing.images) and holds_pixels(path):
+            own = {split_named(path.name) or "all": read_pixel_table(path, label_column)}
+        else:
+            listing = listing or Listing(path.parent)
+            own = read_label_table(path, listing, label_column)
+            if not own and (chosen or "label" in path.name.lower()):
+                cells = [cell for row in table.read_rows(path, 3)[-1:] for cell in row.cells[:3]]
+                raise CifarlabError(
+                    f"{path} neither holds pixels nor names image files in {listing.folder}: a row is "
+                    f"{listed(cells) or 'not to be found'}. Give columns id and label, with a file's name as id."
+                )
+        if other := next((parts[split] for split in own if split in parts), None):
+            raise CifarlabError(f"{other.place} and {path} both describe the data. Give the path of one.")
+        parts |= own
+    if not chosen and listing and listing.images and all(part.labels is None for part in parts.values()):
+        return {}
+    if "all" in parts and "train" in parts:
+        rivals = f"{parts['all'].place} and {parts['train'].place}"
+        raise CifarlabError(f"{rivals} could each be the training data. Give the path of one.")
+    return add_unlisted(parts, listing, chosen) if listing and listing.images else parts
+
+
+def _is_beside_the_point(path: Path, listing: Listing, label_column: str | None) -> bool:
+    name = path.name.lower()
+    # A model's output, such as a sample submission or our own predictions, is not the truth.
+    if "submission" in name or "prediction" in name:
+        return True
+    if any(table.named_column(row.cells, ["confidence"]) == 2 for row in table.read_rows(path, 1)):
+        return True
+    folders = {folder.split("/")[-2] for folder in listing.images if folder}
+    if label_column is not None or "label" in name or sum(not split_named(each) for each in folders) < 2:
+        return False
+    if any(table.named_column(row.cells, table.LABEL_NAMES) is not None for row in table.read_rows(path, 20)):
+        return False
+    say(f"{path} has no label column, so the folders are the classes. Set label_column to use it.")
+    return True

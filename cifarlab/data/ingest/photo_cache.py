@@ -90,7 +90,7 @@ def _open_pack(folder: Path) -> Pack | None:
 
 
 def _known_images(shelf: Path) -> Known:
-    known = {}
+    known: Known = {}
     for pack in filter(None, map(_open_pack, shelf.glob("[!.]*"))):
         pack.pixels, contents = np.asarray(pack.pixels), pack.index["content"].tolist()
         known |= {contents[row]: (pack, row) for row in np.flatnonzero(pack.index["is_whole"]).tolist()}

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cifarlab.data.ingest.decode import GREY_MODES, Unreadable, decode, open_image
+from cifarlab.data.ingest.decode import GREY_MODES, PngStack, Unreadable, decode, open_image
 from cifarlab.data.ingest.part import Part
 from cifarlab.data.ingest.photo_cache import Known, Pack, filled_pack
-from cifarlab.data.ingest.png_stack import PngStack
 from cifarlab.data.sides import hash_images
 from cifarlab.data.split import Shape, Split
 from cifarlab.errors import CifarlabError, is_overheard
@@ -25,6 +24,7 @@ TINY_PIXELS = 96 * 96
 SAMPLED_FILES = 16
 QUICK_PIXELS = 50_000_000
 MAX_FILE_BYTES = 2**30
+FIRST_READ = 2**15
 BYTES_PER_TASK = 2**20
 OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
@@ -35,11 +35,12 @@ def _content(part: Part, row: int) -> Any:
     try:
         descriptor = os.open(part.root + file, OPEN_FLAGS)
         try:
+            # Most files end within the first read, which saves asking for their size.
+            if len(start := os.read(descriptor, FIRST_READ)) < FIRST_READ:
+                return start
             if (size := os.fstat(descriptor).st_size) > MAX_FILE_BYTES:
-                raise CifarlabError(
-                    f"{file} is {size:,} bytes, past the limit of 1 GiB. Shrink or remove it."
-                )
-            return os.read(descriptor, size)
+                raise CifarlabError(f"{file} is {size:,} bytes, past the limit of 1 GiB. Shrink it.")
+            return start + os.read(descriptor, size)
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -64,21 +65,15 @@ class Survey:
         self.pixels = [height * width for height, width in sizes] or [0]
         common = (size for size, count in Counter(sizes).items() if count >= 0.9 * len(sizes))
         self.small_size = next((size for size in common if max(size) <= LARGEST_KEPT_SIDE), None)
+        # If so, decoding should wait until the size is known. Small images get theirs whatever it is.
+        self.is_slow = not self.small_size and len(part.images) * np.mean(self.pixels) > QUICK_PIXELS
 
-
-def are_slow_to_decode(part: Part) -> bool:
-    """Whether decoding should wait until the size is known. Small images get theirs whatever it is."""
-    survey = Survey(part)
-    return not survey.small_size and bool(len(part.images) * np.mean(survey.pixels) > QUICK_PIXELS)
-
-
-def choose_shape(part: Part, size: int | None) -> Shape:
-    """Squares of the given side; but small images of one size are kept, as arrays of them would be."""
-    survey = Survey(part)
-    channels, own = 1 if survey.is_grey else 3, survey.small_size
-    if own and (size is None or own[0] == own[1] <= size):
-        return channels, *own
-    return channels, size or DEFAULT_SIDE, size or DEFAULT_SIDE
+    def shape(self, size: int | None) -> Shape:
+        """Squares of the given side; but small images of one size are kept, as arrays of them would be."""
+        channels, own = 1 if self.is_grey else 3, self.small_size
+        if own and (size is None or own[0] == own[1] <= size):
+            return channels, *own
+        return channels, size or DEFAULT_SIDE, size or DEFAULT_SIDE
 
 
 def read_photos(part: Part, shape: Shape, keep_colour: bool = False, keep: bool = True) -> Split:

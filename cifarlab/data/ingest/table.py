@@ -45,10 +45,9 @@ def separator_of(path: Path) -> str:
     """The one that cuts the most lines into the same number of cells."""
     with opened(path) as file:
         lines = list(islice(file, 50))
-        widths = Counter(
-            (mark, len(cells)) for mark in SEPARATORS for cells in csv.reader(lines, delimiter=mark)
-        )
-    return next((mark for (mark, width), _ in widths.most_common() if width > 1), SEPARATORS[0])
+        rows = ((mark, cells) for mark in SEPARATORS for cells in csv.reader(lines, delimiter=mark))
+        widths = Counter((mark, len(cells)) for mark, cells in rows if len(cells) > 1)
+    return next((mark for (mark, _), _ in widths.most_common(1)), SEPARATORS[0])
 
 
 def read_rows(path: Path, most: int | None = None) -> list[Row]:

@@ -13,7 +13,7 @@ from torch.utils.data import Subset
 from xxhash import xxh3_64_intdigest
 
 from cifarlab.data.ingest.arrays import channels_last, rescale
-from cifarlab.data.ingest.decode import MAX_HASHED_PIXELS, plain_colours, upright
+from cifarlab.data.ingest.decode import MAX_HASHED_PIXELS, plain_picture
 from cifarlab.data.ingest.memory import as_array, encode_picture, is_picture, role_of
 from cifarlab.data.ingest.part import Part
 from cifarlab.data.split import Split
@@ -140,7 +140,7 @@ def _item(dataset: Any, row: int) -> tuple[Any, Any]:
 
 
 def _pixels(image: Any) -> np.ndarray:
-    return np.asarray(plain_colours(upright(image))) if is_picture(image) else as_array(image)
+    return np.asarray(plain_picture(image)) if is_picture(image) else as_array(image)
 
 
 def _pixels_at(dataset: Any, row: int) -> np.ndarray:
