@@ -80,7 +80,8 @@ def load_data(
     image_shape = (image_shape, image_shape) if isinstance(image_shape, int) else image_shape
     test_fraction = test_fraction or LoadOptions.test_fraction
     options = LoadOptions(classes, layout, image_shape, scale, label_column, test_fraction, flip, regression)
-    what, test = what if labels is None else (what, labels), test if x_test is None else (x_test, y_test)
+    what = what if labels is None else (what, labels)
+    test = test if x_test is None else (x_test, y_test)
     others = {split: own for split, own in (("test", test), ("val", val)) if own is not None}
     parts = _find(what, root, label_column)
     for split, own in others.items():
@@ -146,9 +147,8 @@ def _is_path(what: Any) -> bool:
 
 def _is_name(what: Any) -> bool:
     """The user's own file or folder goes before a named set, unless the name is one that we recorded."""
-    if isinstance(what, named.Name):
-        return True
-    return isinstance(what, str) and named.canonical(what) in named.SETS and not Path(what).exists()
+    is_free = isinstance(what, str) and named.canonical(what) in named.SETS and not Path(what).exists()
+    return is_free or isinstance(what, named.Name)
 
 
 def _existing(what: Any) -> Path:

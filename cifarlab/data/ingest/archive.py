@@ -77,6 +77,7 @@ def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     try:
         # macOS writes names as UTF-8 without marking them so, and zipfile would garble their accents.
         with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
+            check_expansion(path, sum(entry.file_size for entry in archive.infolist()))
             for entry in archive.infolist():
                 yield entry.filename, entry.file_size, archive.open(entry)
     except UnicodeDecodeError:

@@ -47,13 +47,15 @@ class Assembly:
                 f"{(main or first_of(found)).place} {missing}. To train, give one folder per class, a labels "
                 "CSV, or load_data(images, labels). Unlabelled images can be given to predict."
             )
-        self.main, self.others = main, {split: found[split] for split in ("val", "test") if split in found}
-        for split, part in list(self.others.items()):
-            if part.labels is None:
-                say(f"{self.others.pop(split).place} has no labels, so it is not scored. Give it to predict.")
-            elif main.is_encoded and not part.is_encoded:
+        self.main, self.others = main, {}
+        for split in filter(found.get, ("val", "test")):
+            if (part := found[split]).labels is None:
+                say(f"{part.place} has no labels, so it is not scored. It can be given to predict.")
+                continue
+            if main.is_encoded and not part.is_encoded:
                 # Beside photos, an array is read again at each size, and its owner may have changed it by then.
                 part.images = copy_of(part.images)
+            self.others[split] = part
         self.parts = [main, *self.others.values()]
         for part in self.parts:
             part.labels = read_labels(part.labels, len(part.images), part.place, options.regression)

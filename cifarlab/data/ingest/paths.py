@@ -132,10 +132,7 @@ def _read_tables(paths: list[Path], listing: Listing | None, label_column: str |
     """`chosen` says that the user named the table, so that it may not be passed over."""
     parts: Parts = {}
     for path in paths:
-        with table.opened(path) as file:
-            size = 0
-            while path.suffix == ".gz" and (text := file.read(2**22)):
-                archive.check_expansion(path, size := size + len(text))
+        table.check_packed_size(path)
         if not chosen and listing and _is_beside_the_point(path, listing, label_column):
             continue
         if not (listing and listing.images) and holds_pixels(path):

@@ -108,6 +108,7 @@ def _parse(
         if any(cells[width:]):
             raise CifarlabError(f"{path}, line {number} has too many cells. Mend or remove the row.")
         if wrong := [at for at in pixels if not NUMBER.fullmatch(cells[at])]:
-            place, shown = f"{path}, line {number}, column {wrong[0] + 1}", cells[wrong[0]]
-            raise CifarlabError(f"{place}: {repr(shown) if shown else 'an empty cell'} is no pixel. Mend it.")
+            place = f"{path}, line {number}, column {wrong[0] + 1}"
+            shown = repr(cells[wrong[0]]) if cells[wrong[0]] else "an empty cell"
+            raise CifarlabError(f"{place}: {shown} is not a pixel value. Mend or remove the row.")
     return np.array([[float(cells[at].replace(",", ".")) for at in pixels] for cells in rows]), rows

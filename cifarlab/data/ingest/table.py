@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from cifarlab.data.ingest.archive import check_expansion
 from cifarlab.data.messages import listed, naming_damage
 from cifarlab.errors import CifarlabError, did_you_mean
 
@@ -39,6 +40,13 @@ def opened(path: Path) -> Iterator[IO[str]]:
             yield file
         except UnicodeError:
             raise CifarlabError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+
+
+def check_packed_size(path: Path) -> None:
+    with opened(path) as file:
+        size = 0
+        while path.suffix == ".gz" and (text := file.read(2**22)):
+            check_expansion(path, size := size + len(text))
 
 
 def separator_of(path: Path) -> str:
