@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.ingest import archive, cifar, folders
-from cifarlab.data.ingest.array_files import IDX_ENDING, array_name, read_array, read_array_files
-from cifarlab.data.ingest.found import Encoded, Found, Part, is_clutter, split_named
+from cifarlab.data.ingest import archive, cifar, table
+from cifarlab.data.ingest.array_files import array_name, read_array, read_array_files
+from cifarlab.data.ingest.folders import Listing, is_clutter, is_image, read_folders
+from cifarlab.data.ingest.label_table import add_unlisted, read_label_table
 from cifarlab.data.ingest.memory import role_of
-from cifarlab.data.ingest.tables import read_tables
+from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
+from cifarlab.data.ingest.pixel_table import holds_pixels, read_pixel_table
 from cifarlab.data.labels import natural_order
 from cifarlab.data.messages import listed
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, say
 
 TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz")
 FORMS = (
@@ -23,116 +25,149 @@ FORMS = (
 )
 
 
-def read_path(path: Path, label_column: str | None = None, labelled: bool = True) -> Found:
+def read_path(path: Path, label_column: str | None = None, labelled: bool = True) -> Parts:
     """`labelled` is False for prediction, where every image is wanted whether or not a table lists it."""
+    name = path.name.lower()
     if path.is_dir():
         return _read_folder(path, label_column, labelled)
-    name = path.name.lower()
     if name.endswith(archive.ENDINGS):
         return _read_archive(path, label_column, labelled)
-    if folders.is_image(name):
-        return Found({"all": Part(str(path), Encoded([str(path)]), ids=[path.name])})
-    if name.endswith((*TABLE_ENDINGS, ".txt")):
-        found = read_tables([path], path.parent, None, label_column, chosen=True)
+    if is_image(name):
+        parts = {"all": Part(str(path), [str(path)], ids=[path.name])}
+    elif name.endswith((*TABLE_ENDINGS, ".txt")):
+        parts = _read_tables([path], None, label_column, chosen=True)
     else:
-        found = _read_files([path, *(_labels_beside(path) if labelled else ())], path, label_column)
-    if found is None:
-        raise CifarlabError(f"{path} is in no form that cifarlab reads. {FORMS}")
-    return found.as_whole()
+        split, role = role_of(array_name(path)) or ("", "")
+        # y_test.npy labels x_test.npy, and likewise for IDX files.
+        others = path.parent.glob(f"*{path.suffix}") if labelled and role == "images" else ()
+        beside = [other for other in others if role_of(array_name(other)) == (split, "labels")]
+        if not (parts := _read_files([path, *beside], path, label_column)):
+            raise CifarlabError(f"{path} is in no form that cifarlab reads. {FORMS}")
+    return _as_whole(parts)
 
 
-def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Found:
+def read_labelled_path(path: Path, labels: Any, label_column: str | None) -> Parts:
     """Images whose labels are given apart: a table to join by id, or an array in the images' order."""
-    if isinstance(labels, Path) and path.is_dir():
-        found = read_tables([labels], path, folders.list_images(path), label_column, chosen=True)
-        assert found is not None
-        return found.as_whole()
-    if isinstance(labels, Path):
-        if not array_name(labels):
-            raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
-        labels = np.array(read_array(labels))
-    elif path.is_dir():
-        raise CifarlabError(
-            f"The files in {path} have no order to match labels to. Give a CSV of id and label."
-        )
-    found = read_path(path, label_column, labelled=False)
-    return replace(found, parts={"all": replace(found.first, labels=labels)})
+    if path.is_dir():
+        if not isinstance(labels, Path):
+            raise CifarlabError(f"The files in {path} have no order for labels. Give a CSV of id and label.")
+        return _as_whole(_read_tables([labels], Listing(path), label_column, chosen=True))
+    if isinstance(labels, Path) and not array_name(labels):
+        raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
+    labels = np.array(read_array(labels)) if isinstance(labels, Path) else labels
+    return {"all": replace(first_of(read_path(path, label_column, labelled=False)), labels=labels)}
 
 
-def _read_archive(path: Path, label_column: str | None, labelled: bool) -> Found:
+def _as_whole(parts: Parts) -> Parts:
+    """A lone part is all the data there is, whatever its name says."""
+    return {"all": first_of(parts)} if len(parts) == 1 else parts
+
+
+def _read_archive(path: Path, label_column: str | None, labelled: bool) -> Parts:
     inside = archive.unpack(path)
     try:
-        found = _read_folder(inside, label_column, labelled)
+        parts = _read_folder(inside, label_column, labelled)
     except CifarlabError as error:
         raise CifarlabError(str(error).replace(str(inside), str(path))) from None
-    for part in found.parts.values():
+    for part in parts.values():
         part.place = part.place.replace(str(inside), str(path))
-    return found
+    return parts
 
 
-def _labels_beside(path: Path) -> list[Path]:
-    """y_test.npy for x_test.npy, and likewise for IDX files."""
-    if (role := role_of(array_name(path))) is None or role[1] != "images":
-        return []
-    others = path.parent.glob(f"*{path.suffix}")
-    return [other for other in others if role_of(array_name(other)) == (role[0], "labels")]
-
-
-def _read_files(paths: list[Path], place: Path, label_column: str | None) -> Found | None:
+def _read_files(paths: list[Path], place: Path, label_column: str | None) -> Parts:
     """The forms that keep many images in each file."""
     if arrays := [path for path in paths if path.suffix.lower() == ".npy"]:
         return read_array_files(arrays, place)
     if batches := [path for path in paths if cifar.BATCH_NAME.fullmatch(path.name)]:
         return cifar.read_cifar(batches, place)
-    if idx_files := [path for path in paths if IDX_ENDING.search(path.name)]:
+    if idx_files := list(filter(array_name, paths)):
         return read_array_files(idx_files, place)
     if shards := [path for path in paths if path.suffix.lower() == ".parquet"]:
         from cifarlab.data.ingest.parquet import read_parquet
 
         return read_parquet(sorted(shards, key=natural_order), label_column)
-    return None
+    return {}
 
 
-def _read_folder(folder: Path, label_column: str | None, labelled: bool) -> Found:
-    with os.scandir(folder) as entries:
-        others = [entry.name for entry in entries if not folders.is_image(entry.name) and entry.is_file()]
-    files = [folder / name for name in sorted(others) if not is_clutter(name)]
+def _read_folder(folder: Path, label_column: str | None, labelled: bool) -> Parts:
+    names = [entry.name for entry in os.scandir(folder) if not is_image(entry.name) and entry.is_file()]
+    files = [folder / name for name in sorted(names) if not is_clutter(name)]
     # A stray array beside photos is not the data.
-    has_arrays = any(path.suffix == ".npy" and "images" in (role_of(path.stem) or ()) for path in files)
-    known = [path for path in files if has_arrays or path.suffix != ".npy"]
-    if found := _read_files(known, folder, label_column):
-        return found
-    listing = folders.list_images(folder)
-    tables = [folder / name for name in listing.others if name.lower().endswith(TABLE_ENDINGS)]
+    if not any(path.suffix == ".npy" and "images" in (role_of(path.stem) or ()) for path in files):
+        files = [path for path in files if path.suffix != ".npy"]
+    if parts := _read_files(files, folder, label_column):
+        return parts
+    listing = Listing(folder)
+    others = [folder / name for name in listing.others]
+    tables = [path for path in others if path.name.lower().endswith(TABLE_ENDINGS)]
     are_wanted = labelled or not listing.images
-    if are_wanted and (found := read_tables(tables, folder, listing, label_column, chosen=False)):
-        return found
+    if are_wanted and (parts := _read_tables(tables, listing, label_column, chosen=False)):
+        return parts
     if listing.images:
-        return folders.read_folders(folder, listing, labelled)
-    return _read_nested(folder, [folder / name for name in listing.others], label_column, labelled)
+        return read_folders(listing, labelled)
+    return _read_nested(folder, others, label_column, labelled)
 
 
-def _read_nested(folder: Path, files: list[Path], label_column: str | None, labelled: bool) -> Found:
+def _read_nested(folder: Path, files: list[Path], label_column: str | None, labelled: bool) -> Parts:
     """A folder that only wraps the data, as a torchvision root or an unpacked download does."""
-    by_folder: dict[Path, list[Path]] = {}
-    for path in files:
-        if array_name(path) or path.suffix == ".parquet" or cifar.BATCH_NAME.fullmatch(path.name):
-            by_folder.setdefault(path.parent, []).append(path)
-    if len(by_folder) == 1:
-        [(inner, paths)] = by_folder.items()
-        if found := _read_files(paths, inner, label_column):
-            return found
-    packed = [path for path in files if path.name.lower().endswith(archive.ENDINGS)]
-    choices = list(by_folder) or packed
-    splits = [split_named(choice.name) for choice in choices]
+    is_batch = cifar.BATCH_NAME.fullmatch
+    known = [path for path in files if array_name(path) or path.suffix == ".parquet" or is_batch(path.name)]
+    homes = list(dict.fromkeys(path.parent for path in known))
+    if len(homes) == 1:
+        return _read_files(known, homes[0], label_column)
+    choices = homes or [path for path in files if path.name.lower().endswith(archive.ENDINGS)]
+    if not choices:
+        held = f"only {listed(path.name for path in files)}" if files else "it is empty"
+        raise CifarlabError(f"{folder} holds no images ({held}). {FORMS}")
     if len(choices) == 1:
         return read_path(choices[0], label_column, labelled)
-    if choices and None not in splits and len(set(splits)) == len(splits):
-        each = [read_path(choice, label_column, labelled) for choice in choices]
-        parts = {str(split): one.first for split, one in zip(splits, each, strict=True)}
-        return replace(each[0], parts=parts)
-    if choices:
+    by_split = {split: choice for choice in choices if (split := split_named(choice.name))}
+    if len(by_split) < len(choices):
         names = listed(choice.relative_to(folder).as_posix() for choice in choices)
         raise CifarlabError(f"{folder} holds several data sets: {names}. Give the path of one.")
-    held = f"only {listed(path.name for path in files)}" if files else "it is empty"
-    raise CifarlabError(f"{folder} holds no images ({held}). {FORMS}")
+    return {split: first_of(read_path(choice, label_column, labelled)) for split, choice in by_split.items()}
+
+
+def _read_tables(paths: list[Path], listing: Listing | None, label_column: str | None, chosen: bool) -> Parts:
+    """`chosen` says that the user named the table, so that it may not be passed over."""
+    parts: Parts = {}
+    for path in paths:
+        table.check_packed_size(path)
+        if not chosen and listing and _is_beside_the_point(path, listing, label_column):
+            continue
+        if not (listing and listing.images) and holds_pixels(path):
+            own = {split_named(path.name) or "all": read_pixel_table(path, label_column)}
+        else:
+            listing = listing or Listing(path.parent)
+            own = read_label_table(path, listing, label_column)
+            if not own and (chosen or "label" in path.name.lower()):
+                cells = [cell for row in table.read_rows(path, 3)[-1:] for cell in row.cells[:3]]
+                raise CifarlabError(
+                    f"{path} neither holds pixels nor names image files in {listing.folder}: a row is "
+                    f"{listed(cells) or 'not to be found'}. Give columns id and label, with a file's name as id."
+                )
+        if other := next((parts[split] for split in own if split in parts), None):
+            raise CifarlabError(f"{other.place} and {path} both describe the data. Give the path of one.")
+        parts |= own
+    if not chosen and listing and listing.images and all(part.labels is None for part in parts.values()):
+        return {}
+    if "all" in parts and "train" in parts:
+        rivals = f"{parts['all'].place} and {parts['train'].place}"
+        raise CifarlabError(f"{rivals} could each be the training data. Give the path of one.")
+    return add_unlisted(parts, listing, chosen) if listing and listing.images else parts
+
+
+def _is_beside_the_point(path: Path, listing: Listing, label_column: str | None) -> bool:
+    name = path.name.lower()
+    # A model's output, such as a sample submission or our own predictions, is not the truth.
+    if "submission" in name or "prediction" in name:
+        return True
+    if any(table.named_column(row.cells, ["confidence"]) == 2 for row in table.read_rows(path, 1)):
+        return True
+    folders = {folder.split("/")[-2] for folder in listing.images if folder}
+    if label_column is not None or "label" in name or sum(not split_named(each) for each in folders) < 2:
+        return False
+    if any(table.named_column(row.cells, table.LABEL_NAMES) is not None for row in table.read_rows(path, 20)):
+        return False
+    say(f"{path} has no label column, so the folders are the classes. Set label_column to use it.")
+    return True
