@@ -49,6 +49,11 @@ def note(message: object, *, alarm: bool = False) -> Html:
     return tag("div", message, style=f"{box};padding:4px 10px;margin:4px 0;white-space:pre-wrap")
 
 
+def alarm(mistake: object) -> Html:
+    """A note of what went wrong; nothing if nothing did."""
+    return page(note(mistake, alarm=True)) if mistake else Html()
+
+
 def side_by_side(*children: object, gap: int = 28) -> Html:
     cells = (tag("div", child, style=f"margin-right:{gap}px;max-width:100%") for child in children)
     return tag("div", *cells, style="display:flex;flex-wrap:wrap;align-items:flex-start")

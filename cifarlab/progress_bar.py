@@ -1,11 +1,16 @@
-"""Progress bars, and durations in words."""
+"""Showing progress without slowing the work: bars, a limit on redrawing, and durations in words."""
 
+import math
 import sys
+import time
+from collections.abc import Callable
 from typing import Any
 
 from tqdm import tqdm
 
 from cifarlab.errors import in_notebook, is_overheard
+
+SECONDS_BETWEEN_DRAWINGS = 0.4
 
 
 def bar(label: str, total: int, **options: Any) -> Any:
@@ -18,6 +23,21 @@ def bar(label: str, total: int, **options: Any) -> Any:
 def slow_work(label: str, images: int) -> Any:
     """A bar that appears only if the work turns out to take a while."""
     return bar(label, images, unit="image", delay=3, leave=False)
+
+
+def now_and_then(draw: Callable[..., object], rest: float = 0, longest: float = math.inf) -> Callable:
+    """`draw`, skipped if it ran a moment ago, or within `rest` times the time it took (at most `longest`)."""
+    due = 0.0
+
+    def draw_if_due(*arguments: Any) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            began = time.thread_time()
+            draw(*arguments)
+            earned = min(rest * (time.thread_time() - began), longest)
+            due = time.monotonic() + max(SECONDS_BETWEEN_DRAWINGS, earned)
+
+    return draw_if_due
 
 
 def in_words(seconds: float) -> str:

@@ -6,11 +6,10 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,9 +21,7 @@ from cifarlab.analysis.outputs import claim, is_marked
 from cifarlab.data.reading import Reading
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.files import replacing
-
-if TYPE_CHECKING:
-    from cifarlab.stored.predictor import Predictor
+from cifarlab.stored.predictor import Predictor
 
 ENDINGS = {"onnx": ".onnx", "torch": ".pt2"}
 ALIASES = {"pt2": "torch", "torch.export": "torch"}
@@ -32,7 +29,7 @@ FIRST_BYTES = {"onnx": b"\x08", "torch": b"PK"}
 TOLERANCE = 1e-3
 
 
-def export(predictor: "Predictor", path: str | os.PathLike[str] | None, format: str | None = None) -> Path:
+def export(predictor: Predictor, path: str | os.PathLike[str] | None, format: str | None = None) -> Path:
     """Write preprocessing, model and class names to `path`, after checking that the file agrees with the run.
 
     The format, 'onnx' or 'torch', follows the path's ending (.onnx or .pt2) unless it is given.
@@ -49,15 +46,17 @@ def export(predictor: "Predictor", path: str | os.PathLike[str] | None, format: 
     pipeline: nn.Module = predictor.pipeline()
     images, example = _examples(predictor, 3), _examples(predictor, 2)
     is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in pipeline.modules())
-    with _quiet(), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack, torch.no_grad():
+        # The exporters warn at length about their own insides.
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
         expected = pipeline(images).numpy()
         try:
             if is_scripted:
                 pipeline = _unscripted(copy.deepcopy(pipeline))
                 pipeline(example)
-            program = torch.export.export(
-                pipeline, (example,), dynamic_shapes=({0: Dim("batch")},), strict=False
-            )
+            any_batch = ({0: Dim("batch")},)
+            program = torch.export.export(pipeline, (example,), dynamic_shapes=any_batch, strict=False)
             pack = _as_onnx if format == "onnx" else _as_torch
             content, outputs = pack(program, _metadata(predictor, images), images)
         except Exception as error:  # Tracing a user's model can fail in many ways.
@@ -108,30 +107,26 @@ def _reason(error: Exception, is_scripted: bool) -> str:
 
 
 def _choose_format(path: str | os.PathLike[str] | None, format: str | None) -> str:
-    ending = Path(path or "").suffix.lower()
-    implied = next((name for name, own in ENDINGS.items() if own == ending), None)
-    if format is None:
-        if path and implied is None:
-            raise CifarlabError(f"Cannot tell the format of {path}. End the name in .onnx or .pt2.")
-        return implied or "onnx"
-    format = ALIASES.get(format.lower(), format.lower())
-    if format not in ENDINGS:
-        raise CifarlabError(f"format is {format!r}.{did_you_mean(format, ENDINGS)} Use 'onnx' or 'torch'.")
-    if implied not in (None, format):
-        raise CifarlabError(
-            f"format is {format!r} but the file is {path}. End the name in {ENDINGS[format]}."
-        )
-    return format
+    implied = next((name for name, own in ENDINGS.items() if own == Path(path or "").suffix.lower()), None)
+    if path and not format and not implied:
+        raise CifarlabError(f"Cannot tell the format of {path}. End the name in .onnx or .pt2.")
+    chosen = (format or implied or "onnx").lower()
+    chosen = ALIASES.get(chosen, chosen)
+    if chosen not in ENDINGS:
+        raise CifarlabError(f"format is {chosen!r}.{did_you_mean(chosen, ENDINGS)} Use 'onnx' or 'torch'.")
+    if implied not in (None, chosen):
+        raise CifarlabError(f"format is {chosen!r}, so {path} should end in {ENDINGS[chosen]}. Change one.")
+    return chosen
 
 
-def _examples(predictor: "Predictor", count: int) -> Tensor:
+def _examples(predictor: Predictor, count: int) -> Tensor:
     channels, height, width = predictor.shape
     noise = torch.rand(count, height, width, channels, generator=torch.Generator().manual_seed(count))
     reading = Reading.from_json(predictor.reading or {}, (channels, height, width))
     return noise if reading.scale is None else (noise * 256).to(torch.uint8)
 
 
-def _metadata(predictor: "Predictor", images: Tensor) -> dict[str, str]:
+def _metadata(predictor: Predictor, images: Tensor) -> dict[str, str]:
     takes_bytes = images.dtype == torch.uint8
     described = {
         "shape": ["batch", *images.shape[1:]],
@@ -160,15 +155,3 @@ def _as_torch(program: ExportedProgram, metadata: dict[str, str], images: Tensor
     torch.export.save(program, file := io.BytesIO(), extra_files=metadata)
     file.seek(0)
     return file.getvalue(), torch.export.load(file).module()(images).numpy()
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporters warn at length about their own insides."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)

@@ -15,10 +15,6 @@ class Interval(NamedTuple):
     low: float
     high: float
 
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
-
 
 def proportion(share: float, count: int) -> Interval:
     """Wilson's score interval (1927), which stays honest near 0 and 1."""

@@ -1,7 +1,5 @@
 """Loss against learning rate, and the rate that it suggests."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cifarlab import markup
-from cifarlab.analysis.chart import COLOURS, Chart, Line
-from cifarlab.analysis.svg import charts_html
+from cifarlab.analysis.chart import COLOURS, Chart, Line, charts_html
+from cifarlab.analysis.curves import save_charts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +50,7 @@ class LrCurve:
         return float(f"{rate:.2g}")
 
     @property
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         import pandas as pd
 
         return pd.DataFrame({"lr": self.rates, "loss": self.losses, "smoothed": self.smoothed})
@@ -63,22 +61,17 @@ class LrCurve:
         raw, smooth = (np.minimum(losses, ceiling).tolist() for losses in (self.losses, self.smoothed))
         lines = [Line("", self.rates, raw, faint=True), Line("loss", self.rates, smooth)]
         if rate := self.suggestion:
-            lines.append(
-                Line(f"suggested {rate:g}", [rate] * 2, [min(raw), max(raw)], COLOURS[1], dashed=True)
-            )
+            ends = [min(raw), max(raw)]
+            lines.append(Line(f"suggested {rate:g}", [rate, rate], ends, COLOURS[1], dashed=True))
         return Chart("Loss as the rate rises", "learning rate", lines, log_x=True)
 
     def save(self, path: str | Path) -> Path:
-        from cifarlab.analysis import figures
-
-        return figures.save(figures.line_charts([self.chart()], ""), path)
+        return save_charts([self.chart()], path)
 
     def __repr__(self) -> str:
-        if self.suggestion is None:
-            return (
-                "The loss never clearly moved, so there is no suggestion. Try more points or another range."
-            )
-        return f"Suggested lr: {self.suggestion:g}"
+        if self.suggestion:
+            return f"Suggested lr: {self.suggestion:g}"
+        return "The loss never clearly moved, so there is no suggestion. Try more points or another range."
 
     def _repr_html_(self) -> str:
         return markup.page(markup.heading(repr(self)), charts_html([self.chart()]))

@@ -18,10 +18,8 @@ MOST_ROWS = 45
 def model_html(module: nn.Module, input_shape: Sequence[int]) -> Html:
     """A table of layers in the order they run. A deep model is shown block by block."""
     shapes = _output_shapes(module, input_shape)
-    layers = dict(_layers(module, "", 1))
-    for depth in range(2, 8):
-        if len(deeper := dict(_layers(module, "", depth))) <= MOST_ROWS:
-            layers = deeper
+    finest_first = [dict(_layers(module, "", depth)) for depth in range(7, 0, -1)]
+    layers = next((layers for layers in finest_first if len(layers) <= MOST_ROWS), finest_first[-1])
     order = {name: position for position, name in enumerate(shapes)}
     rows = [
         (name, type(layer).__name__, shapes.get(name, "-"), f"{_count(layer):,}")
@@ -36,13 +34,11 @@ def model_html(module: nn.Module, input_shape: Sequence[int]) -> Html:
 
 
 def _layers(module: nn.Module, name: str, depth: int) -> Iterator[tuple[str, nn.Module]]:
-    children = list(module.named_children())
-    if depth == 0 or not children:
-        if not isinstance(module, nn.Identity):
-            yield name, module
-        return
-    for child_name, child in children:
-        yield from _layers(child, f"{name}.{child_name}".lstrip("."), depth - 1)
+    if depth and (children := list(module.named_children())):
+        for child_name, child in children:
+            yield from _layers(child, f"{name}.{child_name}".lstrip("."), depth - 1)
+    elif not isinstance(module, nn.Identity):
+        yield name, module
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,13 @@ from cifarlab.data.labels import NUMBER
 from cifarlab.data.load import load_like
 from cifarlab.errors import CifarlabError
 from cifarlab.files import Root, project_root, replacing
-
-if TYPE_CHECKING:
-    from cifarlab.stored.predictor import Predictor
+from cifarlab.stored.predictor import Predictor
 
 FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
 
 
 def predict(
-    predictor: "Predictor",
+    predictor: Predictor,
     what: Any,
     *,
     probabilities: bool = False,

@@ -1,7 +1,5 @@
 """How well a model did on one split: totals, classes, mistakes and calibration."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +11,13 @@ import numpy as np
 
 from cifarlab import markup
 from cifarlab.analysis import intervals
-from cifarlab.analysis.tally import Tally
+from cifarlab.analysis.confusion import Tally
+from cifarlab.data.dataset import Split
+from cifarlab.data.display import picture_grid
 from cifarlab.errors import CifarlabError, did_you_mean
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from cifarlab.data.dataset import Split
 
 CALIBRATION_BINS = 10
 PRINTED_CLASSES = 30
@@ -92,26 +90,19 @@ class Report:
     def tally(self) -> Tally:
         return Tally(self.classes, self.labels, self.predicted)
 
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """The confusion matrix as an array: true classes down, predicted classes across."""
-        return self.tally.matrix()
+    @property
+    def confusion(self) -> "pd.DataFrame":
+        """Counts: true classes down, predicted classes across."""
+        counts = np.zeros((len(self.classes), len(self.classes)), np.int64)
+        np.add.at(counts, (self.labels, self.predicted), 1)
+        return _frame(counts, self.classes, self.classes).rename_axis(index="true", columns="predicted")
 
     @property
-    def confusion(self) -> pd.DataFrame:
-        import pandas as pd
-
-        rows, columns = (pd.Index(self.classes, name=name) for name in ("true", "predicted"))
-        return pd.DataFrame(self.counts, index=rows, columns=columns)
-
-    @property
-    def per_class(self) -> pd.DataFrame:
+    def per_class(self) -> "pd.DataFrame":
         """One row a class. Its accuracy is its recall; a ratio with nothing to count is NaN."""
-        import pandas as pd
+        return _frame(self.tally.scores, self.classes).rename_axis("class")
 
-        return pd.DataFrame(self.tally.scores, index=pd.Index(self.classes, name="class"))
-
-    def mistakes(self, true: Any = None, predicted: Any = None) -> pd.DataFrame:
+    def mistakes(self, true: Any = None, predicted: Any = None) -> "pd.DataFrame":
         """Wrong answers, as `answers` gives them, optionally for one true or predicted class."""
         chosen = self.predicted != self.labels
         for label, indices in ((true, self.labels), (predicted, self.predicted)):
@@ -119,10 +110,8 @@ class Report:
                 chosen &= indices == self._index_of(label)
         return self.answers(chosen)
 
-    def answers(self, chosen: np.ndarray) -> pd.DataFrame:
+    def answers(self, chosen: np.ndarray) -> "pd.DataFrame":
         """The examples in a mask, from the highest loss to the lowest, by their position in `examples`."""
-        import pandas as pd
-
         rows = np.flatnonzero(chosen)
         rows = rows[np.argsort(self.probabilities[rows, self.labels[rows]], kind="stable")]
         columns = {
@@ -131,16 +120,15 @@ class Report:
             "predicted": [self.classes[i] for i in self.predicted[rows]],
             "confidence": self.confidence[rows],
         }
-        return pd.DataFrame(columns, index=rows)
+        return _frame(columns, rows)
 
     @property
-    def calibration(self) -> pd.DataFrame:
+    def calibration(self) -> "pd.DataFrame":
         """Mean confidence beside accuracy, for each tenth of the confidence scale in use."""
-        import pandas as pd
-
-        correct = self.predicted == self.labels
         bins = np.clip(self.confidence * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(int)
-        answers = pd.DataFrame({"confidence": self.confidence.astype(float), "accuracy": correct})
+        answers = _frame(
+            {"confidence": self.confidence.astype(float), "accuracy": self.predicted == self.labels}
+        )
         groups = answers.groupby(bins / CALIBRATION_BINS)
         return groups.mean().assign(images=groups.size()).rename_axis("from")
 
@@ -157,7 +145,7 @@ class Report:
 
         tally, title, shown = self.tally, self.headline, list(range(len(self.classes)))
         if len(shown) > DRAWN_CLASSES:
-            confused = [index for *pair, _ in tally.confusions(DRAWN_OF_MANY**2) for index in pair]
+            confused = [index for pair in tally.confusions(DRAWN_OF_MANY**2) for index in pair]
             shown = list(dict.fromkeys(confused + tally.weakest(DRAWN_OF_MANY)))[:DRAWN_OF_MANY]
             title += f"\nThe {len(shown)} most confused of {len(self.classes):,} classes"
         names = [self.classes[index] for index in shown]
@@ -166,19 +154,20 @@ class Report:
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""
-        summary = {"name": self.name, "split": self.split, "examples": len(self.examples)}
-        summary |= {"error": self.error, "precision": self.precision, "tta": self.tta}
         metric, score = self.metric or (None, math.nan)
-        summary |= {"metric": metric, "score": float(score) if math.isfinite(score) else None}
+        summary = {
+            "name": self.name,
+            "split": self.split,
+            "examples": len(self.examples),
+            "error": self.error,
+        }
+        summary |= {"precision": self.precision, "tta": self.tta, "metric": metric, "score": _number(score)}
         if len(self.classes):
-            scores = self.tally.scores
             per_class = [
-                {"class": label}
-                | {key: None if np.isnan(row[i]) else row[i].item() for key, row in scores.items()}
+                {"class": label} | {key: _number(column[i]) for key, column in self.tally.scores.items()}
                 for i, label in enumerate(self.classes)
             ]
-            summary |= {"accuracy": self.accuracy, "interval": list(self.interval)}
-            summary |= {"per_class": per_class}
+            summary |= {"accuracy": self.accuracy, "interval": list(self.interval), "per_class": per_class}
         return summary
 
     @property
@@ -214,13 +203,19 @@ class Report:
     def _repr_html_(self) -> markup.Html:
         parts = [markup.heading(self.headline, self.method)]
         if len(self.classes):
-            from cifarlab.analysis import report_view as view
-
-            parts.append(
-                markup.side_by_side(view.confusion_html(self.tally), view.per_class_html(self.tally))
-            )
-            parts.append(view.answers_html("Worst mistakes", self.examples, self.mistakes(), 10))
+            parts.append(markup.side_by_side(self.tally.matrix_html(), self.tally.table_html()))
+            parts.append(self.pictures("Worst mistakes", self.mistakes(), 10))
         return markup.page(*parts)
+
+    def pictures(self, title: str, answers: "pd.DataFrame", most: int, named: bool = True) -> markup.Html:
+        """The images of the first of these `answers`, captioned with their classes if `named`."""
+        shown = answers.head(most)
+        captions = [
+            (f"true {true}", f"said {predicted}", f"{confidence:.0%} sure")[0 if named else 2 :]
+            for _, true, predicted, confidence in shown.itertuples(index=False)
+        ]
+        heading = markup.heading(title, f"{len(shown)} of {len(answers):,}" if len(answers) else "none")
+        return markup.tag("div", heading, picture_grid(self.examples, shown.index.to_numpy(), captions))
 
     def _index_of(self, label: Any) -> int:
         names = [str(known) for known in self.classes]
@@ -229,3 +224,14 @@ class Report:
                 f"'{self.name}' has no class {label!r}.{did_you_mean(str(label), names)} See report.classes."
             )
         return names.index(str(label))
+
+
+def _frame(*contents: Any) -> "pd.DataFrame":
+    import pandas as pd  # Printing and drawing a report go without it.
+
+    return pd.DataFrame(*contents)
+
+
+def _number(value: Any) -> float | None:
+    """JSON has no NaN."""
+    return np.asarray(value).item() if math.isfinite(value) else None

@@ -38,11 +38,7 @@ def table_row(store: RunStore, seen: scores.Seen) -> dict[str, Any]:
     return {
         "name": store.name,
         "status": state_of(store, progress),
-        **{
-            key: value
-            for key, value in best.items()
-            if key in ("val_loss", "val_accuracy", f"val_{record.measure}")
-        },
+        **{f"val_{key}": best.get(f"val_{key}") for key in ("loss", "accuracy", record.measure)},
         **{f"test_{key}": test.get(key) for key in ("accuracy", "tta", "precision")},
         **({f"test_{test['metric']}": test["score"]} if test.get("metric") else {}),
         "best_epoch": best.get("epoch"),

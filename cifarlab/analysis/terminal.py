@@ -1,26 +1,22 @@
 """A run's progress in a terminal: one bar with the time left, and a line for each history row."""
 
-import time
 from typing import Any
 
-from cifarlab import progress_bar
 from cifarlab.errors import say
+from cifarlab.progress_bar import bar, now_and_then
 from cifarlab.stored.loop import RunLoop, Step
 from cifarlab.training.history import Row
 
-LOSS_EVERY_SECONDS = 0.5
-LINE_EVERY_SECONDS = 1.0
 ALL_LINES_UP_TO_EPOCHS = 30
 
 
 def row_line(row: Row) -> str:
     parts = [f"epoch {row['epoch']:.4g}"]
     for label, prefix in (("train", "train_"), ("validation", "val_")):
-        scores = {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}
         texts = [
-            f"{key} {value:{'.2%' if key == 'accuracy' else '.4f'}}"
-            for key, value in scores.items()
-            if value is not None
+            f"{key.removeprefix(prefix)} {value:{'.2%' if key == f'{prefix}accuracy' else '.4f'}}"
+            for key, value in row.items()
+            if key.startswith(prefix) and value is not None
         ]
         parts += [" ".join([label, *texts])] if texts else []
     return " | ".join([*parts, f"{row['seconds']:.1f} s"])
@@ -29,7 +25,7 @@ def row_line(row: Row) -> str:
 class TerminalProgress:
     def start(self, run: RunLoop) -> None:
         self._bar: Any = None
-        self._loss_at = self._line_at = 0.0
+        self._show_loss, self._say_if_due = now_and_then(self._loss_beside_bar), now_and_then(say)
         record = run.record
         say(
             f"Run '{run.name}': {record.settings['model']} ({record.parameters:,} parameters) on "
@@ -39,20 +35,16 @@ class TerminalProgress:
 
     def after_step(self, run: RunLoop, step: Step) -> None:
         if self._bar is None:
-            self._bar = progress_bar.bar(
-                "Training", step.total, initial=step.step, unit="step", smoothing=0.05
-            )
+            self._bar = bar("Training", step.total, initial=step.step, unit="step", smoothing=0.05)
         self._bar.update(step.step - self._bar.n)
-        now = time.perf_counter()
-        if now - self._loss_at > LOSS_EVERY_SECONDS:
-            self._bar.set_postfix_str(f"epoch {step.epoch}, loss {step.loss:.3f}", refresh=False)
-            self._loss_at = now
+        self._show_loss(step)
         if step.row is not None:
             few = step.total <= ALL_LINES_UP_TO_EPOCHS * run.progress.steps_per_epoch
-            if few or now - self._line_at > LINE_EVERY_SECONDS or step.step == step.total:
-                say(row_line(step.row))
-                self._line_at = now
+            (say if few or step.step == step.total else self._say_if_due)(row_line(step.row))
 
     def close(self, run: RunLoop) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def _loss_beside_bar(self, step: Step) -> None:
+        self._bar.set_postfix_str(f"epoch {step.epoch}, loss {step.loss:.3f}", refresh=False)

@@ -1,25 +1,132 @@
-"""A run as HTML: its state, curves and settings."""
+"""A run as HTML: its state, speed and curves, at rest or as they grow."""
 
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections import deque
+from collections.abc import Mapping
 
 from cifarlab import markup
 from cifarlab.analysis import curves, run_table
-from cifarlab.analysis.chart import GREY, Chart, Line, colour
+from cifarlab.analysis.chart import GREY, Chart, Line, charts_html, colour
 from cifarlab.analysis.comparison import setting_text
-from cifarlab.analysis.svg import charts_html
 from cifarlab.experiment import COMMON_SETTINGS
 from cifarlab.markup import Html
+from cifarlab.progress_bar import in_words, now_and_then
 from cifarlab.stored import scores
-from cifarlab.stored.records import Record
+from cifarlab.stored.loop import RunLoop, Step
 from cifarlab.stored.store import RunStore
-from cifarlab.training.history import Progress
+
+WORK_PER_DRAWING = 200  # A long history is drawn less often, so that it takes half a percent of the time.
+MOST_BATCH_LOSSES = 600
+
+
+class RunView:
+    """Draws a run as it stands. The steps that it is told of add the speed, and losses of single batches."""
+
+    def __init__(self, run: RunLoop) -> None:
+        self.run = run
+        self.times: deque[tuple[float, int]] = deque(maxlen=100)
+        self._losses: list[tuple[int, float]] = []
+        # As an observer. Reading a step's loss waits for the device, so few are read.
+        self.after_step = now_and_then(lambda _run, step: self.note(step.step, step.loss))
+
+    def note(self, step: int, loss: float) -> None:
+        self.times.append((time.monotonic(), step))
+        if len(self._losses) >= MOST_BATCH_LOSSES:
+            self._losses = self._losses[::2]
+        if math.isfinite(loss):
+            self._losses.append((step, loss))
+
+    def close(self, run: RunLoop) -> None:
+        """Time spent paused says nothing about speed."""
+        self.times.clear()
+
+    @property
+    def step(self) -> int:
+        """A run in another process is ahead of its last save."""
+        return max([self.run.progress.step, *(step for _, step in list(self.times))])
+
+    def result(self, state: str) -> str:
+        """For example: 'paused · epoch 2.5 of 10 · best validation accuracy 97.20% (epoch 2)'."""
+        progress = self.run.progress
+        epochs = (
+            f"epoch {round(self._epoch(self.step), 2):g} of {round(self._epoch(progress.total_steps), 2):g}"
+        )
+        best = run_table.best_text(self.run.record, progress)
+        return " · ".join(filter(None, [state, epochs if progress.total_steps else "", best]))
+
+    def html(self, state: str, earlier: Mapping[str, curves.Rows] | None = None, live: bool = True) -> Html:
+        """`earlier` holds the histories of runs to draw behind this one."""
+        title = markup.heading(self.run.name, self.result(state))
+        return markup.page(title, self._bar() if live else "", charts_html(self.charts(earlier), live=live))
+
+    def charts(self, earlier: Mapping[str, curves.Rows] | None = None) -> list[Chart]:
+        lines, reached = curves.run_lines(list(self.run.progress.rows)), self.step
+        if not self.run.record.data["classes"]:
+            del lines["accuracy"]
+        for measure, drawn in lines.items():
+            drawn[:0] = [
+                curves.overlay_line(name, rows, measure, colour(2 + index), faint=True)
+                for index, (name, rows) in enumerate((earlier or {}).items())
+            ]
+        # Losses of single batches fill the wait for the next row.
+        batches = {self._epoch(step): loss for step, loss in self._losses if step <= reached}
+        if len(batches) > 1:
+            lines["loss"].insert(0, Line("single batches", [*batches], [*batches.values()], GREY, faint=True))
+        # Early in a long run the whole length would squash the curves, so the axis doubles as they grow.
+        room = 2.0 ** math.ceil(math.log2(3 * self._epoch(max(reached, 1))))
+        return curves.charts(lines, min(self._epoch(self.run.progress.total_steps) or room, room))
+
+    def _epoch(self, step: float) -> float:
+        return step / (self.run.progress.steps_per_epoch or 1)
+
+    def _bar(self) -> Html:
+        record, step, total, times = (
+            self.run.record,
+            self.step,
+            self.run.progress.total_steps,
+            list(self.times),
+        )
+        words = f"step {step:,} of {total:,} · batches of {record.settings['batch_size']}"
+        if times and times[-1][1] > times[0][1]:
+            per_second = (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0])
+            images, left = self._epoch(per_second) * record.data["train_images"], (total - step) / per_second
+            words += f" · {images:,.{0 if images >= 10 else 1}f} images/s · {in_words(left)} left"
+        done = markup.tag(
+            "div", style=f"width:{step / max(total, step, 1):.1%};height:100%;background:#2f7ed8"
+        )
+        track = (
+            "height:5px;max-width:740px;background:rgba(128,128,128,.25);border-radius:3px;overflow:hidden"
+        )
+        caption = markup.tag("div", words, style="font-size:12px;opacity:.75")
+        return markup.tag("div", markup.tag("div", done, style=track), caption)
+
+
+class LiveCurves:
+    """One notebook output, updated in place. It is no widget, so it stays in the saved notebook."""
+
+    def start(self, run: RunLoop) -> None:
+        from IPython.display import DisplayHandle
+
+        self._view, self._output = RunView(run), DisplayHandle()
+        self._output.display(self._view.html("starting"))
+        self._draw = now_and_then(lambda: self._output.update(self._view.html("running")), WORK_PER_DRAWING)
+
+    def after_step(self, run: RunLoop, step: Step) -> None:
+        self._view.after_step(run, step)
+        self._draw()
+
+    def close(self, run: RunLoop) -> None:
+        self._view.close(run)
+        self._output.update(self._view.html(run.progress.status, live=False))
 
 
 def run_html(store: RunStore) -> Html:
+    """A stored run, with its settings and its test score."""
     if not store.exists():
         return markup.page(markup.heading(store.name, "deleted"))
-    record, progress = store.record(), store.progress()
+    view = RunView(RunLoop(store))
+    record, progress = view.run.record, view.run.progress
     settings = run_table.settings_of(record, progress)
     facts = [f"{settings['model']}, {record.parameters:,} parameters, on {record.data['name']}"]
     facts += [f"{key} {settings[key]}" for key in COMMON_SETTINGS if settings[key] is not None]
@@ -28,42 +135,8 @@ def run_html(store: RunStore) -> Html:
         facts += [f"test accuracy {tested['accuracy']:.2%} ({method})"]
     table = markup.table(("setting", "value"), [(k, setting_text(v)) for k, v in settings.items()], left=2)
     return markup.page(
-        markup.heading(store.name, result_text(run_table.state_of(store, progress), record, progress)),
+        markup.heading(store.name, view.result(run_table.state_of(store, progress))),
         markup.tag("div", " · ".join(facts)),
-        charts_html(progress_charts(record, progress)) if progress.rows else "",
+        charts_html(view.charts()) if progress.rows else "",
         markup.folded("All settings", table),
     )
-
-
-def result_text(state: str, record: Record, progress: Progress, step: int | None = None) -> str:
-    """For example: 'paused · epoch 2.5 of 10 · best validation accuracy 97.20% (epoch 2)'."""
-    parts, per_epoch = [state], progress.steps_per_epoch
-    if per_epoch and progress.total_steps:
-        done, total = (count / per_epoch for count in (step or progress.step, progress.total_steps))
-        parts.append(f"epoch {round(done, 2):g} of {round(total, 2):g}")
-    return " · ".join(filter(None, [*parts, run_table.best_text(record, progress)]))
-
-
-def progress_charts(
-    record: Record,
-    progress: Progress,
-    batch_losses: Sequence[tuple[int, float]] = (),
-    earlier: Mapping[str, curves.Rows] | None = None,
-) -> list[Chart]:
-    """The run's curves. Losses of single batches fill the wait for the next row."""
-    lines, per_epoch = curves.run_lines(list(progress.rows)), progress.steps_per_epoch or 1
-    if not record.data["classes"]:
-        del lines["accuracy"]
-    for measure, drawn in lines.items():
-        drawn[:0] = [
-            curves.overlay_line(name, rows, measure, colour(2 + index), faint=True)
-            for index, (name, rows) in enumerate((earlier or {}).items())
-        ]
-    if len(batch_losses) > 1:
-        steps, losses = zip(*batch_losses, strict=True)
-        epochs = [step / per_epoch for step in steps]
-        lines["loss"].insert(0, Line("single batches", epochs, losses, GREY, faint=True))
-    # Early in a long run the whole length would squash the curves, so the axis doubles as they grow.
-    reached = max(progress.step, batch_losses[-1][0] if batch_losses else 0, 1) / per_epoch
-    room = 2.0 ** math.ceil(math.log2(3 * reached))
-    return curves.charts(lines, min(progress.total_steps / per_epoch, room) or None)

@@ -1,6 +1,5 @@
 """Live plots of cost and error outside a notebook: in a window or, with no display, in a picture file."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -9,20 +8,18 @@ from matplotlib import pyplot
 from cifarlab.analysis import curves, figures
 from cifarlab.analysis.chart import Chart
 from cifarlab.errors import say
+from cifarlab.progress_bar import now_and_then
 
-WINDOW_SECONDS, FILE_SECONDS = 0.5, 3.0  # Between drawings.
+WORK_PER_DRAWING = 15  # Drawings are spaced out so that they take a fifteenth of the time.
 FILE = "live.png"
 
 
 class CurveWindow:
     """An observer of a run. The last plots stay in the run's folder, with a window or without."""
 
-    def __init__(self) -> None:
-        self._figure: Any = None
-        self._due, self._rows_drawn = 0.0, 0
-
     def start(self, run: Any) -> None:
         self._figure, self._rows_drawn = pyplot.figure(figsize=(9.6, 4.5)), 0
+        self._draw_if_due = now_and_then(self._draw, WORK_PER_DRAWING)
         if self._figure.canvas.required_interactive_framework:
             self._figure.show()
         else:
@@ -30,38 +27,27 @@ class CurveWindow:
             say(f"There is no display, so the plots are kept up to date in {run.store.folder / FILE}.")
 
     def after_step(self, run: Any, step: Any) -> None:
-        if time.monotonic() < self._due:
-            return
-        is_new, self._rows_drawn = len(run.progress.rows) > self._rows_drawn, len(run.progress.rows)
-        canvas = self._figure.canvas
-        # Asked each time, since the user may have closed the window.
-        if is_open := canvas.required_interactive_framework and pyplot.fignum_exists(self._figure.number):
-            if is_new:
-                figures.line_charts(_charts(run), run.name, self._figure)
-                canvas.draw_idle()
-            canvas.flush_events()
-        elif is_new:
-            _save(run)
-        self._due = time.monotonic() + (WINDOW_SECONDS if is_open else FILE_SECONDS)
+        self._draw_if_due(run)
 
     def close(self, run: Any) -> None:
-        if self._figure is not None:
-            pyplot.close(self._figure)
-        if run.progress.rows:
-            _save(run)
+        pyplot.close(self._figure)
+        self._rows_drawn = 0
+        self._draw(run)
+
+    def _draw(self, run: Any) -> None:
+        is_new, self._rows_drawn = len(run.progress.rows) > self._rows_drawn, len(run.progress.rows)
+        if pyplot.fignum_exists(self._figure.number):  # The user may have closed the window.
+            if is_new:
+                figures.line_charts(_charts(run), run.name, self._figure).canvas.draw_idle()
+            self._figure.canvas.flush_events()
+        elif is_new:
+            curves.save_charts(_charts(run), run.store.folder / FILE, run.name)
 
 
 def _charts(run: Any) -> list[Chart]:
     """The run's curves in the terms of problem files: the loss is a cost, and accuracy becomes error."""
     lines = curves.run_lines(run.progress.rows)
-    errors = [replace(line, y=[1 - y for y in line.y]) for line in lines.pop("accuracy")]
-    cost, error = curves.charts({"cost": lines.pop("loss"), "error": errors})
-    return [
-        cost,
-        *([replace(error, percent=True)] if run.record.data["classes"] else []),
-        *curves.charts(lines),
-    ]
-
-
-def _save(run: Any) -> None:
-    figures.save(figures.line_charts(_charts(run), run.name), run.store.folder / FILE)
+    wrong = [replace(line, y=[1 - y for y in line.y]) for line in lines.pop("accuracy")]
+    errors = [replace(chart, percent=True) for chart in curves.charts({"error": wrong})]
+    cost = curves.charts({"cost": lines.pop("loss")})
+    return cost + (errors if run.record.data["classes"] else []) + curves.charts(lines)

@@ -1,9 +1,8 @@
 """Listing and comparing runs, and groups of runs that differ in their seeds alone."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,7 @@ SPLITS = ("validation", "test")
 MOST_COMPARED_UNASKED = 8
 
 
-def runs(root: Root = None) -> pd.DataFrame:
+def runs(root: Root = None) -> "pd.DataFrame":
     """Every run in the project, oldest first: its state, its scores and then its settings."""
     import pandas as pd
 
@@ -35,9 +34,7 @@ def runs(root: Root = None) -> pd.DataFrame:
         except CifarlabError as error:
             say(str(error))
             rows.append({"name": store.name, "status": "unreadable"})
-    table = pd.DataFrame(
-        rows, columns=list(dict.fromkeys([*run_table.COLUMNS, *(k for r in rows for k in r)]))
-    )
+    table = pd.DataFrame(rows, columns=list(dict.fromkeys(chain(run_table.COLUMNS, *rows))))
     table = table.astype(dict.fromkeys(("val_accuracy", "test_accuracy", "val_loss"), float))
     return table.sort_values("created", kind="stable", ignore_index=True)
 
@@ -54,53 +51,46 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
         raise CifarlabError(f"split is {split!r}.{did_you_mean(split, SPLITS)} Use validation or test.")
     notes: list[str] = []
     if runs is None:
-        items: list[Any] = list(reversed(_by_group(root)))
-        if len(items) > MOST_COMPARED_UNASKED:
-            notes.append(
-                f"These are the latest {MOST_COMPARED_UNASKED} of {len(items):,}. Name others to see them."
-            )
-        items = items[:MOST_COMPARED_UNASKED][::-1]
+        names = list(_by_group(root))
+        items: list[Any] = names[-MOST_COMPARED_UNASKED:]
+        if items != names:
+            notes.append(f"These are the latest {len(items)} of {len(names):,}. Name others to see them.")
     elif hasattr(runs, "columns"):
         items = list(runs["name"] if "name" in runs.columns else runs.index)
     else:
         items = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str | RunGroup) else [runs]
     entries = [entry for item in (*items, *more) for entry in _entries(item, split, root, notes)]
     if not entries:
-        raise CifarlabError(
-            f"There are no runs to compare in {project_root(root)}. Train some, or give the root."
-        )
+        place = project_root(root)
+        raise CifarlabError(f"There are no runs to compare in {place}. Train some, or give the root.")
     return Comparison(entries, split, notes)
 
 
 def _by_group(root: Root) -> dict[str, list[RunStore]]:
     """The runs of each group, and each other run under its own name, oldest first."""
-    found = []
+    records = {}
     for store in RunStore.all(root):
         try:
-            record = store.record()
+            records[store] = store.record()
         except CifarlabError as error:
             say(str(error))
-        else:
-            found.append((record.created, record.group or store.name, store))
     groups: dict[str, list[RunStore]] = {}
-    for _, name, store in sorted(found, key=lambda item: item[0]):
-        groups.setdefault(name, []).append(store)
+    for store in sorted(records, key=lambda store: records[store].created):
+        groups.setdefault(records[store].group or store.name, []).append(store)
     return groups
 
 
 def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]:
-    if isinstance(item, RunGroup):
-        return stored_entries(item.name, item, split, notes)
-    if hasattr(item, "store"):
-        return stored_entries(item.name, [item], split, notes)
+    if isinstance(item, RunGroup) or hasattr(item, "store"):
+        return stored_entries(item.name, item if isinstance(item, RunGroup) else [item], split, notes)
     if not isinstance(item, str | os.PathLike):
         raise CifarlabError(f"Cannot compare {item!r}. Give runs, groups, their names, or history CSV files.")
     name, path = os.fspath(item), Path(item).expanduser()
     is_plain = path.name == name and not name.startswith(".") and "\\" not in name
-    if is_plain and RunStore(root, name).exists():
-        return stored_entries(name, [RunStore(root, name)], split, notes)
-    if is_plain and (members := _by_group(root).get(name)):
-        return stored_entries(name, members, split, notes)
+    if is_plain:
+        members = [store] if (store := RunStore(root, name)).exists() else _by_group(root).get(name)
+        if members:
+            return stored_entries(name, members, split, notes)
     for file in (path, *(project_root(root) / "history_csv" / f"{name}{end}" for end in ("", ".csv"))):
         if file.is_file():
             return [Entry(file.name, [read_history(file)])]
@@ -112,7 +102,7 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
 class RunGroup(Sequence["Run"]):
     """One experiment repeated with several seeds."""
 
-    def __init__(self, members: Iterable[Run]) -> None:
+    def __init__(self, members: Iterable["Run"]) -> None:
         self.runs = list(members)
         self.name = self.runs[0].loop.record.group or self.runs[0].name
 
@@ -138,12 +128,8 @@ class RunGroup(Sequence["Run"]):
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""
-        first = compare(self).summary()["runs"][0]
-        result = {
-            "name": self.name,
-            "val_accuracy": self.val_accuracy,
-            "interval": [first["low"], first["high"]],
-        }
+        row = compare(self).summary()["runs"][0]
+        result = {"name": self.name, "val_accuracy": self.val_accuracy, "interval": [row["low"], row["high"]]}
         return result | {"runs": [run.summary() for run in self]}
 
     def __repr__(self) -> str:

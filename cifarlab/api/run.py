@@ -140,7 +140,7 @@ class Run:
         trains, shown = self.status == "unfinished", progress and not is_overheard()
         displays: list[Any] = [TerminalProgress()] if shown and trains else []
         if shown and in_notebook():
-            from cifarlab.analysis.live import LiveCurves
+            from cifarlab.analysis.views import LiveCurves
 
             displays = [LiveCurves()]
         with closing(self.loop.steps([*self.observers, *displays])) as steps:

@@ -1,8 +1,7 @@
 """A study's results as HTML: the leaderboard, curves with hurdles, accuracy against size, importance."""
 
 from cifarlab import markup
-from cifarlab.analysis.chart import COLOURS, GREY, Chart, Line
-from cifarlab.analysis.svg import charts_html
+from cifarlab.analysis.chart import COLOURS, GREY, Chart, Line, charts_html
 from cifarlab.markup import Html
 from cifarlab.tuning.results import Design, Results
 

@@ -40,11 +40,9 @@ class DesignerPanel:
         self.designer = self.designer or _starter(*self._needs or ((3, 32, 32), 10))
         self.rows = [LayerRow(layer, self._act) for layer in self.designer.layers]
 
-        sizes = (self.designer.input_shape[0], *(self.designer.imsize or ("", "")))
-        self.sizes = {
-            name: widgets.Text(str(size))
-            for name, size in zip(("channels", "width", "height"), sizes, strict=True)
-        }
+        width, height = self.designer.imsize or ("", "")
+        sizes = {"channels": self.designer.input_shape[0], "width": width, "height": height}
+        self.sizes = {name: widgets.Text(str(size)) for name, size in sizes.items()}
         self.bn_first = widgets.Checkbox(self.designer.bn_first, indent=False)
         self.kind = widgets.Dropdown(options=list(KINDS), layout={"width": "150px"})
         self.kind.add_class("cifarlab-kind")
@@ -54,10 +52,8 @@ class DesignerPanel:
         self.shown.layout = widgets.Layout(max_height="340px", overflow="auto", margin="0 0 12px")
         self._list, self._below = widgets.VBox(), widgets.VBox()
         inputs = [labelled(name, field) for name, field in (self.sizes | {"bn_first": self.bn_first}).items()]
-        actions = widgets.HBox(
-            [self.kind, button("Add layer", lambda: self.add(self.kind.value)), self.train_button]
-        )
-        actions.layout.margin = "8px 0"
+        add = button("Add layer", lambda: self.add(self.kind.value))
+        actions = widgets.HBox([self.kind, add, self.train_button], layout={"margin": "8px 0"})
         parts = [field_grid(inputs, 100), self.diagram, self._list, actions, self.mistake]
         self.widget = widgets.VBox([*parts, self.view, self.shown, self._below], layout={"max_width": WIDTH})
         for field in (*self.sizes.values(), self.bn_first, self.view):
@@ -84,8 +80,8 @@ class DesignerPanel:
         """Start training the design as it stands, or searching it if an argument has several values."""
         from cifarlab.ui.search_panel import SearchPanel  # It brings Optuna with it.
 
-        if self.training and self.training.worker and self.training.worker.busy:
-            self._complain("The last design is still training. Stop it first.")
+        if self.training and self.training.worker.busy:
+            self.mistake.value = markup.alarm("The last design is still training. Stop it first.")
             return
         panel = SearchPanel if self.designer.choices() else TrainPanel
         if isinstance(self.training, TrainPanel):  # what was typed there holds for the next design too
@@ -96,7 +92,7 @@ class DesignerPanel:
             self._below.children = [self.training.widget]
             self.training.start()
         except CifarlabError as error:
-            self._complain(str(error))
+            self.mistake.value = markup.alarm(error)
 
     def _act(self, row: LayerRow, action: str) -> None:
         place = self.rows.index(row)
@@ -109,26 +105,24 @@ class DesignerPanel:
     def _refresh(self) -> None:
         self._list.children = [row.widget for row in self.rows]
         planned: list[Planned] = []
-        wrong_layer, complaint = None, ""
+        mistakes: dict[int | None, str] = {}  # By the layer's place; None stands for the whole design.
         try:
             self._read_fields()
             planned = self.designer.plan()
             if self._needs:
                 check_fit(self.designer.input_shape, self.designer.output_shape, *self._needs)
         except LayerError as error:
-            wrong_layer = error
-            design = self.designer.to_dict()
+            mistakes[error.index], design = error.reason, self.designer.to_dict()
             planned = ModelDesigner.from_dict(design | {"layers": design["layers"][: error.index]}).plan()
         except CifarlabError as error:
-            complaint = str(error)
+            mistakes[None] = str(error)
         for index, row in enumerate(self.rows):
-            mistake = wrong_layer.reason if wrong_layer and index == wrong_layer.index else ""
             shape = describe(planned[index].after) if index < len(planned) else "?"
-            row.show(index, shape, mistake[:1].upper() + mistake[1:] if "[" not in mistake else mistake)
-        self._complain(complaint)
+            row.show(index, shape, mistakes.get(index, ""))
+        self.mistake.value = markup.alarm(mistakes.get(None))
         self.diagram.value = markup.page(design_view.diagram(planned)) if planned else ""
-        self.shown.value = self._shown(planned) if planned and not wrong_layer else ""
-        self.train_button.disabled = bool(wrong_layer or complaint or not self.data)
+        self.shown.value = markup.page(self._shown(planned)) if 0 < len(planned) == len(self.rows) else ""
+        self.train_button.disabled = bool(mistakes) or not self.data
         self.train_button.description = "Search" if self.designer.choices() else "Train"
         self.train_button.tooltip = "" if self.data else "To train, pass data: cl.ui.DesignerPanel(data)"
 
@@ -140,23 +134,19 @@ class DesignerPanel:
             try:
                 self.designer.layers[index] = checked_layer(row.layer, index)
             except CifarlabError as error:
+                # A layer above that does not fit is the first mistake, and raises here.
                 ModelDesigner.from_dict(start.to_dict() | {"layers": self.designer.layers[:index]})
                 raise LayerError(str(error), index) from None
 
-    def _complain(self, text: str) -> None:
-        self.mistake.value = markup.page(markup.note(text, alarm=True)) if text else ""
-
-    def _shown(self, planned: list[Planned]) -> str:
-        if self.view.value == "table":
-            return markup.page(design_view.table(planned))
+    def _shown(self, planned: list[Planned]) -> markup.Html:
         view, designer = self.view.value, self.designer
+        if view == "table":
+            return design_view.table(planned)
         try:
-            code = (
-                render.calls(designer.to_dict()) if view == "designer calls" else designer.render(True, view)
-            )
+            code = render.calls(designer.to_dict()) if "calls" in view else designer.render(True, view)
         except CifarlabError as error:
-            return markup.page(markup.note(error, alarm=True))
-        return markup.page(markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0"))
+            return markup.alarm(error)
+        return markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0")
 
 
 def _needs(data: Data, image_size: int | None) -> tuple[Shape, int]:

@@ -13,27 +13,19 @@ from cifarlab.models.design.ops import ACTIVATIONS
 from cifarlab.ui.parts import labelled, set_visible
 
 OPTIONS = {"activation": list(ACTIVATIONS), "mode": ["max", "avg"], "floor": [False, True]}
-WIDTHS = {
-    "nout": 60,
-    "bnpar": 56,
-    "leakyrelu": 60,
-    "activation": 104,
-    "mode": 66,
-    "floor": 70,
-    "name": 140,
-    "p": 70,
+WINDOW = {
+    letter + side[0]: f"{part} along the {side}."
+    for letter, part in (("k", "Kernel"), ("s", "Stride"), ("p", "Padding"))
+    for side in ("width", "height")
 }
-HINTS = {
+HINTS = WINDOW | {
     "nout": "Outputs; -1 keeps the size. Several values, such as 16, 32, make a search.",
     "bnpar": "The batch norm's epsilon; leave it empty for no norm.",
     "leakyrelu": "The slope of leaky_relu below zero.",
     "floor": "Drop rows and columns that are left over.",
-    **{
-        letter + side[0]: f"{part} along the {side}."
-        for letter, part in (("k", "Kernel"), ("s", "Stride"), ("p", "Padding"))
-        for side in ("width", "height")
-    },
 }
+WIDTHS = dict.fromkeys(WINDOW, 46) | {"activation": 104, "name": 140}  # In pixels; the others have 68.
+ICONS = {"up": "arrow-up", "down": "arrow-down", "remove": "times"}
 
 
 class LayerRow:
@@ -42,16 +34,13 @@ class LayerRow:
     def __init__(self, layer: dict[str, Any], on_action: Callable[["LayerRow", str], None]) -> None:
         self.layer, self._on_action = dict(layer), on_action
         self.fields = {name: self._field(name, value) for name, value in layer.items() if name != "kind"}
-        self.buttons = {
-            action: self._button(action, icon)
-            for action, icon in (("up", "arrow-up"), ("down", "arrow-down"), ("remove", "times"))
-        }
+        self.buttons = {action: self._button(action) for action in ICONS}
         self.title = widgets.HTML(layout={"flex": "0 0 132px"})
         self.shape = widgets.HTML(layout={"flex": "0 0 78px"})
         self.mistake = widgets.HTML()
         boxes = [labelled(name, field, HINTS.get(name, "")) for name, field in self.fields.items()]
         for name, box in zip(self.fields, boxes, strict=True):
-            box.layout.width, box.layout.margin = f"{WIDTHS.get(name, 46)}px", "0 3px 3px 0"
+            box.layout.width, box.layout.margin = f"{WIDTHS.get(name, 68)}px", "0 3px 3px 0"
         arguments = widgets.HBox(boxes, layout={"flex": "1 1 0", "flex_flow": "row wrap"})
         line = [self.title, arguments, self.shape, *self.buttons.values()]
         self.widget = widgets.VBox([widgets.HBox(line, layout={"align_items": "flex-end"}), self.mistake])
@@ -62,7 +51,9 @@ class LayerRow:
         stripe = f"border-left:4px solid {COLOURS.get(kind, '#a8a8a8')};padding-left:5px;white-space:nowrap"
         self.title.value = markup.tag("div", f"{index} ", markup.tag("b", kind), style=stripe)
         self.shape.value = markup.tag("div", shape, style="text-align:right;white-space:nowrap")
-        self.mistake.value = markup.page(markup.note(mistake, alarm=True)) if mistake else ""
+        self.mistake.value = markup.alarm(
+            mistake[:1].upper() + mistake[1:] if "[" not in mistake else mistake
+        )
         set_visible(self.mistake, bool(mistake))
 
     def _field(self, name: str, value: Any) -> widgets.Widget:
@@ -85,8 +76,8 @@ class LayerRow:
         self.layer[name] = value
         self._on_action(self, "edit")
 
-    def _button(self, action: str, icon: str) -> widgets.Button:
+    def _button(self, action: str) -> widgets.Button:
         layout = {"flex": "0 0 26px", "padding": "0", "margin": "0 0 3px 2px"}
-        button = widgets.Button(icon=icon, tooltip=action, layout=layout)
+        button = widgets.Button(icon=ICONS[action], tooltip=action, layout=layout)
         button.on_click(lambda _: self._on_action(self, action))
         return button

@@ -8,16 +8,14 @@ import ipywidgets as widgets
 from cifarlab.analysis.curves import Rows
 from cifarlab.errors import CifarlabError
 from cifarlab.stored.store import RunStore
-from cifarlab.ui.session import recorded_data_name
+from cifarlab.ui.session import data_name
 
-OFFERED = 20
-LATEST = 3
+OFFERED, LATEST = 20, 3
 
 
 class OverlayPicker:
-    def __init__(self, root: Path, data_name: str | None) -> None:
-        self._root, self._data_name = root, data_name
-        self._histories: dict[str, Rows] = {}
+    def __init__(self, root: Path, data: object) -> None:
+        self._root, self._data_name = root, data_name(data)
         self.widget = widgets.Dropdown(layout={"width": "210px", "margin": "2px 2px 2px auto"})
         self.reload()
 
@@ -26,8 +24,7 @@ class OverlayPicker:
         histories: dict[str, Rows] = {}
         for store in sorted(RunStore.all(self._root), key=lambda store: -store.folder.stat().st_mtime):
             with suppress(CifarlabError):  # A damaged run has no curve to draw.
-                is_alike = self._data_name in (None, recorded_data_name(store.record()))
-                if is_alike and (rows := store.progress().rows):
+                if self._data_name in (None, data_name(store.record())) and (rows := store.progress().rows):
                     histories[store.name] = rows
             if len(histories) == OFFERED:
                 break
@@ -37,7 +34,6 @@ class OverlayPicker:
         self.widget.value = chosen if chosen == 0 or chosen in histories else LATEST
 
     def histories(self, but: str) -> dict[str, Rows]:
-        others, chosen = [item for item in self._histories.items() if item[0] != but], self.widget.value
-        return dict(
-            others[:chosen] if isinstance(chosen, int) else [item for item in others if item[0] == chosen]
-        )
+        others, chosen = [name for name in self._histories if name != but], self.widget.value
+        shown = others[:chosen] if isinstance(chosen, int) else [name for name in others if name == chosen]
+        return {name: self._histories[name] for name in shown}

@@ -7,7 +7,8 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from cifarlab import markup
-from cifarlab.analysis import report_view as view
+from cifarlab.analysis.chart import GREY, Chart, Line, charts_html
+from cifarlab.analysis.confusion import column_name
 from cifarlab.analysis.report import Report
 from cifarlab.errors import CifarlabError
 from cifarlab.ui.parts import PANEL_WIDTH, field_grid, labelled
@@ -31,22 +32,17 @@ class ReportPanel:
             )
         self.report = report
         names = [(str(name), index) for index, name in enumerate(report.classes)]
-        true, predicted, _ = (*report.tally.confusions(1), (0, 0, 0))[0]
-        self.true = widgets.Dropdown(options=names, value=true)
-        self.predicted = widgets.Dropdown(options=names, value=predicted)
+        worst = (report.tally.confusions(1) or [(0, 0)])[0]
+        self.true, self.predicted = (widgets.Dropdown(options=names, value=index) for index in worst)
         self.pictures = widgets.HTML()
         self.cells: dict[tuple[int, int], widgets.Button] = {}
-        pickers = field_grid(
-            [labelled("true class", self.true), labelled("predicted class", self.predicted)], 150
-        )
+        pickers = [labelled("true class", self.true), labelled("predicted class", self.predicted)]
         pages = {
-            "Worst mistakes": view.answers_html(
-                "Worst mistakes", report.examples, report.mistakes(), PICTURES
-            ),
-            "Per class": view.per_class_html(report.tally),
-            "Calibration": view.calibration_html(report.calibration, report.calibration_error),
+            "Worst mistakes": report.pictures("Worst mistakes", report.mistakes(), PICTURES),
+            "Per class": report.tally.table_html(),
+            "Calibration": _calibration(report),
         }
-        first = widgets.VBox([self._matrix(), pickers, self.pictures])
+        first = widgets.VBox([self._matrix(), field_grid(pickers, 150), self.pictures])
         tabs = [first, *(widgets.HTML(markup.page(page)) for page in pages.values())]
         self.widget = widgets.Tab(tabs, layout={"max_width": PANEL_WIDTH})
         for position, title in enumerate(["Confusion", *pages]):
@@ -63,20 +59,21 @@ class ReportPanel:
     def _matrix(self) -> widgets.Widget:
         report, names = self.report, self.report.classes
         if len(names) > LARGEST_CLICKABLE_MATRIX:
-            return widgets.HTML(markup.page(view.confusion_html(report.tally)))
+            return widgets.HTML(markup.page(report.tally.matrix_html()))
         size = {"width": "auto", "height": "26px", "margin": "0", "padding": "0"}
         self._plain, self._chosen = widgets.Layout(**size), widgets.Layout(**size, border="2px solid")
 
         def name_cell(name: object, place: str) -> widgets.HTML:
             return widgets.HTML(markup.tag("div", name, style=f"font-size:12px;line-height:22px;{place}"))
 
-        cells = [name_cell(view.column_name(name), "text-align:center") for name in ("", *names)]
+        cells = [name_cell(column_name(name), "text-align:center") for name in ("", *names)]
         for true, name in enumerate(names):
             cells.append(name_cell(name, "text-align:right;padding-right:6px"))
-            for predicted, count in enumerate(report.counts[true]):
+            for predicted in range(len(names)):
+                count = report.tally.pairs[true, predicted]
                 cell = widgets.Button(description=str(count or " "), layout=self._plain)
                 cell.tooltip = f"true {name}, predicted {names[predicted]}"
-                cell.style.button_color = view.cell_colour(report.counts, true, predicted) if count else None
+                cell.style.button_color = report.tally.colour(true, predicted) if count else None
                 cell.on_click(partial(self._choose, true, predicted))
                 self.cells[true, predicted] = cell
                 cells.append(cell)
@@ -94,4 +91,17 @@ class ReportPanel:
             cell.layout = self._chosen if position == (true, predicted) else self._plain
         answers = report.answers((report.labels == true) & (report.predicted == predicted))
         title = f"True {report.classes[true]}, predicted {report.classes[predicted]}"
-        self.pictures.value = markup.page(view.answers_html(title, report.examples, answers, PICTURES, False))
+        self.pictures.value = markup.page(report.pictures(title, answers, PICTURES, named=False))
+
+
+def _calibration(report: Report) -> markup.Html:
+    table = report.calibration
+    lines = [
+        Line("this model", list(table["confidence"]), list(table["accuracy"])),
+        Line("perfectly calibrated", [0, 1], [0, 1], GREY, dashed=True),
+    ]
+    chart = charts_html([Chart("Accuracy at each confidence", "confidence", lines, percent=True)])
+    rows = [(f"{sure:.1%}", f"{right:.1%}", f"{count:,}") for _, sure, right, count in table.itertuples()]
+    gap = f"confidence and accuracy differ by {report.calibration_error * 100:.1f} points on average"
+    numbers = markup.table(list(table), rows, left=0)
+    return markup.tag("div", markup.heading("Calibration", gap), markup.side_by_side(chart, numbers))

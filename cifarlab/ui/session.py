@@ -1,140 +1,101 @@
-"""A run that panels drive or watch. It outlives them, so that a new panel can attach to it."""
+"""A run that panels train or watch, and finding one that is going."""
 
 import time
 from collections.abc import Generator
-from contextlib import closing
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cifarlab.analysis.live import SECONDS_BETWEEN_DRAWINGS, LiveView
+from cifarlab.analysis.views import RunView
 from cifarlab.api.run import Run
+from cifarlab.api.train import open_run
 from cifarlab.data import named
 from cifarlab.data.dataset import Data
+from cifarlab.progress_bar import SECONDS_BETWEEN_DRAWINGS
 from cifarlab.stored.records import Record
 from cifarlab.stored.store import RunStore
-from cifarlab.training.history import Progress
 from cifarlab.ui.form import departures
-from cifarlab.ui.worker import Worker
-
-_SESSIONS: list["Session"] = []
-
-
-@dataclass
-class Call:
-    """The arguments of one `cl.train` call. `options` holds root, device, overwrite and log_to."""
-
-    data: Any
-    recipe: str | None
-    name: str | None
-    settings: dict[str, Any]
-    options: dict[str, Any] = field(default_factory=dict)
+from cifarlab.ui.worker import STARTED, Worker
 
 
 def data_name(data: Any) -> str | None:
-    """The set's name, the full path, or else the fingerprint; plain names such as 'train' are shared."""
+    """Of data or a run's record: the set's name, the full path, or else the fingerprint; 'train' is shared."""
     if isinstance(data, str) and named.canonical(data) in named.SETS and not Path(data).exists():
         return named.canonical(data)
     if isinstance(data, str | Path):
         return str(Path(data).expanduser().resolve())
-    return (_source_name(data.source) or data.fingerprint) if isinstance(data, Data) else None
-
-
-def recorded_data_name(record: Record) -> str:
-    """The `data_name` of a run's data."""
-    return _source_name(record.data["source"]) or record.data["fingerprint"]
-
-
-def _source_name(source: dict[str, Any] | None) -> str | None:
-    if source is None:
+    if not isinstance(data, Data | Record):
         return None
+    source = data.data["source"] if isinstance(data, Record) else data.source
+    if source is None:
+        return data.data["fingerprint"] if isinstance(data, Record) else data.fingerprint
     return source["what"]["set"] if isinstance(source["what"], dict) else str(source["what"])
 
 
-class Session:
-    def __init__(self, request: Call, root: Path, watched: RunStore | None = None) -> None:
-        self.request, self.root, self.store = request, root, watched
-        self.run: Run | None = None
-        self.view: LiveView | None = None
-        self.progress = Progress()
-        self.watching = watched is not None
+class Session(Worker):
+    """`typed` holds a form's keywords of `cl.train`, and `place` the others, such as the data and the root."""
+
+    def __init__(self, typed: dict[str, Any], place: dict[str, Any], watched: Run | None = None) -> None:
+        super().__init__(self._work)
+        self.typed, self.place, self.run, self.watching = typed, place, watched, watched is not None
+        self.view: RunView | None = None
         self.change: dict[str, Any] = {}  # To be made when training next starts.
-        self.worker = Worker(self._steps)
-        _SESSIONS[:] = [*(session for session in _SESSIONS if session.is_open), self]
 
     @property
-    def is_open(self) -> bool:
-        return self.worker.busy or self.worker.state == "paused"
-
-    @property
-    def state(self) -> str:
-        """The worker's state, in the run's own words once it has ended."""
-        state = self.worker.state
-        if state == "running":
-            return "watching" if self.watching else state if self.view else "starting"
-        if self.watching and state in ("paused", "stopped"):
+    def status(self) -> str:
+        """The state, in the run's own words once it has ended."""
+        if self.state == "running":
+            return "watching" if self.watching else "running" if self.view else "starting"
+        if self.watching and self.state in ("paused", "stopped"):
             return "no longer watched"
-        return self.progress.status if state == "finished" or self.progress.status == "diverged" else state
+        own = self.run.loop.progress.status if self.run else self.state
+        return own if self.state == "finished" or own == "diverged" else self.state
 
-    @classmethod
-    def find(cls, root: Path, name: str | None, data: Any) -> "Session | None":
-        """The latest run that is going, in this kernel or elsewhere: the named one, or one on this data."""
-
-        def matches(run_name: str | None, run_data: str | None) -> bool:
-            return run_name == name if name else data is None or data_name(data) == run_data
-
-        for session in reversed(_SESSIONS):
-            run_name = session.store.name if session.store else session.request.name
-            deleted = session.store is not None and not session.store.exists()
-            here = session.is_open and session.root == root and not deleted
-            if here and matches(run_name, data_name(session.request.data)):
-                return session
-        busy = [(store.record(), store) for store in RunStore.all(root) if store.is_busy()]
-        for record, store in sorted(busy, key=lambda pair: -pair[0].created):
-            if matches(store.name, recorded_data_name(record)):
-                settings = departures(record.recipe, record.settings)
-                return cls(Call(record.data["name"], record.recipe, name, settings), root, store)
-        return None
-
-    def _steps(self) -> Generator[None, None, None]:
-        if self.store is None:
-            request, options = self.request, self.request.options | {"root": self.root}
-            self.run = Run(request.data, request.recipe, name=request.name, **options, **request.settings)
-            self.store, self.watching = self.run.store, self.run.store.is_busy()
-        self.view = self.view or LiveView(self.store.name, self.store.record())
-        self.view.forget_pace()
-        if self.run is None or self.watching:
-            yield from self._watch(self.store, self.view)
-        else:
-            yield from self._train(self.run, self.view)
-
-    def _train(self, run: Run, view: LiveView) -> Generator[None, None, None]:
+    def _work(self) -> Generator[Any]:
+        if self.run is None:
+            self.run = Run(**self.place, **self.typed)
+            self.watching = self.run.store.is_busy()
+        self.view = self.view or RunView(self.run.loop)
+        if self.watching:
+            yield from _watch(self.run, self.view)
+            return
         change, self.change = self.change, {}
-        try:
-            if change:
-                run.change(**change)
-            self.progress = run.loop.refresh()
-            yield
-            with closing(run.loop.steps([*run.observers, view])) as steps:
-                yield from (None for _ in steps)
-            run.save_curves()
-        finally:
-            self.progress = run.loop.progress
+        if change:
+            self.run.change(**change)
+        yield
+        yield from self.run.loop.steps([*self.run.observers, self.view])
+        self.run.save_curves()
 
-    def _watch(self, store: RunStore, view: LiveView) -> Generator[None, None, None]:
-        seen = None
-        while True:
-            going = store.is_busy()
-            progress, pulse = store.progress(), store.note("pulse")
-            if going and pulse and pulse["step"] > progress.step:
-                progress.total_steps, progress.steps_per_epoch = (
-                    pulse["total_steps"],
-                    pulse["steps_per_epoch"],
-                )
-            if going and pulse and pulse["step"] != seen:
-                view.note(seen := pulse["step"], pulse["loss"])
-            self.progress = progress
-            if not going:
-                return
+
+def _watch(run: Run, view: RunView) -> Generator[None]:
+    """Follow the saves and the pulse of a run that is being trained elsewhere."""
+    seen = None
+    try:
+        while run.store.is_busy():
+            run.loop.refresh()
+            if (pulse := run.store.note("pulse")) and pulse != seen:
+                view.note(pulse["step"], pulse["loss"])
+            seen = pulse
             yield
             time.sleep(SECONDS_BETWEEN_DRAWINGS)
+        run.loop.refresh()
+    finally:
+        view.close(run.loop)
+
+
+def find_going(root: Path, name: str | None, data: Any) -> Session | None:
+    """The latest run that is going, in this kernel or elsewhere: the named one, or one on this data."""
+
+    def matches(its_name: str | None, its_data: Any) -> bool:
+        return its_name == name if name else data is None or data_name(data) == data_name(its_data)
+
+    for session in (worker for worker in STARTED if isinstance(worker, Session) and worker.is_open):
+        run, place = session.run, session.place
+        is_here = place["root"] == root and (run is None or run.store.exists())
+        if is_here and matches(run.name if run else session.typed.get("name"), place["data"]):
+            return session
+    busy = [(store.record(), store) for store in RunStore.all(root) if store.is_busy()]
+    for record, store in sorted(busy, key=lambda pair: -pair[0].created):
+        if matches(store.name, record):
+            typed = {"recipe": record.recipe, "name": name} | departures(record.recipe, record.settings)
+            return Session(typed, {"data": record.data["name"], "root": root}, open_run(store.name, root))
+    return None

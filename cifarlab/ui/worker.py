@@ -1,5 +1,6 @@
 """Drives a generator of steps in one background thread, so that the kernel stays free."""
 
+import math
 import sys
 import threading
 import time
@@ -9,11 +10,12 @@ from contextlib import closing, suppress
 from typing import Any, Literal
 
 from cifarlab import errors
+from cifarlab.progress_bar import now_and_then
 from cifarlab.stored.interrupts import Uninterrupted
 from cifarlab.training.hardware import release_cpu_threads
 
 State = Literal["idle", "running", "pausing", "paused", "stopped", "finished", "failed"]
-SECONDS_BETWEEN_UPDATES = 0.4
+STARTED: list["Worker"] = []  # The latest first. They outlive their panels, so that a new panel can attach.
 
 
 class Worker:
@@ -31,48 +33,52 @@ class Worker:
         self.messages: list[str] = []
         self.error = ""
         self.listeners: list[Callable[[], None]] = []
-        self._steps = steps
-        self._halt: State | None = None
-        self._lock = threading.RLock()
-        self._thread: threading.Thread | None = None
+        self._steps, self._lock = steps, threading.RLock()
 
     @property
     def busy(self) -> bool:
         return self.state in ("running", "pausing")
+
+    @property
+    def is_open(self) -> bool:
+        return self.busy or self.state == "paused"
 
     def start(self) -> None:
         """Start or resume. Returns at once, unless the worker is in the foreground."""
         with self._lock:
             if self.busy:
                 return
-            self.state, self._halt, self.error = "running", None, ""
-            self.notify()
-            if self.background:
-                release_cpu_threads()
-                self._thread = threading.Thread(target=self._drive, name="cifarlab", daemon=True)
-                self._thread.start()
-                return
-        self._drive()
+            STARTED[:] = [self, *(other for other in STARTED if other.is_open and other is not self)]
+            self._enter("running")
+        if self.background:
+            release_cpu_threads()
+            threading.Thread(target=self._drive, name="cifarlab", daemon=True).start()
+        else:
+            self._drive()
 
-    def pause(self) -> None:
-        """Halt after the step in hand."""
-        self._ask("paused")
-
-    def stop(self) -> None:
-        """Halt after the step in hand, with no plan to go on."""
-        self._ask("stopped")
+    def halt(self, state: Literal["paused", "stopped"] = "paused") -> None:
+        """Halt after the step in hand. What is stopped has no plan to go on."""
+        with self._lock:
+            if self.is_open:
+                self._halted = state
+                self._enter("pausing" if self.busy else state)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the job halts, and say whether it has. An interrupt pauses it."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
-            # Polled, because Windows cannot interrupt a join.
-            while self._thread and self._thread.is_alive() and time.monotonic() < deadline:
+            while self.busy and time.monotonic() < deadline:  # Windows cannot interrupt a join.
                 time.sleep(0.02)
         except KeyboardInterrupt:
-            self.pause()
+            self.halt()
             raise
-        return not self.busy
+        with self._lock:  # Until the listeners have heard.
+            return not self.busy
+
+    def complain(self, mistake: object) -> None:
+        """Show a mistake of the user's, until the state next changes."""
+        self.error = str(mistake)
+        self.notify()
 
     def notify(self) -> None:
         # Under the lock, so that a slow listener never paints an old state over a new one.
@@ -80,12 +86,9 @@ class Worker:
             for listener in list(self.listeners):
                 listener()
 
-    def _ask(self, halt: State) -> None:
+    def _enter(self, state: State, error: str = "") -> None:
         with self._lock:
-            if self.busy:
-                self._halt, self.state = halt, "pausing"
-            elif self.state == "paused":
-                self.state = halt
+            self.state, self.error = state, error
             self.notify()
 
     def _hear(self, message: str) -> None:
@@ -97,24 +100,21 @@ class Worker:
             with errors.listening(self._hear):
                 outcome = self._drain()
         except KeyboardInterrupt:
-            outcome = "paused"
+            self._enter("paused")
         except errors.CifarlabError as error:
-            outcome, self.error = "failed", str(error)
+            self._enter("failed", str(error))
         except (Exception, SystemExit):
-            outcome, self.error = "failed", traceback.format_exc(limit=-6)
-        with self._lock:
-            self.state = outcome
-            self.notify()
+            self._enter("failed", traceback.format_exc(limit=-6))
+        else:
+            self._enter(outcome)
 
     def _drain(self) -> State:
-        next_update = 0.0
+        tell_progress = now_and_then(self.notify)
         with closing(self._steps()) as steps, suppress(StopIteration):
             while True:
                 with Uninterrupted():  # An interrupt pauses between steps; a second one breaks in.
                     next(steps)
-                if self._halt:
-                    return self._halt
-                if time.monotonic() >= next_update:
-                    self.notify()
-                    next_update = time.monotonic() + SECONDS_BETWEEN_UPDATES
+                if self.state == "pausing":
+                    return self._halted
+                tell_progress()
         return "finished"

@@ -15,7 +15,8 @@ from PIL import Image
 from torch import nn
 
 import cifarlab as cl
-from cifarlab.analysis import live, svg
+from cifarlab import progress_bar
+from cifarlab.analysis import chart, views
 from cifarlab.analysis.chart import Chart, Line
 from cifarlab.analysis.lr_curve import LrCurve
 from cifarlab.data.dataset import Split
@@ -104,8 +105,10 @@ def test_live_curves_update_one_output_a_few_times_a_second_and_leave_a_picture(
         monkeypatch.setattr(
             DisplayHandle, method, lambda handle, html: sent.append((handle.display_id, html))
         )
-    monkeypatch.setattr(live, "time", type("Clock", (), {"monotonic": clock.__next__, "thread_time": float}))
-    cl.train(digits, "simple-cnn", limit=100, batch_size=8, epochs=8, log_to=live.LiveCurves, progress=False)
+    monkeypatch.setattr(
+        progress_bar, "time", type("Clock", (), {"monotonic": clock.__next__, "thread_time": float})
+    )
+    cl.train(digits, "simple-cnn", limit=100, batch_size=8, epochs=8, log_to=views.LiveCurves, progress=False)
     assert len({output for output, _ in sent}) == 1
     assert 4 <= len(sent) <= 3 + 3 * next(clock)
     assert "images/s" in sent[-2][1] and "finished" in sent[-1][1] and "<img" in sent[-1][1]
@@ -114,9 +117,9 @@ def test_live_curves_update_one_output_a_few_times_a_second_and_leave_a_picture(
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), max_size=30))
 def test_every_point_lands_inside_the_chart_and_in_order(values):
-    html = svg.charts_html([Chart("", "", [Line("", range(len(values)), values)])], live=True)
+    html = chart.charts_html([Chart("", "", [Line("", range(len(values)), values)])], live=True)
     heights = [float(spot.split(",")[1]) for spot in re.search(r'points="(.*?)"', html)[1].split()]
-    assert all(svg.TOP <= height <= svg.BOTTOM for height in heights)
+    assert all(chart.TOP <= height <= chart.BOTTOM for height in heights)
     assert [height for _, height in sorted(zip(values, heights, strict=True))] == sorted(heights)[::-1]
 
 

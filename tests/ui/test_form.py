@@ -28,7 +28,7 @@ def test_settings_pass_through_unchanged(recipe):
     given, typed, attached = SettingsForm(recipe, **EXTREME), SettingsForm(recipe), SettingsForm()
     for key in EXTREME:
         typed.fields[key].value = given.fields[key].value
-    attached.load(recipe, None, departures(recipe, expected.model_dump(mode="json")))
+    attached.load({"recipe": recipe} | departures(recipe, expected.model_dump(mode="json")))
     assert experiment_of(given) == experiment_of(typed) == experiment_of(attached) == expected
 
 

@@ -1,22 +1,26 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import threading
 import time
 import types
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import cross_entropy
 
 import cifarlab as cl
+from cifarlab.cli import main
 from cifarlab.stored import loop
 from cifarlab.ui import TrainPanel
 from cifarlab.ui.as_code import command_line, python_code
-from cifarlab.ui.session import _SESSIONS, Call
+from cifarlab.ui.worker import STARTED
 
 SMALL = {"recipe": "simple-cnn", "limit": 120, "batch_size": 32}
 ENDLESS = SMALL | {"epochs": 100_000}
@@ -48,9 +52,9 @@ def same_weights(first, second):
 @pytest.fixture(autouse=True)
 def no_training_left_behind():
     yield
-    for session in _SESSIONS:
-        session.worker.stop()
-        session.worker.wait(60)
+    for worker in STARTED:
+        worker.halt("stopped")
+        worker.wait(60)
 
 
 def test_a_change_while_paused_is_recorded_and_the_code_replays_it(digits, capfd, monkeypatch):
@@ -165,11 +169,11 @@ def test_on_colab_the_panel_trains_in_the_foreground(digits, monkeypatch):
 
 
 def test_code_quotes_names_and_admits_what_a_command_cannot_do(digits):
-    request = Call("my photos", "cnn", "-it's $HOME", {"tta": False, "lr": "1e-3"})
+    request = {"data": "my photos", "recipe": "cnn", "name": "-it's $HOME", "tta": False, "lr": "1e-3"}
     assert command_line(request).endswith(
         """'my photos' --recipe cnn '--name=-it'"'"'s $HOME' --no-tta --lr 0.001"""
     )
-    in_memory = Call(cl.load_data(digits.train.images, digits.train.labels), None, None, {"model": Broken})
+    in_memory = {"data": cl.load_data(digits.train.images, digits.train.labels), "model": Broken}
     assert python_code(in_memory).endswith("cl.train(data, model=Broken)")
     assert command_line(in_memory).startswith("# Only Python")
 
@@ -183,3 +187,79 @@ def test_other_data_of_the_same_name_is_neither_attached_to_nor_overlaid(digits)
     again, apart = TrainPanel(cl.load_data(images[:300], labels[:300])), TrainPanel(other)
     assert (again.run, list(again.overlay.histories(but=""))) == (going.run, [going.run.name])
     assert (apart.run, apart.overlay.histories(but="")) == (None, {})
+
+
+def own_step(model, batch):
+    outputs = model(batch.images)
+    return {"loss": cross_entropy(outputs, batch.labels), "outputs": outputs, "from_step": 1.0}
+
+
+def hits(outputs, labels):
+    return (outputs.argmax(1) == labels).sum()
+
+
+class Marking(cl.Callback):
+    def after_step(self, training):
+        training.log(from_callback=2.0)
+
+
+class Signing(cl.Observer):
+    def close(self, run):
+        Path(f"{run.name}.seen").touch()
+
+
+OWN_CODE = {
+    "classes": {"step": own_step, "callbacks": [Marking], "metric": hits, "log_to": Signing},
+    "instances": {
+        "step": partial(own_step),
+        "callbacks": [Marking()],
+        "metric": cl.Metric("hits", hits),
+        "log_to": [Signing()],
+    },
+    "names": {
+        "step": f"{__name__}:own_step",
+        "callbacks": [f"{__name__}:Marking"],
+        "metric": f"{__name__}:hits",
+        "log_to": f"{__name__}:Signing",
+    },
+}
+
+
+def used_own_code(run):
+    row = run.history.iloc[-1]
+    return (row["from_step"], row["from_callback"]) == (1, 2) and row["val_hits"] >= 0
+
+
+@pytest.mark.parametrize("kind", OWN_CODE)
+def test_own_code_reaches_the_train_panels_run_and_its_code(digits, kind):
+    panel = TrainPanel(digits, epochs=1, **OWN_CODE[kind], **SMALL)
+    for key in ("step", "callbacks", "metric"):  # Typing its text again gives the object back.
+        text, panel.form.fields[key].value = panel.form.fields[key].value, ""
+        panel.form.fields[key].value = text
+    panel.start()
+    run = panel.wait(60)
+    assert used_own_code(run) and "Hits" in panel.curves.value
+    Path(f"{run.name}.seen").unlink()
+
+    python, command = panel.as_code()
+    exec(python, namespace := globals() | OWN_CODE[kind])
+    assert namespace["run"].name == run.name
+    Path(f"{run.name}.seen").unlink()
+    if kind == "instances":
+        assert command.startswith("# ")
+    else:
+        assert main([*shlex.split(command)[3:], "--quiet"]) == 0
+        assert list(cl.runs()["name"]) == [run.name] and Path(f"{run.name}.seen").exists()
+
+
+@pytest.mark.parametrize("kind", OWN_CODE)
+def test_own_code_reaches_the_search_panels_trials_and_its_winner(digits, kind):
+    arguments = SMALL | OWN_CODE[kind] | {"lr": [0.01, 0.02], "epochs": 1, "trials": 2}
+    panel = cl.ui.SearchPanel(digits, **arguments)
+    panel.start()
+    study = panel.wait(60)
+    assert used_own_code(study.best) and len(list(Path().glob("*.seen"))) == 2
+    assert cl.search(digits, progress=False, **arguments).name == study.name
+    panel.train_winner()
+    panel.wait(60)
+    assert used_own_code(panel.run) and Path(f"{panel.run.name}.seen").exists()

@@ -34,7 +34,7 @@ def test_start_returns_at_once_and_pause_takes_effect_within_a_step():
     worker.start()
     worker.start()
     assert in_step.wait(10)
-    worker.pause()
+    worker.halt()
     assert worker.state == "pausing"
     release.set()
     assert worker.wait(10) and (worker.state, job.done, job.closed) == ("paused", 1, 1)
