@@ -52,7 +52,7 @@ class Bench:
         scores = self.retrained(study.settings())
         text = f"  retrained, test {shown(intervals.mean(scores))} from {[round(s, 2) for s in scores]}"
         if baseline:
-            text += f"; against the full search {shown(intervals.difference_of_means(scores, baseline))}"
+            text += f"; against the full search {shown(intervals.mean(scores, baseline))}"
         print(text, flush=True)
         return scores
 
@@ -72,7 +72,7 @@ class Bench:
 
 
 def shown(interval):
-    return f"{interval.value:.2f} (95% interval {interval.low:.2f} to {interval.high:.2f})"
+    return "{:.2f} (95% interval {:.2f} to {:.2f})".format(*interval)
 
 
 def run(bench, parts):

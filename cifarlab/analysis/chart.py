@@ -68,10 +68,8 @@ def charts_html(charts: Sequence[Chart], *, live: bool = False) -> Html:
 
 
 def _key(line: Line) -> Html:
-    stroke = f"2px {'dashed' if line.dashed else 'solid'} {line.colour}"
-    swatch = markup.tag(
-        "span", style=f"display:inline-block;width:18px;margin:0 5px 3px 0;border-top:{stroke}"
-    )
+    stroke = f"border-top:2px {'dashed' if line.dashed else 'solid'} {line.colour}"
+    swatch = markup.tag("span", style=f"display:inline-block;width:18px;margin:0 5px 3px 0;{stroke}")
     return markup.tag("span", swatch, line.label, style="display:inline-block;margin-right:16px")
 
 
@@ -115,9 +113,8 @@ def _svg(chart: Chart) -> Html:
         parts.append(f'<path d="M{LEFT} {down.pixel(y)}H{RIGHT}" stroke="{GREY}" opacity=".2"/>')
         parts.append(_label(LEFT - 6, down.pixel(y) + 4, name, "end"))
     for x in across.ticks(whole=chart.log_x or across.high - across.low >= 2):
-        parts.append(
-            _label(across.pixel(x), BOTTOM + 15, f"1e{x:.0f}" if chart.log_x else f"{x:g}", "middle")
-        )
+        name = f"1e{x:.0f}" if chart.log_x else f"{x:g}"
+        parts.append(_label(across.pixel(x), BOTTOM + 15, name, "middle"))
     for line in chart.lines:
         spots = [(across.pixel(warp(x)), down.pixel(y)) for x, y in zip(line.x, line.y, strict=True)]
         parts.append(_stroke(line, spots))

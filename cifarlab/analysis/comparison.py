@@ -76,7 +76,7 @@ class Comparison:
             best, *others = (entry for entry in groups if entry.scored_on == images)
             for other in others:
                 pairs = math.comb(len(others) + 1, 2)
-                gap, low, high = intervals.difference_of_means(self._merits(best), self._merits(other), pairs)
+                gap, low, high = intervals.mean(self._merits(best), self._merits(other), pairs)
                 names = {"better": best.name, "worse": other.name}
                 yield names | {"difference": gap, "low": low, "high": high, "exceeds_noise": low > 0}
 
@@ -91,11 +91,8 @@ class Comparison:
     def table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return (
-            pd.DataFrame(row | row["settings"] for row in self._rows)
-            .drop(columns="settings")
-            .set_index("name")
-        )
+        rows = [row | row["settings"] for row in self._rows]
+        return pd.DataFrame(rows).drop(columns="settings").set_index("name")
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,8 @@ class Tally:
 
     def __init__(self, classes: Sequence[Any], labels: np.ndarray, predicted: np.ndarray) -> None:
         self.classes, self.pairs = classes, Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
-        right, true, said = (
-            np.bincount(each, minlength=len(classes))
-            for each in (labels[labels == predicted], labels, predicted)
-        )
+        count = partial(np.bincount, minlength=len(classes))
+        right, true, said = count(labels[labels == predicted]), count(labels), count(predicted)
         with np.errstate(invalid="ignore"):
             ratios = {"accuracy": right / true, "precision": right / said, "f1": 2 * right / (true + said)}
         self.scores: dict[str, np.ndarray] = {"images": true, **ratios}
@@ -61,16 +60,11 @@ class Tally:
         box = f"min-width:30px;padding:3px 1px;text-align:center;border:{markup.RULE};background-color:"
         grid = [[markup.tag("th", column_name(name), style=top) for name in ("", *names)]]
         for true, name in enumerate(names):
-            pairs = [(true, said) for said in range(len(names))]
-            cells = [
-                markup.tag("td", self.pairs[pair] or "", style=box + self.colour(*pair)) for pair in pairs
-            ]
-            grid.append(
-                [markup.tag("th", name, style="text-align:right;padding:0 8px;font-weight:normal"), *cells]
-            )
-        return markup.tag(
-            "div", markup.heading("Confusion", "true class down, predicted across"), markup.grid(grid)
-        )
+            grid.append([markup.tag("th", name, style="text-align:right;padding:0 8px;font-weight:normal")])
+            for pair in ((true, said) for said in range(len(names))):
+                grid[-1].append(markup.tag("td", self.pairs[pair] or "", style=box + self.colour(*pair)))
+        heading = markup.heading("Confusion", "true class down, predicted across")
+        return markup.tag("div", heading, markup.grid(grid))
 
     def colour(self, true: int, said: int) -> str:
         """Blue for right answers, red for wrong. A root keeps rare confusions visible."""

@@ -9,6 +9,7 @@ from cifarlab.analysis.chart import COLOURS, Chart, Line
 
 Rows = Sequence[Mapping[str, Any]]
 MEASURES = ("loss", "accuracy")
+SHARES = ("accuracy", "validation accuracy")  # Charts with these titles show percentages.
 
 
 def _line(label: str, rows: Rows, column: str, colour: str, **style: bool) -> Line:
@@ -38,7 +39,7 @@ def charts(lines: Mapping[str, Sequence[Line]], epochs: float | None = None) -> 
     """A chart under each title, without the lines that have no points. Given `epochs`, it may be empty as yet."""
     drawn = {title: [line for line in some if line.x] for title, some in lines.items()}
     return [
-        Chart(title.capitalize(), "epoch", some, percent=title.split()[-1] == "accuracy", x_end=epochs)
+        Chart(title.capitalize(), "epoch", some, percent=title in SHARES, x_end=epochs)
         for title, some in drawn.items()
         if some or epochs
     ]

@@ -44,7 +44,8 @@ def export(predictor: Predictor, path: str | os.PathLike[str] | None, format: st
     if format == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise CifarlabError("ONNX export needs pip install 'cifarlab[onnx]'. A .pt2 file needs nothing more.")
     pipeline: nn.Module = predictor.pipeline()
-    images, example = _examples(predictor, 3), _examples(predictor, 2)
+    images, metadata = _described_input(predictor)
+    example = images[:2].clone()  # The check below uses another batch size than the trace.
     is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in pipeline.modules())
     with warnings.catch_warnings(action="ignore"), ExitStack() as stack, torch.no_grad():
         # The exporters warn at length about their own insides.
@@ -58,7 +59,7 @@ def export(predictor: Predictor, path: str | os.PathLike[str] | None, format: st
             any_batch = ({0: Dim("batch")},)
             program = torch.export.export(pipeline, (example,), dynamic_shapes=any_batch, strict=False)
             pack = _as_onnx if format == "onnx" else _as_torch
-            content, outputs = pack(program, _metadata(predictor, images), images)
+            content, outputs = pack(program, metadata, images)
         except Exception as error:  # Tracing a user's model can fail in many ways.
             raise CifarlabError(
                 f"Run '{predictor.name}' cannot be exported as {format}: {_reason(error, is_scripted)}"
@@ -119,22 +120,19 @@ def _choose_format(path: str | os.PathLike[str] | None, format: str | None) -> s
     return chosen
 
 
-def _examples(predictor: Predictor, count: int) -> Tensor:
+def _described_input(predictor: Predictor) -> tuple[Tensor, dict[str, str]]:
+    """Three images of noise, and the file's metadata."""
     channels, height, width = predictor.shape
-    noise = torch.rand(count, height, width, channels, generator=torch.Generator().manual_seed(count))
-    reading = Reading.from_json(predictor.reading or {}, (channels, height, width))
-    return noise if reading.scale is None else (noise * 256).to(torch.uint8)
-
-
-def _metadata(predictor: Predictor, images: Tensor) -> dict[str, str]:
-    takes_bytes = images.dtype == torch.uint8
+    noise = torch.rand(3, height, width, channels, generator=torch.Generator().manual_seed(3))
+    takes_bytes = Reading.from_json(predictor.reading or {}, (channels, height, width)).scale is not None
     described = {
-        "shape": ["batch", *images.shape[1:]],
+        "shape": ["batch", height, width, channels],
         "dtype": "uint8" if takes_bytes else "float32",
         "values": "0-255, RGB or grey" if takes_bytes else "standardised as the training data was",
         "other_sizes": "turn upright, crop the centre to these proportions and resize (bicubic)",
     }
-    return {"classes": json.dumps(list(predictor.classes)), "input": json.dumps(described)}
+    metadata = {"classes": json.dumps(list(predictor.classes)), "input": json.dumps(described)}
+    return (noise * 256).to(torch.uint8) if takes_bytes else noise, metadata
 
 
 def _as_onnx(program: ExportedProgram, metadata: dict[str, str], images: Tensor) -> tuple[bytes, np.ndarray]:

@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import ExifTags, Image
 
-from cifarlab.analysis.chart import Chart, Line, legend
+from cifarlab.analysis.chart import Chart, legend
 from cifarlab.analysis.outputs import claim, is_marked
 from cifarlab.errors import CifarlabError
 from cifarlab.files import replacing
 
 NUMBERED_CLASSES = 20
-LONGEST_LABEL = 30
+LONGEST = 30  # Characters of a class's name.
 MAKER = "Matplotlib"  # It names itself in the files that it draws, which tells them from a user's photos.
 EXIF_FORMATS = ("jpg", "jpeg", "tif", "tiff", "webp", "avif")  # In these the name has to be added.
 
 
 def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = None) -> Figure:
     """Charts side by side over one legend, on `figure` or a new one. Fixed margins save a layout pass."""
-    entries = legend(charts)
+    entries, drawn = legend(charts), {}
     columns = max(1, min(len(entries), 100 // max((len(e.label) + 8 for e in entries), default=1)))
     below = 0.7 + 0.22 * -(-len(entries) // columns)
     width, height = 4.8 * max(len(charts), 1), 3.6 + below
@@ -36,7 +35,9 @@ def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = Non
     for position, chart in enumerate(charts, 1):
         axes = figure.add_subplot(1, len(charts), position)
         for line in chart.lines:
-            axes.plot(line.x, line.y, **_style(line))
+            stroke = ("--" if line.dashed else "-") + ("o" if line.dotted else "")
+            alpha = 0.5 if line.faint else 1
+            (drawn[line.label],) = axes.plot(line.x, line.y, stroke, c=line.colour, ms=3.5, alpha=alpha)
         axes.set_title(chart.title, parse_math=False, fontsize=11, y=1)
         axes.set_xlabel(chart.x_label)
         axes.grid(alpha=0.3)
@@ -48,9 +49,8 @@ def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = Non
         if chart.percent:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     if entries:
-        handles = [Line2D([], [], **_style(line)) for line in entries]
-        box = figure.legend(handles, [""] * len(entries), loc="lower center", ncols=columns)
-        box.set_frame_on(False)
+        handles = [drawn[line.label] for line in entries]
+        box = figure.legend(handles, [""] * len(entries), loc="lower center", ncols=columns, frameon=False)
         # Set afterwards, because legend() drops a label that starts with an underscore.
         for text, line in zip(box.get_texts(), entries, strict=True):
             text.set(text=line.label, parse_math=False)
@@ -59,7 +59,8 @@ def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = Non
 
 def heat_map(counts: np.ndarray, totals: np.ndarray, classes: Sequence[Any], title: str) -> Figure:
     """A confusion matrix as shares of each class's total. What a row lacks of that goes in a last column."""
-    count, names = len(classes), [_shortened(str(label)) for label in classes]
+    count = len(classes)
+    names = [name if len(name) <= LONGEST else name[: LONGEST - 1] + "…" for name in map(str, classes)]
     if (others := totals - counts.sum(axis=1)).any():
         counts, names = np.column_stack([counts, others]), [*names, "any other"]
     shares, font = counts / np.maximum(totals, 1)[:, None], 9 if count <= 40 else 6
@@ -74,11 +75,9 @@ def heat_map(counts: np.ndarray, totals: np.ndarray, classes: Sequence[Any], tit
     tilt: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if longest > 3 else {}
     axes.set_xticks(range(len(names)), names, parse_math=False, fontsize=font, **tilt)
     axes.set_yticks(range(count), names[:count], parse_math=False, fontsize=font)
-    if count <= NUMBERED_CLASSES:
-        for row, column in np.argwhere(shares > 0):
-            share = shares[row, column]
-            ink = "white" if share > 0.5 else "black"
-            axes.text(column, row, f"{100 * share:.1f}", ha="center", va="center", c=ink, size=8)
+    for row, column in np.argwhere(shares > 0) if count <= NUMBERED_CLASSES else ():
+        ink = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, f"{100 * shares[row, column]:.1f}", ha="center", va="center", c=ink, size=8)
     return figure
 
 
@@ -100,17 +99,3 @@ def save(figure: Figure, path: str | Path) -> Path:
     with replacing(target) as draft:
         draft.write_bytes(content)
     return path
-
-
-def _style(line: Line) -> dict[str, Any]:
-    return {
-        "color": line.colour,
-        "linestyle": "--" if line.dashed else "-",
-        "marker": "o" if line.dotted else "",
-        "markersize": 3.5,
-        "alpha": 0.5 if line.faint else 1,
-    }
-
-
-def _shortened(label: str) -> str:
-    return label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…"

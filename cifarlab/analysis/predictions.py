@@ -29,13 +29,12 @@ def predict(
     precision: str | None = None,
     out: str | os.PathLike[str] | None = None,
     root: Root = None,
-    layout: str | None = None,
-    label_column: str | None = None,
+    **reading: Any,
 ) -> pd.DataFrame:
     """One row per image: id, label and confidence, then p_CLASS for each class if `probabilities`.
 
     A regression run gives id and value, or value_0, value_1 and on. With `out`, the table is saved as CSV.
-    `layout` and `label_column` are as for `load_data`.
+    `reading` may hold `layout` and `label_column`, as for `load_data`.
     """
     if out and isinstance(what, str | os.PathLike) and Path(out).resolve() == Path(what).resolve():
         raise CifarlabError(f"out is {out}, which is the data to predict. Give another file name.")
@@ -43,14 +42,16 @@ def predict(
     path = None if out is None else claim(out, kind, lambda old: _holds_predictions(old, root))
     classes = predictor.classes
     form: dict[str, Any] = {"classes": classes, "shape": predictor.shape, "reading": predictor.reading}
-    split = load_like(what, **form, labelled=False, root=root, layout=layout, label_column=label_column)
+    split = load_like(what, **form, labelled=False, root=root, **reading)
     scores = predictor.probabilities(split, tta=tta, precision=precision)
     if (unscored := np.flatnonzero(~np.isfinite(scores).all(axis=1))).size:
         raise CifarlabError(
             f"Run '{predictor.name}' gives NaN for image {split.ids[unscored[0]]}. "
             "Check that the images are on the scale of those it trained on."
         )
-    columns: dict[str, Any] = {"id": [_printable(identifier) for identifier in split.ids.tolist()]}
+    ids = split.ids.tolist()  # A file's name need not be valid Unicode.
+    ids = [each.encode(errors="backslashreplace").decode() if isinstance(each, str) else each for each in ids]
+    columns: dict[str, Any] = {"id": ids}
     if not classes:
         names = ["value"] if scores.shape[1] == 1 else [f"value_{n}" for n in range(scores.shape[1])]
         columns |= dict(zip(names, scores.T, strict=True))
@@ -87,11 +88,6 @@ def _holds_predictions(path: Path, root: Root) -> bool:
         return is_float32 and any(len(text) >= len("0.123456") for text in sure)
     except ValueError:
         return False
-
-
-def _printable(name: Any) -> Any:
-    """A file's name need not be valid Unicode."""
-    return name.encode(errors="backslashreplace").decode() if isinstance(name, str) else name
 
 
 def _as_text(value: Any) -> Any:

@@ -50,9 +50,8 @@ class Report:
             )
         if broken := (~np.isfinite(self.probabilities.sum(axis=1, dtype=np.float64))).sum():
             raise CifarlabError(
-                f"'{self.name}' gives NaN or infinity for {broken} of {len(self.examples)} "
-                f"{self.split} examples, so it has no score. Try precision='float32', or train "
-                "again with a lower lr."
+                f"'{self.name}' gives NaN or infinity for {broken} of {len(self.examples)} {self.split} "
+                "examples, so it has no score. Try precision='float32', or train again with a lower lr."
             )
 
     @property
@@ -65,10 +64,6 @@ class Report:
         if not len(self.classes):
             raise CifarlabError(f"'{self.name}' predicts numbers, not classes. Use report.error.")
         return np.asarray(self.probabilities.argmax(axis=1))
-
-    @cached_property
-    def confidence(self) -> np.ndarray:
-        return np.asarray(self.probabilities.max(axis=1))
 
     @property
     def accuracy(self) -> float:
@@ -104,10 +99,14 @@ class Report:
 
     def mistakes(self, true: Any = None, predicted: Any = None) -> "pd.DataFrame":
         """Wrong answers, as `answers` gives them, optionally for one true or predicted class."""
-        chosen = self.predicted != self.labels
+        chosen, names = self.predicted != self.labels, [str(known) for known in self.classes]
         for label, indices in ((true, self.labels), (predicted, self.predicted)):
-            if label is not None:
-                chosen &= indices == self._index_of(label)
+            if label is None:
+                continue
+            if str(label) not in names:
+                hint = did_you_mean(label, names)
+                raise CifarlabError(f"'{self.name}' has no class {label!r}.{hint} See report.classes.")
+            chosen &= indices == names.index(str(label))
         return self.answers(chosen)
 
     def answers(self, chosen: np.ndarray) -> "pd.DataFrame":
@@ -118,18 +117,16 @@ class Report:
             "id": np.asarray(self.examples.ids)[rows],
             "true": [self.classes[i] for i in self.labels[rows]],
             "predicted": [self.classes[i] for i in self.predicted[rows]],
-            "confidence": self.confidence[rows],
+            "confidence": self.probabilities[rows].max(axis=1),
         }
         return _frame(columns, rows)
 
     @property
     def calibration(self) -> "pd.DataFrame":
         """Mean confidence beside accuracy, for each tenth of the confidence scale in use."""
-        bins = np.clip(self.confidence * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(int)
-        answers = _frame(
-            {"confidence": self.confidence.astype(float), "accuracy": self.predicted == self.labels}
-        )
-        groups = answers.groupby(bins / CALIBRATION_BINS)
+        sure, right = self.probabilities.max(axis=1), self.predicted == self.labels
+        bins = np.clip(sure * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(int) / CALIBRATION_BINS
+        groups = _frame({"confidence": sure.astype(float), "accuracy": right}).groupby(bins)
         return groups.mean().assign(images=groups.size()).rename_axis("from")
 
     @property
@@ -155,13 +152,9 @@ class Report:
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""
         metric, score = self.metric or (None, math.nan)
-        summary = {
-            "name": self.name,
-            "split": self.split,
-            "examples": len(self.examples),
-            "error": self.error,
-        }
-        summary |= {"precision": self.precision, "tta": self.tta, "metric": metric, "score": _number(score)}
+        summary = {"name": self.name, "split": self.split, "examples": len(self.examples)}
+        summary |= {"error": self.error, "precision": self.precision, "tta": self.tta}
+        summary |= {"metric": metric, "score": _number(score)}
         if len(self.classes):
             per_class = [
                 {"class": label} | {key: _number(column[i]) for key, column in self.tally.scores.items()}
@@ -216,14 +209,6 @@ class Report:
         ]
         heading = markup.heading(title, f"{len(shown)} of {len(answers):,}" if len(answers) else "none")
         return markup.tag("div", heading, picture_grid(self.examples, shown.index.to_numpy(), captions))
-
-    def _index_of(self, label: Any) -> int:
-        names = [str(known) for known in self.classes]
-        if str(label) not in names:
-            raise CifarlabError(
-                f"'{self.name}' has no class {label!r}.{did_you_mean(str(label), names)} See report.classes."
-            )
-        return names.index(str(label))
 
 
 def _frame(*contents: Any) -> "pd.DataFrame":

@@ -40,7 +40,8 @@ class TerminalProgress:
         self._show_loss(step)
         if step.row is not None:
             few = step.total <= ALL_LINES_UP_TO_EPOCHS * run.progress.steps_per_epoch
-            (say if few or step.step == step.total else self._say_if_due)(row_line(step.row))
+            tell = say if few or step.step == step.total else self._say_if_due
+            tell(row_line(step.row))
 
     def close(self, run: RunLoop) -> None:
         if self._bar is not None:

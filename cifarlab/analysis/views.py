@@ -25,13 +25,13 @@ class RunView:
 
     def __init__(self, run: RunLoop) -> None:
         self.run = run
-        self.times: deque[tuple[float, int]] = deque(maxlen=100)
+        self._times: deque[tuple[float, int]] = deque(maxlen=100)
         self._losses: list[tuple[int, float]] = []
         # As an observer. Reading a step's loss waits for the device, so few are read.
         self.after_step = now_and_then(lambda _run, step: self.note(step.step, step.loss))
 
     def note(self, step: int, loss: float) -> None:
-        self.times.append((time.monotonic(), step))
+        self._times.append((time.monotonic(), step))
         if len(self._losses) >= MOST_BATCH_LOSSES:
             self._losses = self._losses[::2]
         if math.isfinite(loss):
@@ -39,21 +39,19 @@ class RunView:
 
     def close(self, run: RunLoop) -> None:
         """Time spent paused says nothing about speed."""
-        self.times.clear()
+        self._times.clear()
 
     @property
     def step(self) -> int:
         """A run in another process is ahead of its last save."""
-        return max([self.run.progress.step, *(step for _, step in list(self.times))])
+        return max([self.run.progress.step, *(step for _, step in list(self._times)[-1:])])
 
     def result(self, state: str) -> str:
         """For example: 'paused · epoch 2.5 of 10 · best validation accuracy 97.20% (epoch 2)'."""
-        progress = self.run.progress
-        epochs = (
-            f"epoch {round(self._epoch(self.step), 2):g} of {round(self._epoch(progress.total_steps), 2):g}"
-        )
-        best = run_table.best_text(self.run.record, progress)
-        return " · ".join(filter(None, [state, epochs if progress.total_steps else "", best]))
+        done, total = (round(self._epoch(step), 2) for step in (self.step, self.run.progress.total_steps))
+        epochs = f"epoch {done:g} of {total:g}" if total else ""
+        best = run_table.best_text(self.run.record, self.run.progress)
+        return " · ".join(filter(None, [state, epochs, best]))
 
     def html(self, state: str, earlier: Mapping[str, curves.Rows] | None = None, live: bool = True) -> Html:
         """`earlier` holds the histories of runs to draw behind this one."""
@@ -81,25 +79,15 @@ class RunView:
         return step / (self.run.progress.steps_per_epoch or 1)
 
     def _bar(self) -> Html:
-        record, step, total, times = (
-            self.run.record,
-            self.step,
-            self.run.progress.total_steps,
-            list(self.times),
-        )
+        record, step, total = self.run.record, self.step, self.run.progress.total_steps
         words = f"step {step:,} of {total:,} · batches of {record.settings['batch_size']}"
-        if times and times[-1][1] > times[0][1]:
+        if (times := list(self._times)) and times[-1][1] > times[0][1]:
             per_second = (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0])
             images, left = self._epoch(per_second) * record.data["train_images"], (total - step) / per_second
             words += f" · {images:,.{0 if images >= 10 else 1}f} images/s · {in_words(left)} left"
-        done = markup.tag(
-            "div", style=f"width:{step / max(total, step, 1):.1%};height:100%;background:#2f7ed8"
-        )
-        track = (
-            "height:5px;max-width:740px;background:rgba(128,128,128,.25);border-radius:3px;overflow:hidden"
-        )
-        caption = markup.tag("div", words, style="font-size:12px;opacity:.75")
-        return markup.tag("div", markup.tag("div", done, style=track), caption)
+        fill = f"linear-gradient(to right,#2f7ed8 {step / max(total, step, 1):.1%},rgba(128,128,128,.25) 0)"
+        track = markup.tag("div", style=f"height:5px;max-width:740px;border-radius:3px;background:{fill}")
+        return markup.tag("div", track, markup.tag("div", words, style="font-size:12px;opacity:.75"))
 
 
 class LiveCurves:

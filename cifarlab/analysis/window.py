@@ -31,12 +31,13 @@ class CurveWindow:
 
     def close(self, run: Any) -> None:
         pyplot.close(self._figure)
-        self._rows_drawn = 0
-        self._draw(run)
+        if run.progress.rows:
+            curves.save_charts(_charts(run), run.store.folder / FILE, run.name)
 
     def _draw(self, run: Any) -> None:
         is_new, self._rows_drawn = len(run.progress.rows) > self._rows_drawn, len(run.progress.rows)
-        if pyplot.fignum_exists(self._figure.number):  # The user may have closed the window.
+        # Asked each time, since the user may have closed the window.
+        if self._figure.canvas.required_interactive_framework and pyplot.fignum_exists(self._figure.number):
             if is_new:
                 figures.line_charts(_charts(run), run.name, self._figure).canvas.draw_idle()
             self._figure.canvas.flush_events()

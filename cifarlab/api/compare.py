@@ -1,7 +1,7 @@
 """Listing and comparing runs, and groups of runs that differ in their seeds alone."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -99,18 +99,12 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
     return stored_entries(name, [RunStore.named(name, root)], split, notes)
 
 
-class RunGroup(Sequence["Run"]):
+class RunGroup(tuple["Run", ...]):
     """One experiment repeated with several seeds."""
 
-    def __init__(self, members: Iterable["Run"]) -> None:
-        self.runs = list(members)
-        self.name = self.runs[0].loop.record.group or self.runs[0].name
-
-    def __len__(self) -> int:
-        return len(self.runs)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.runs[index]
+    @property
+    def name(self) -> str:
+        return self[0].loop.record.group or self[0].name
 
     @property
     def val_accuracy(self) -> float | None:

@@ -340,7 +340,7 @@ def _stored(value: Any) -> Any:
         for method in ("to_dict", "tolist", "__fspath__"):
             if hasattr(type(thing), method):
                 return getattr(thing, method)()
-        return import_path(thing if hasattr(thing, "__qualname__") else type(thing))
+        return import_path(thing)
 
     return json.loads(json.dumps(value, default=stand_in))
 

@@ -3,19 +3,13 @@
 from importlib import import_module
 from typing import Any
 
-_MODULES = {
-    "TrainPanel": "train_panel",
-    "ReportPanel": "report_panel",
-    "SearchPanel": "search_panel",
-    "DesignerPanel": "designer_panel",
-}
-__all__ = list(_MODULES)
+__all__ = ["DesignerPanel", "ReportPanel", "SearchPanel", "TrainPanel"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"cifarlab.ui has no {name!r}. It has {', '.join(_MODULES)}.")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    if name not in __all__:
+        raise AttributeError(f"cifarlab.ui has no {name!r}. It has {', '.join(__all__)}.")
+    return getattr(import_module(f"{__name__}.{name.removesuffix('Panel').lower()}_panel"), name)
 
 
 def __dir__() -> list[str]:

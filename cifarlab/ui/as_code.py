@@ -11,6 +11,7 @@ from cifarlab.resolving import resolve
 from cifarlab.stored.config_file import load_keywords
 
 SETTINGS = Experiment.model_fields
+READING_FLAGS = {"what", "layout", "label_column"}
 LINE_WIDTH = 90
 CONFIG_FILE = "settings.yaml"
 
@@ -32,11 +33,7 @@ def python_code(keywords: dict[str, Any]) -> str:
 def command_line(keywords: dict[str, Any]) -> str:
     """A POSIX shell command, or a comment that says why there can be none."""
     values, source = _values(keywords), _source(keywords["data"])
-    if (
-        source is None
-        or source.keys() - {"what", "layout", "label_column"}
-        or type(source.get("what")) is tuple
-    ):
+    if source is None or source.keys() - READING_FLAGS or isinstance(source.get("what"), tuple):
         return "# Only Python can load this data. For a command, save it as one file or folder."
     if isinstance(values.get("log_to"), list | tuple):
         return "# A command takes one --log-to. For several observers, use Python."

@@ -66,9 +66,8 @@ class SettingsForm:
         models = [path for key, path in self._own if key == "model"]
         models += [*(_values(known, {})["model"] for known in recipe_names()), *OTHER_MODELS]
         self.fields["model"].options = list(dict.fromkeys(models))
-        self.recipe_picker.value, self.name_field.value = (
-            keywords.get(key) or "" for key in ("recipe", "name")
-        )
+        self.recipe_picker.value = keywords.get("recipe") or ""
+        self.name_field.value = keywords.get("name") or ""
         self._fill()
 
     def _edited(self, key: str, change: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from cifarlab.analysis.chart import GREY, Chart, Line, charts_html
 from cifarlab.analysis.confusion import column_name
 from cifarlab.analysis.report import Report
 from cifarlab.errors import CifarlabError
-from cifarlab.ui.parts import PANEL_WIDTH, field_grid, labelled
+from cifarlab.ui.parts import PANEL_WIDTH, button, field_grid, labelled
 
 PICTURES = 27
 # Each button is three widgets, and browsers build a few hundred a second.
@@ -71,10 +71,9 @@ class ReportPanel:
             cells.append(name_cell(name, "text-align:right;padding-right:6px"))
             for predicted in range(len(names)):
                 count = report.tally.pairs[true, predicted]
-                cell = widgets.Button(description=str(count or " "), layout=self._plain)
+                cell = button(str(count or " "), partial(self._choose, true, predicted), layout=self._plain)
                 cell.tooltip = f"true {name}, predicted {names[predicted]}"
                 cell.style.button_color = report.tally.colour(true, predicted) if count else None
-                cell.on_click(partial(self._choose, true, predicted))
                 self.cells[true, predicted] = cell
                 cells.append(cell)
         columns = f"fit-content(180px) repeat({len(names)}, minmax(30px, 52px))"
@@ -82,7 +81,7 @@ class ReportPanel:
         hint = markup.heading("True class down, predicted across", "click a cell to see its images")
         return widgets.VBox([widgets.HTML(markup.page(hint)), widgets.GridBox(cells, layout=layout)])
 
-    def _choose(self, true: int, predicted: int, _button: widgets.Button) -> None:
+    def _choose(self, true: int, predicted: int) -> None:
         self.true.value, self.predicted.value = true, predicted
 
     def _show_pair(self) -> None:

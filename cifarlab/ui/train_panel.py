@@ -1,25 +1,27 @@
 """A form that trains: start, pause, change, resume and stop, while the kernel stays free."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 
 from cifarlab import markup
+from cifarlab.analysis.curves import Rows
 from cifarlab.api.preparing import data_of
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Change
 from cifarlab.files import project_root
 from cifarlab.resolving import resolve
+from cifarlab.stored.store import RunStore
 from cifarlab.ui.as_code import command_line, python_code
 from cifarlab.ui.form import SettingsForm
-from cifarlab.ui.job_panel import JobPanel
-from cifarlab.ui.overlay import OverlayPicker
-from cifarlab.ui.parts import button, field_grid, labelled, set_visible
-from cifarlab.ui.session import Session, find_going
+from cifarlab.ui.parts import JobPanel, button, field_grid, labelled, set_visible
+from cifarlab.ui.session import Session, data_name, find_going
 
 MESSAGES_SHOWN = 3
+OFFERED, LATEST = 20, 3  # Runs to overlay.
 FOREGROUND = "Here training keeps the kernel busy. To pause, interrupt it (Runtime > Interrupt execution)."
 
 
@@ -52,24 +54,18 @@ class TrainPanel(JobPanel):
             going.start()
 
     def _build(self) -> None:
-        self.buttons = {
-            "Start": button("Start", self.start, icon="play", button_style="primary"),
-            "Pause": button("Pause", self.pause, icon="pause"),
-            "Resume": button("Resume", self.resume, icon="step-forward"),
-            "Stop": button("Stop", self.stop, icon="stop"),
-        }
-        self.show_code = widgets.ToggleButton(
-            description="Show as code", icon="code", layout={"width": "auto"}
-        )
+        buttons = {"Resume": button("Resume", self.resume, icon="step-forward")}
+        buttons["Stop"] = button("Stop", self.stop, icon="stop")
+        self._toggle = widgets.ToggleButton(description="Show as code", icon="code", layout={"width": "auto"})
         self.overlay = OverlayPicker(self._root, self._place["data"])
         self.new_lr, self.more_epochs = widgets.Text(placeholder="unchanged"), widgets.Text(placeholder="0")
         hint = "Made when you resume, and recorded so that the run still replays."
         changes = [labelled("new lr", self.new_lr, hint), labelled("add epochs", self.more_epochs, hint)]
         self._changes = field_grid(changes, 100, max_width="254px")
         self.code, self.curves = widgets.HTML(), widgets.HTML()
-        self._lay_out([self.show_code, self.overlay.widget], [self._changes, self.code], [self.curves])
+        self._lay_out(buttons, [self._toggle, self.overlay.widget], [self._changes, self.code], [self.curves])
         self.form.on_edit = self._paint_code
-        for control in (self.show_code, self.overlay.widget):
+        for control in (self._toggle, self.overlay.widget):
             control.observe(lambda _: self.worker.notify(), "value")
 
     @property
@@ -87,7 +83,7 @@ class TrainPanel(JobPanel):
 
     def resume(self) -> None:
         """Go on, with the new rate and the added epochs if there are any."""
-        if self.worker.busy or self.run is None:
+        if self.worker.busy or not (self.run or self.worker.is_open):
             return
         typed = {"lr": self.new_lr.value.strip(), "epochs": self.more_epochs.value.strip()}
         try:
@@ -135,9 +131,8 @@ class TrainPanel(JobPanel):
         if session.view:
             self.curves.value = session.view.html(self.state, self.overlay.histories(but=self.run.name))
         else:
-            self.curves.value = markup.page(
-                markup.heading("", "Preparing the data and the model…" * session.busy)
-            )
+            waiting = "Preparing the data and the model…" if session.busy else ""
+            self.curves.value = markup.page(markup.heading("", waiting))
         self._show(enabled, [*map(markup.note, said)], self._result())
         self._paint_code()
 
@@ -151,6 +146,34 @@ class TrainPanel(JobPanel):
     def _paint_code(self) -> None:
         texts: tuple[str, ...] = ()
         with suppress(CifarlabError):  # The form says what is wrong.
-            texts = self.as_code() if self.show_code.value else ()
+            texts = self.as_code() if self._toggle.value else ()
         style = "margin:4px 0;padding:8px 10px;background:rgba(128,128,128,.12);white-space:pre-wrap;line-height:1.4"
         self.code.value = markup.page(*(markup.tag("pre", text, style=style) for text in texts))
+
+
+class OverlayPicker:
+    """The choice of earlier runs to draw behind the one that is training."""
+
+    def __init__(self, root: Path, data: object) -> None:
+        self._root, self._data_name = root, data_name(data)
+        self.widget = widgets.Dropdown(layout={"width": "210px", "margin": "2px 2px 2px auto"})
+        self.reload()
+
+    def reload(self) -> None:
+        """Offer the latest runs on the same data."""
+        histories: dict[str, Rows] = {}
+        for store in sorted(RunStore.all(self._root), key=lambda store: -store.folder.stat().st_mtime):
+            with suppress(CifarlabError):  # A damaged run has no curve to draw.
+                if self._data_name in (None, data_name(store.record())) and (rows := store.progress().rows):
+                    histories[store.name] = rows
+            if len(histories) == OFFERED:
+                break
+        self._histories, chosen = histories, self.widget.value
+        names = [(f"overlay {name}", name) for name in histories]
+        self.widget.options = [(f"overlay the latest {LATEST} runs", LATEST), ("overlay nothing", 0), *names]
+        self.widget.value = chosen if chosen == 0 or chosen in histories else LATEST
+
+    def histories(self, but: str) -> dict[str, Rows]:
+        others, chosen = [name for name in self._histories if name != but], self.widget.value
+        shown = others[:chosen] if isinstance(chosen, int) else [name for name in others if name == chosen]
+        return {name: self._histories[name] for name in shown}

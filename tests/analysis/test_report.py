@@ -53,7 +53,7 @@ def test_intervals_over_seeds_agree_with_scipy(seed):
     welch = stats.ttest_ind(first, second, equal_var=False)
     for pairs in (1, 3):
         expected = welch.confidence_interval(1 - 0.05 / pairs)
-        assert intervals.difference_of_means(first, second, pairs)[1:] == pytest.approx(expected)
+        assert intervals.mean(first, second, pairs)[1:] == pytest.approx(expected)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 import types
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -194,6 +193,11 @@ def own_step(model, batch):
     return {"loss": cross_entropy(outputs, batch.labels), "outputs": outputs, "from_step": 1.0}
 
 
+class Stepping:
+    def __call__(self, model, batch):
+        return own_step(model, batch)
+
+
 def hits(outputs, labels):
     return (outputs.argmax(1) == labels).sum()
 
@@ -211,7 +215,7 @@ class Signing(cl.Observer):
 OWN_CODE = {
     "classes": {"step": own_step, "callbacks": [Marking], "metric": hits, "log_to": Signing},
     "instances": {
-        "step": partial(own_step),
+        "step": Stepping(),
         "callbacks": [Marking()],
         "metric": cl.Metric("hits", hits),
         "log_to": [Signing()],
