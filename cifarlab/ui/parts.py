@@ -96,9 +96,10 @@ class JobPanel:
 
     def _show(self, enabled: dict[str, bool], notices: list[markup.Html], result: str) -> None:
         """The form is free whenever Start is."""
+        if self.buttons["Start"].disabled == enabled["Start"]:  # Only on a change, as it has many fields.
+            set_enabled(self.form.widget, enabled["Start"])
         for label, control in self.buttons.items():
             control.disabled = not enabled[label]
-        set_enabled(self.form.widget, enabled["Start"])
         self.notices.value = markup.page(*notices, markup.alarm(self.worker.error))
         if self._output and result != self._saved:
             self._output.update(markup.page(result))

@@ -107,13 +107,13 @@ def test_a_new_panel_attaches_and_gets_its_own_edited_arguments_back(digits):
     second = TrainPanel(digits, lr=0.002, **ENDLESS)
     assert second.run is first.run and enabled(second) == ["Pause", "Stop"]
     assert second.form.fields["lr"].value == first.form.fields["lr"].value
-    assert TrainPanel(digits, name="another").run is None
+    assert second.form.fields["lr"].disabled and TrainPanel(digits, name="another").run is None
     second.start()
     assert "Stop it to start another" in second.notices.value
     second.stop()
     second.wait(60)
     assert (first.state, enabled(first), first.run.store.is_busy()) == ("stopped", ["Start"], False)
-    assert second.form.fields["lr"].value == "0.002"
+    assert second.form.fields["lr"].value == "0.002" and not second.form.fields["lr"].disabled
     under_way(second)
     assert second.run.name != first.run.name
     until(lambda: first.run.name in second.curves.value)
