@@ -6,11 +6,10 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,9 +21,7 @@ from cifarlab.analysis.outputs import claim, is_marked
 from cifarlab.data.ingest.matching import Reading
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.files import replacing
-
-if TYPE_CHECKING:
-    from cifarlab.stored.predictor import Predictor
+from cifarlab.stored.predictor import Predictor
 
 ENDINGS = {"onnx": ".onnx", "torch": ".pt2"}
 ALIASES = {"pt2": "torch", "torch.export": "torch"}
@@ -32,7 +29,7 @@ FIRST_BYTES = {"onnx": b"\x08", "torch": b"PK"}
 TOLERANCE = 1e-3
 
 
-def export(predictor: "Predictor", path: str | os.PathLike[str] | None, format: str | None = None) -> Path:
+def export(predictor: Predictor, path: str | os.PathLike[str] | None, format: str | None = None) -> Path:
     """Write preprocessing, model and class names to `path`, after checking that the file agrees with the run.
 
     The format, 'onnx' or 'torch', follows the path's ending (.onnx or .pt2) unless it is given.
@@ -47,19 +44,22 @@ def export(predictor: "Predictor", path: str | os.PathLike[str] | None, format: 
     if format == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise CifarlabError("ONNX export needs pip install 'cifarlab[onnx]'. A .pt2 file needs nothing more.")
     pipeline: nn.Module = predictor.pipeline()
-    images, example = _examples(predictor, 3), _examples(predictor, 2)
+    images, metadata = _described_input(predictor)
+    example = images[:2].clone()  # The check below uses another batch size than the trace.
     is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in pipeline.modules())
-    with _quiet(), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack, torch.no_grad():
+        # The exporters warn at length about their own insides.
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
         expected = pipeline(images).numpy()
         try:
             if is_scripted:
                 pipeline = _unscripted(copy.deepcopy(pipeline))
                 pipeline(example)
-            program = torch.export.export(
-                pipeline, (example,), dynamic_shapes=({0: Dim("batch")},), strict=False
-            )
+            any_batch = ({0: Dim("batch")},)
+            program = torch.export.export(pipeline, (example,), dynamic_shapes=any_batch, strict=False)
             pack = _as_onnx if format == "onnx" else _as_torch
-            content, outputs = pack(program, _metadata(predictor, images), images)
+            content, outputs = pack(program, metadata, images)
         except Exception as error:  # Tracing a user's model can fail in many ways.
             raise CifarlabError(
                 f"Run '{predictor.name}' cannot be exported as {format}: {_reason(error, is_scripted)}"
@@ -108,38 +108,31 @@ def _reason(error: Exception, is_scripted: bool) -> str:
 
 
 def _choose_format(path: str | os.PathLike[str] | None, format: str | None) -> str:
-    ending = Path(path or "").suffix.lower()
-    implied = next((name for name, own in ENDINGS.items() if own == ending), None)
-    if format is None:
-        if path and implied is None:
-            raise CifarlabError(f"Cannot tell the format of {path}. End the name in .onnx or .pt2.")
-        return implied or "onnx"
-    format = ALIASES.get(format.lower(), format.lower())
-    if format not in ENDINGS:
-        raise CifarlabError(f"format is {format!r}.{did_you_mean(format, ENDINGS)} Use 'onnx' or 'torch'.")
-    if implied not in (None, format):
-        raise CifarlabError(
-            f"format is {format!r} but the file is {path}. End the name in {ENDINGS[format]}."
-        )
-    return format
+    implied = next((name for name, own in ENDINGS.items() if own == Path(path or "").suffix.lower()), None)
+    if path and not format and not implied:
+        raise CifarlabError(f"Cannot tell the format of {path}. End the name in .onnx or .pt2.")
+    chosen = (format or implied or "onnx").lower()
+    chosen = ALIASES.get(chosen, chosen)
+    if chosen not in ENDINGS:
+        raise CifarlabError(f"format is {chosen!r}.{did_you_mean(chosen, ENDINGS)} Use 'onnx' or 'torch'.")
+    if implied not in (None, chosen):
+        raise CifarlabError(f"format is {chosen!r}, so {path} should end in {ENDINGS[chosen]}. Change one.")
+    return chosen
 
 
-def _examples(predictor: "Predictor", count: int) -> Tensor:
+def _described_input(predictor: Predictor) -> tuple[Tensor, dict[str, str]]:
+    """Three images of noise, and the file's metadata."""
     channels, height, width = predictor.shape
-    noise = torch.rand(count, height, width, channels, generator=torch.Generator().manual_seed(count))
-    reading = Reading.from_json(predictor.reading or {}, (channels, height, width))
-    return noise if reading.scale is None else (noise * 256).to(torch.uint8)
-
-
-def _metadata(predictor: "Predictor", images: Tensor) -> dict[str, str]:
-    takes_bytes = images.dtype == torch.uint8
+    noise = torch.rand(3, height, width, channels, generator=torch.Generator().manual_seed(3))
+    takes_bytes = Reading.from_json(predictor.reading or {}, (channels, height, width)).scale is not None
     described = {
-        "shape": ["batch", *images.shape[1:]],
+        "shape": ["batch", height, width, channels],
         "dtype": "uint8" if takes_bytes else "float32",
         "values": "0-255, RGB or grey" if takes_bytes else "standardised as the training data was",
         "other_sizes": "turn upright, crop the centre to these proportions and resize (bicubic)",
     }
-    return {"classes": json.dumps(list(predictor.classes)), "input": json.dumps(described)}
+    metadata = {"classes": json.dumps(list(predictor.classes)), "input": json.dumps(described)}
+    return (noise * 256).to(torch.uint8) if takes_bytes else noise, metadata
 
 
 def _as_onnx(program: ExportedProgram, metadata: dict[str, str], images: Tensor) -> tuple[bytes, np.ndarray]:
@@ -160,15 +153,3 @@ def _as_torch(program: ExportedProgram, metadata: dict[str, str], images: Tensor
     torch.export.save(program, file := io.BytesIO(), extra_files=metadata)
     file.seek(0)
     return file.getvalue(), torch.export.load(file).module()(images).numpy()
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporters warn at length about their own insides."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)

@@ -1,7 +1,5 @@
 """How well a model did on one split: totals, classes, mistakes and calibration."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +11,13 @@ import numpy as np
 
 from cifarlab import markup
 from cifarlab.analysis import intervals
-from cifarlab.analysis.tally import Tally
+from cifarlab.analysis.confusion import Tally
+from cifarlab.data.dataset import Split
+from cifarlab.data.display import picture_grid
 from cifarlab.errors import CifarlabError, did_you_mean
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from cifarlab.data.dataset import Split
 
 CALIBRATION_BINS = 10
 PRINTED_CLASSES = 30
@@ -52,9 +50,8 @@ class Report:
             )
         if broken := (~np.isfinite(self.probabilities.sum(axis=1, dtype=np.float64))).sum():
             raise CifarlabError(
-                f"'{self.name}' gives NaN or infinity for {broken} of {len(self.examples)} "
-                f"{self.split} examples, so it has no score. Try precision='float32', or train "
-                "again with a lower lr."
+                f"'{self.name}' gives NaN or infinity for {broken} of {len(self.examples)} {self.split} "
+                "examples, so it has no score. Try precision='float32', or train again with a lower lr."
             )
 
     @property
@@ -67,10 +64,6 @@ class Report:
         if not len(self.classes):
             raise CifarlabError(f"'{self.name}' predicts numbers, not classes. Use report.error.")
         return np.asarray(self.probabilities.argmax(axis=1))
-
-    @cached_property
-    def confidence(self) -> np.ndarray:
-        return np.asarray(self.probabilities.max(axis=1))
 
     @property
     def accuracy(self) -> float:
@@ -92,56 +85,48 @@ class Report:
     def tally(self) -> Tally:
         return Tally(self.classes, self.labels, self.predicted)
 
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """The confusion matrix as an array: true classes down, predicted classes across."""
-        return self.tally.matrix()
+    @property
+    def confusion(self) -> "pd.DataFrame":
+        """Counts: true classes down, predicted classes across."""
+        counts = np.zeros((len(self.classes), len(self.classes)), np.int64)
+        np.add.at(counts, (self.labels, self.predicted), 1)
+        return _frame(counts, self.classes, self.classes).rename_axis(index="true", columns="predicted")
 
     @property
-    def confusion(self) -> pd.DataFrame:
-        import pandas as pd
-
-        rows, columns = (pd.Index(self.classes, name=name) for name in ("true", "predicted"))
-        return pd.DataFrame(self.counts, index=rows, columns=columns)
-
-    @property
-    def per_class(self) -> pd.DataFrame:
+    def per_class(self) -> "pd.DataFrame":
         """One row a class. Its accuracy is its recall; a ratio with nothing to count is NaN."""
-        import pandas as pd
+        return _frame(self.tally.scores, self.classes).rename_axis("class")
 
-        return pd.DataFrame(self.tally.scores, index=pd.Index(self.classes, name="class"))
-
-    def mistakes(self, true: Any = None, predicted: Any = None) -> pd.DataFrame:
+    def mistakes(self, true: Any = None, predicted: Any = None) -> "pd.DataFrame":
         """Wrong answers, as `answers` gives them, optionally for one true or predicted class."""
-        chosen = self.predicted != self.labels
+        chosen, names = self.predicted != self.labels, [str(known) for known in self.classes]
         for label, indices in ((true, self.labels), (predicted, self.predicted)):
-            if label is not None:
-                chosen &= indices == self._index_of(label)
+            if label is None:
+                continue
+            if str(label) not in names:
+                hint = did_you_mean(label, names)
+                raise CifarlabError(f"'{self.name}' has no class {label!r}.{hint} See report.classes.")
+            chosen &= indices == names.index(str(label))
         return self.answers(chosen)
 
-    def answers(self, chosen: np.ndarray) -> pd.DataFrame:
+    def answers(self, chosen: np.ndarray) -> "pd.DataFrame":
         """The examples in a mask, from the highest loss to the lowest, by their position in `examples`."""
-        import pandas as pd
-
         rows = np.flatnonzero(chosen)
         rows = rows[np.argsort(self.probabilities[rows, self.labels[rows]], kind="stable")]
         columns = {
             "id": np.asarray(self.examples.ids)[rows],
             "true": [self.classes[i] for i in self.labels[rows]],
             "predicted": [self.classes[i] for i in self.predicted[rows]],
-            "confidence": self.confidence[rows],
+            "confidence": self.probabilities[rows].max(axis=1),
         }
-        return pd.DataFrame(columns, index=rows)
+        return _frame(columns, rows)
 
     @property
-    def calibration(self) -> pd.DataFrame:
+    def calibration(self) -> "pd.DataFrame":
         """Mean confidence beside accuracy, for each tenth of the confidence scale in use."""
-        import pandas as pd
-
-        correct = self.predicted == self.labels
-        bins = np.clip(self.confidence * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(int)
-        answers = pd.DataFrame({"confidence": self.confidence.astype(float), "accuracy": correct})
-        groups = answers.groupby(bins / CALIBRATION_BINS)
+        sure, right = self.probabilities.max(axis=1), self.predicted == self.labels
+        bins = np.clip(sure * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(int) / CALIBRATION_BINS
+        groups = _frame({"confidence": sure.astype(float), "accuracy": right}).groupby(bins)
         return groups.mean().assign(images=groups.size()).rename_axis("from")
 
     @property
@@ -157,7 +142,7 @@ class Report:
 
         tally, title, shown = self.tally, self.headline, list(range(len(self.classes)))
         if len(shown) > DRAWN_CLASSES:
-            confused = [index for *pair, _ in tally.confusions(DRAWN_OF_MANY**2) for index in pair]
+            confused = [index for pair in tally.confusions(DRAWN_OF_MANY**2) for index in pair]
             shown = list(dict.fromkeys(confused + tally.weakest(DRAWN_OF_MANY)))[:DRAWN_OF_MANY]
             title += f"\nThe {len(shown)} most confused of {len(self.classes):,} classes"
         names = [self.classes[index] for index in shown]
@@ -166,19 +151,16 @@ class Report:
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""
+        metric, score = self.metric or (None, math.nan)
         summary = {"name": self.name, "split": self.split, "examples": len(self.examples)}
         summary |= {"error": self.error, "precision": self.precision, "tta": self.tta}
-        metric, score = self.metric or (None, math.nan)
-        summary |= {"metric": metric, "score": float(score) if math.isfinite(score) else None}
+        summary |= {"metric": metric, "score": _number(score)}
         if len(self.classes):
-            scores = self.tally.scores
             per_class = [
-                {"class": label}
-                | {key: None if np.isnan(row[i]) else row[i].item() for key, row in scores.items()}
+                {"class": label} | {key: _number(column[i]) for key, column in self.tally.scores.items()}
                 for i, label in enumerate(self.classes)
             ]
-            summary |= {"accuracy": self.accuracy, "interval": list(self.interval)}
-            summary |= {"per_class": per_class}
+            summary |= {"accuracy": self.accuracy, "interval": list(self.interval), "per_class": per_class}
         return summary
 
     @property
@@ -214,18 +196,27 @@ class Report:
     def _repr_html_(self) -> markup.Html:
         parts = [markup.heading(self.headline, self.method)]
         if len(self.classes):
-            from cifarlab.analysis import report_view as view
-
-            parts.append(
-                markup.side_by_side(view.confusion_html(self.tally), view.per_class_html(self.tally))
-            )
-            parts.append(view.answers_html("Worst mistakes", self.examples, self.mistakes(), 10))
+            parts.append(markup.side_by_side(self.tally.matrix_html(), self.tally.table_html()))
+            parts.append(self.pictures("Worst mistakes", self.mistakes(), 10))
         return markup.page(*parts)
 
-    def _index_of(self, label: Any) -> int:
-        names = [str(known) for known in self.classes]
-        if str(label) not in names:
-            raise CifarlabError(
-                f"'{self.name}' has no class {label!r}.{did_you_mean(str(label), names)} See report.classes."
-            )
-        return names.index(str(label))
+    def pictures(self, title: str, answers: "pd.DataFrame", most: int, named: bool = True) -> markup.Html:
+        """The images of the first of these `answers`, captioned with their classes if `named`."""
+        shown = answers.head(most)
+        captions = [
+            (f"true {true}", f"said {predicted}", f"{confidence:.0%} sure")[0 if named else 2 :]
+            for _, true, predicted, confidence in shown.itertuples(index=False)
+        ]
+        heading = markup.heading(title, f"{len(shown)} of {len(answers):,}" if len(answers) else "none")
+        return markup.tag("div", heading, picture_grid(self.examples, shown.index.to_numpy(), captions))
+
+
+def _frame(*contents: Any) -> "pd.DataFrame":
+    import pandas as pd  # Printing and drawing a report go without it.
+
+    return pd.DataFrame(*contents)
+
+
+def _number(value: Any) -> float | None:
+    """JSON has no NaN."""
+    return np.asarray(value).item() if math.isfinite(value) else None

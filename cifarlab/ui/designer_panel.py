@@ -1,5 +1,7 @@
 """Edit a design layer by layer, see its shapes and code, and train it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
@@ -11,16 +13,82 @@ from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.models.design import design_view, render
 from cifarlab.models.design.designer import ModelDesigner, checked_layer
-from cifarlab.models.design.layers import KINDS, SPATIAL_KINDS
-from cifarlab.models.design.ops import Planned, Shape, describe
+from cifarlab.models.design.layers import KINDS, SCHEMAS, SPATIAL_KINDS
+from cifarlab.models.design.ops import ACTIVATIONS, Planned, Shape, describe
 from cifarlab.models.design.plan import LayerError, check_fit
 from cifarlab.training.setup import output_count
-from cifarlab.ui.layer_row import LayerRow
-from cifarlab.ui.parts import button, field_grid, labelled
+from cifarlab.ui.parts import button, field_grid, labelled, set_visible
 from cifarlab.ui.train_panel import TrainPanel
 
 WIDTH = "940px"
 VIEWS = ("table", "pytorch", "lua", "designer calls")
+OPTIONS = {"activation": list(ACTIVATIONS), "mode": ["max", "avg"], "floor": [False, True]}
+WINDOW = {
+    letter + side[0]: f"{part} along the {side}."
+    for letter, part in (("k", "Kernel"), ("s", "Stride"), ("p", "Padding"))
+    for side in ("width", "height")
+}
+HINTS = WINDOW | {
+    "nout": "Outputs; -1 keeps the size. Several values, such as 16, 32, make a search.",
+    "bnpar": "The batch norm's epsilon; leave it empty for no norm.",
+    "leakyrelu": "The slope of leaky_relu below zero.",
+    "floor": "Drop rows and columns that are left over.",
+}
+WIDTHS = dict.fromkeys(WINDOW, 46) | {"activation": 104, "name": 140}  # In pixels; the others have 68.
+ICONS = {"up": "arrow-up", "down": "arrow-down", "remove": "times"}
+SQUARE = {"flex": "0 0 26px", "padding": "0", "margin": "0 0 3px 2px"}
+
+
+class LayerRow:
+    """One layer as fields. `layer` holds what they say, right or wrong. `on_action` hears 'edit' and the ICONS."""
+
+    def __init__(self, layer: dict[str, Any], on_action: Callable[["LayerRow", str], None]) -> None:
+        self.layer, self._on_action = dict(layer), on_action
+        self.fields = {name: self._field(name, value) for name, value in layer.items() if name != "kind"}
+        self.buttons = {
+            action: button("", partial(on_action, self, action), icon=icon, tooltip=action, layout=SQUARE)
+            for action, icon in ICONS.items()
+        }
+        self.title = widgets.HTML(layout={"flex": "0 0 132px"})
+        self.shape = widgets.HTML(layout={"flex": "0 0 78px"})
+        self.mistake = widgets.HTML()
+        boxes = [labelled(name, field, HINTS.get(name, "")) for name, field in self.fields.items()]
+        for name, box in zip(self.fields, boxes, strict=True):
+            box.layout.width, box.layout.margin = f"{WIDTHS.get(name, 68)}px", "0 3px 3px 0"
+        arguments = widgets.HBox(boxes, layout={"flex": "1 1 0", "flex_flow": "row wrap"})
+        line = [self.title, arguments, self.shape, *self.buttons.values()]
+        self.widget = widgets.VBox([widgets.HBox(line, layout={"align_items": "flex-end"}), self.mistake])
+        self.widget.add_class("cifarlab-layer")
+
+    def show(self, index: int, shape: str, mistake: str) -> None:
+        kind = self.layer["kind"]
+        colour = design_view.COLOURS.get(kind, "#a8a8a8")
+        stripe = f"border-left:4px solid {colour};padding-left:5px;white-space:nowrap"
+        self.title.value = markup.tag("div", f"{index} ", markup.tag("b", kind), style=stripe)
+        self.shape.value = markup.tag("div", shape, style="text-align:right;white-space:nowrap")
+        sentence = mistake if "[" in mistake else mistake[:1].upper() + mistake[1:]
+        self.mistake.value = markup.alarm(sentence)
+        set_visible(self.mistake, bool(mistake))
+
+    def _field(self, name: str, value: Any) -> widgets.Widget:
+        if name in OPTIONS and not isinstance(value, list):
+            field = widgets.Dropdown(options=OPTIONS[name], value=value)
+        else:
+            values = value if isinstance(value, list) else [] if value is None else [value]
+            is_optional = SCHEMAS[self.layer["kind"]].model_fields[name].default is None
+            unset = "none" if name == "bnpar" else "auto" if is_optional else ""
+            field = widgets.Text(", ".join(map(str, values)), placeholder=unset)
+        field.observe(partial(self._edited, name), "value")
+        return field
+
+    def _edited(self, name: str, change: dict[str, Any]) -> None:
+        value = change["new"]
+        if isinstance(value, str) and name != "name":
+            words = value.strip("[] ").replace(",", " ").split()
+            values = [None if word == "None" else word for word in words] or [None]
+            value = values if len(values) > 1 else values[0]
+        self.layer[name] = value
+        self._on_action(self, "edit")
 
 
 class DesignerPanel:
@@ -40,11 +108,9 @@ class DesignerPanel:
         self.designer = self.designer or _starter(*self._needs or ((3, 32, 32), 10))
         self.rows = [LayerRow(layer, self._act) for layer in self.designer.layers]
 
-        sizes = (self.designer.input_shape[0], *(self.designer.imsize or ("", "")))
-        self.sizes = {
-            name: widgets.Text(str(size))
-            for name, size in zip(("channels", "width", "height"), sizes, strict=True)
-        }
+        width, height = self.designer.imsize or ("", "")
+        sizes = {"channels": self.designer.input_shape[0], "width": width, "height": height}
+        self.sizes = {name: widgets.Text(str(size)) for name, size in sizes.items()}
         self.bn_first = widgets.Checkbox(self.designer.bn_first, indent=False)
         self.kind = widgets.Dropdown(options=list(KINDS), layout={"width": "150px"})
         self.kind.add_class("cifarlab-kind")
@@ -54,10 +120,8 @@ class DesignerPanel:
         self.shown.layout = widgets.Layout(max_height="340px", overflow="auto", margin="0 0 12px")
         self._list, self._below = widgets.VBox(), widgets.VBox()
         inputs = [labelled(name, field) for name, field in (self.sizes | {"bn_first": self.bn_first}).items()]
-        actions = widgets.HBox(
-            [self.kind, button("Add layer", lambda: self.add(self.kind.value)), self.train_button]
-        )
-        actions.layout.margin = "8px 0"
+        add = button("Add layer", lambda: self.add(self.kind.value))
+        actions = widgets.HBox([self.kind, add, self.train_button], layout={"margin": "8px 0"})
         parts = [field_grid(inputs, 100), self.diagram, self._list, actions, self.mistake]
         self.widget = widgets.VBox([*parts, self.view, self.shown, self._below], layout={"max_width": WIDTH})
         for field in (*self.sizes.values(), self.bn_first, self.view):
@@ -84,8 +148,8 @@ class DesignerPanel:
         """Start training the design as it stands, or searching it if an argument has several values."""
         from cifarlab.ui.search_panel import SearchPanel  # It brings Optuna with it.
 
-        if self.training and self.training.worker and self.training.worker.busy:
-            self._complain("The last design is still training. Stop it first.")
+        if self.training and self.training.worker.busy:
+            self.mistake.value = markup.alarm("The last design is still training. Stop it first.")
             return
         panel = SearchPanel if self.designer.choices() else TrainPanel
         if isinstance(self.training, TrainPanel):  # what was typed there holds for the next design too
@@ -96,7 +160,7 @@ class DesignerPanel:
             self._below.children = [self.training.widget]
             self.training.start()
         except CifarlabError as error:
-            self._complain(str(error))
+            self.mistake.value = markup.alarm(error)
 
     def _act(self, row: LayerRow, action: str) -> None:
         place = self.rows.index(row)
@@ -109,26 +173,24 @@ class DesignerPanel:
     def _refresh(self) -> None:
         self._list.children = [row.widget for row in self.rows]
         planned: list[Planned] = []
-        wrong_layer, complaint = None, ""
+        mistakes: dict[int | None, str] = {}  # By the layer's place; None stands for the whole design.
         try:
             self._read_fields()
             planned = self.designer.plan()
             if self._needs:
                 check_fit(self.designer.input_shape, self.designer.output_shape, *self._needs)
         except LayerError as error:
-            wrong_layer = error
-            design = self.designer.to_dict()
+            mistakes[error.index], design = error.reason, self.designer.to_dict()
             planned = ModelDesigner.from_dict(design | {"layers": design["layers"][: error.index]}).plan()
         except CifarlabError as error:
-            complaint = str(error)
+            mistakes[None] = str(error)
         for index, row in enumerate(self.rows):
-            mistake = wrong_layer.reason if wrong_layer and index == wrong_layer.index else ""
             shape = describe(planned[index].after) if index < len(planned) else "?"
-            row.show(index, shape, mistake[:1].upper() + mistake[1:] if "[" not in mistake else mistake)
-        self._complain(complaint)
+            row.show(index, shape, mistakes.get(index, ""))
+        self.mistake.value = markup.alarm(mistakes.get(None))
         self.diagram.value = markup.page(design_view.diagram(planned)) if planned else ""
-        self.shown.value = self._shown(planned) if planned and not wrong_layer else ""
-        self.train_button.disabled = bool(wrong_layer or complaint or not self.data)
+        self.shown.value = markup.page(self._shown(planned)) if 0 < len(planned) == len(self.rows) else ""
+        self.train_button.disabled = bool(mistakes) or not self.data
         self.train_button.description = "Search" if self.designer.choices() else "Train"
         self.train_button.tooltip = "" if self.data else "To train, pass data: cl.ui.DesignerPanel(data)"
 
@@ -140,23 +202,19 @@ class DesignerPanel:
             try:
                 self.designer.layers[index] = checked_layer(row.layer, index)
             except CifarlabError as error:
+                # A layer above that does not fit is the first mistake, and raises here.
                 ModelDesigner.from_dict(start.to_dict() | {"layers": self.designer.layers[:index]})
                 raise LayerError(str(error), index) from None
 
-    def _complain(self, text: str) -> None:
-        self.mistake.value = markup.page(markup.note(text, alarm=True)) if text else ""
-
-    def _shown(self, planned: list[Planned]) -> str:
-        if self.view.value == "table":
-            return markup.page(design_view.table(planned))
+    def _shown(self, planned: list[Planned]) -> markup.Html:
         view, designer = self.view.value, self.designer
+        if view == "table":
+            return design_view.table(planned)
         try:
-            code = (
-                render.calls(designer.to_dict()) if view == "designer calls" else designer.render(True, view)
-            )
+            code = render.calls(designer.to_dict()) if "calls" in view else designer.render(True, view)
         except CifarlabError as error:
-            return markup.page(markup.note(error, alarm=True))
-        return markup.page(markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0"))
+            return markup.alarm(error)
+        return markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0")
 
 
 def _needs(data: Data, image_size: int | None) -> tuple[Shape, int]:
