@@ -42,3 +42,26 @@ class Stalling(nn.Sequential):
 class LastChoice(RandomSampler):
     def sample_independent(self, study, trial, name, distribution):
         return distribution.choices[-1]
+
+
+def usual_step(model, batch):
+    outputs = model(batch.images)
+    return {"loss": batch.loss(outputs), "outputs": outputs}
+
+
+def contrary_step(model, batch):
+    """Learns the wrong labels."""
+    outputs = model(batch.images)
+    return {"loss": nn.functional.cross_entropy(outputs, (batch.labels + 1) % 10), "outputs": outputs}
+
+
+class Mark:
+    def __init__(self, column):
+        self.column = column
+
+    def after_step(self, training):
+        training.log(**{self.column: 1})
+
+
+def mistakes(outputs, labels):
+    return (outputs.argmax(1) != labels).sum()
