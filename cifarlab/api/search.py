@@ -75,7 +75,8 @@ def prepare_search(
     in_file, log_to = settings.pop("data", None), settings.pop("log_to", None)
     choose_observers(log_to)
     request = Request(load_data(in_file if data is None else data, root=root), options, settings, root)
-    folder = request.find_or_make(name, overwrite)
+    label = f"{request.data.name[:12]}-search"
+    folder = SearchStore.find_or_make(root, name, overwrite, request.new_record(), label)
     return Study(folder, Driver(folder, request, cluster, device, log_to))
 
 

@@ -15,7 +15,7 @@ from cifarlab.stored.loop import RunLoop
 from cifarlab.tuning import display
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import SearchStore
-from cifarlab.tuning.request import Options, Request
+from cifarlab.tuning.request import PLANNED, Options, Request
 from cifarlab.tuning.results import Design, Results
 
 if TYPE_CHECKING:
@@ -198,15 +198,13 @@ class Study:
                 "Call cl.search again as you first did: that returns it, or resumes it."
             )
         loaded = reopen(record.data_source or {}) if data is None else load_data(data, root=root)
-        options = Options(**record.plan.model_dump(include=set(Options.model_fields)))
-        request = Request(loaded, options, record.plan.settings, root, record)
-        if request.plan.data["fingerprint"] != record.plan.data["fingerprint"]:
+        options = Options(**{key: record.plan[key] for key in PLANNED})
+        request = Request(loaded, options, record.plan["settings"], root, record)
+        if (wanted := request.new_record()).plan["data"]["fingerprint"] != record.plan["data"]["fingerprint"]:
             raise CifarlabError(
                 f"'{loaded.name}' is not the data that search '{self.name}' trained on: images, labels or their "
                 f"order differ. Give that data with cl.open_study({self.name!r}, data=...), or search anew."
             )
-        if lines := request.differences(self.folder):
-            raise CifarlabError(
-                f"{self.folder} cannot go on, since this has changed:\n  " + "\n  ".join(lines)
-            )
+        if lines := record.differences(wanted):
+            raise CifarlabError("\n  ".join([f"{self.folder} cannot go on, since this has changed:", *lines]))
         return Driver(self.folder, request, None, device, None)

@@ -42,12 +42,10 @@ class CellSpace:
         """Leaves out the genes that build nothing, and the order of branches where it does not matter."""
         blocks = []
         for index in range(cells.BLOCKS):
-            live = [
-                genes for side in SIDES if (genes := _branch_genes(point, index, side))["layer"] != "dead"
-            ]
-            branches = [repr(list(genes.values())) for genes in live]
-            combiner = point[f"{index}.combiner"] if len(live) == 2 else None
-            blocks.append((combiner, *(branches if combiner == "concatenate" else sorted(branches))))
+            block = _block(point, index)
+            live = [repr(block[side]) for side in SIDES if block[side]["layer"] != "dead"]
+            combiner = block["combiner"] if len(live) == 2 else None
+            blocks.append((combiner, *(live if combiner == "concatenate" else sorted(live))))
         return point["cells"], *blocks
 
     def allow(self, point: Point) -> bool:
@@ -75,20 +73,15 @@ def flatten(genome: Genome) -> Point:
     return point
 
 
-def _branch_genes(point: Point, index: int, side: str) -> dict[str, Any]:
-    genes = {key: point[f"{index}.{side}.{key}"] for key in Branch.model_fields}
-    if genes["layer"].startswith(cells.KEEP_WIDTH):
-        del genes["width"]
-    return genes
+def _block(point: Point, index: int) -> dict[str, Any]:
+    block = {side: {key: point[f"{index}.{side}.{key}"] for key in Branch.model_fields} for side in SIDES}
+    for branch in block.values():
+        if branch["layer"].startswith(cells.KEEP_WIDTH):
+            del branch["width"]
+    return block | {"combiner": point[f"{index}.combiner"]}
 
 
 def _genome(point: Point) -> Genome:
-    blocks = [
-        Block(
-            left=Branch(**_branch_genes(point, index, "left")),
-            right=Branch(**_branch_genes(point, index, "right")),
-            combiner=point[f"{index}.combiner"],
-        )
-        for index in range(cells.BLOCKS)
-    ]
-    return Genome(blocks=blocks, cells=point["cells"])
+    return Genome(
+        blocks=[Block(**_block(point, index)) for index in range(cells.BLOCKS)], cells=point["cells"]
+    )

@@ -11,11 +11,15 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from pydantic import TypeAdapter
 
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.experiment import Arguments
+from cifarlab.experiment import Arguments, Experiment
 from cifarlab.tuning.genes import Gene, Numeric
 
 Place = tuple[str, ...]
 MAX_CHOICES = 1000
+RANGE_KEYS = ("low", "high", "log", "step")
+FRACTIONAL = {
+    key for key, field in Experiment.model_fields.items() if field.annotation in (float, float | None)
+}
 _ARGUMENTS: TypeAdapter[dict[str, Any]] = TypeAdapter(Arguments)
 
 
@@ -31,25 +35,15 @@ class Range:
 
 @dataclass(frozen=True)
 class Choice:
-    """One searched setting. Optuna stores only scalars, so `values` maps its labels to anything else."""
+    """Optuna stores only scalars, so `values` maps a list's labels to its items. A range has its ends there."""
 
     gene: Gene
     values: dict[Any, Any]
 
-    def value(self, label: Any) -> Any:
-        return self.values.get(label, label)
-
-    @property
-    def examples(self) -> list[Any]:
-        """Every label of a list; the ends of a range."""
-        if isinstance(self.gene, Numeric):
-            return [self.gene.low, self.gene.high]
-        return list(self.values)
-
     def described(self) -> Any:
         """As a file would give it."""
         if isinstance(self.gene, Numeric):
-            return {key: getattr(self.gene, key) for key in ("low", "high", "log", "step")}
+            return {key: getattr(self.gene, key) for key in RANGE_KEYS}
         return list(self.values.values())
 
 
@@ -75,19 +69,21 @@ def nest(values: Mapping[Place, Any]) -> dict[str, Any]:
     return settings
 
 
-def read_choice(name: str, value: Any, *, fractional: bool = False) -> Choice | None:
-    """What `value` offers, or None if it is fixed. A `fractional` setting's range is never of integers."""
+def read_choice(name: str, value: Any) -> Choice | None:
+    """What `value` offers, or None if it is fixed."""
     if isinstance(value, CategoricalDistribution):
         value = list(value.choices)
     if isinstance(value, np.ndarray) and value.ndim:
         value = value.tolist()
     if isinstance(value, range):
-        ends = sorted((value[0], value[-1])) if value else None
-        value = Range(ends[0], ends[1], step=abs(value.step)) if ends else []
+        value = (
+            Range(min(value[0], value[-1]), max(value[0], value[-1]), step=abs(value.step)) if value else []
+        )
     if isinstance(value, Range | Numeric):
         value = vars(value)
     if isinstance(value, Mapping) and value:
-        return Choice(_read_range(name, value, fractional), {})
+        gene = _read_range(name, value)
+        return Choice(gene, {end: end for end in (gene.low, gene.high)})
     if not isinstance(value, list):
         return None
     if not 1 <= len(value) <= MAX_CHOICES:
@@ -101,18 +97,18 @@ def read_choice(name: str, value: Any, *, fractional: bool = False) -> Choice | 
     return Choice(CategoricalDistribution(list(values)), values)
 
 
-def _read_range(name: str, given: Mapping[str, Any], fractional: bool) -> Gene:
-    keys = ("low", "high", "log", "step")
-    for key in given.keys() - keys:
-        raise CifarlabError(f"{name}: '{key}' is not part of a range.{did_you_mean(key, keys)}")
-    low, high, log, step = (tidy(given.get(key)) for key in keys)
+def _read_range(name: str, given: Mapping[str, Any]) -> Numeric:
+    """Whole ends give whole numbers, except in a setting that is known to take fractions."""
+    for key in given.keys() - RANGE_KEYS:
+        raise CifarlabError(f"{name}: '{key}' is not part of a range.{did_you_mean(key, RANGE_KEYS)}")
+    low, high, log, step = (tidy(given.get(key)) for key in RANGE_KEYS)
     numbers = [low, high] if step is None else [low, high, step]
     try:
         if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers):
             raise ValueError("low, high and step should be numbers")
         if log not in (None, True, False):
             raise ValueError("log should be true or false")
-        if fractional or any(isinstance(number, float) for number in numbers):
+        if name in FRACTIONAL or float in map(type, numbers):
             return FloatDistribution(low, high, bool(log), step)
         return IntDistribution(low, high, bool(log), 1 if step is None else step)
     except ValueError as error:

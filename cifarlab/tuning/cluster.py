@@ -1,6 +1,5 @@
 """Tasks on a Dask cluster. No disk is shared: a run's files travel with its task and come back with it."""
 
-import secrets
 import tempfile
 import threading
 import time
@@ -15,8 +14,7 @@ from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 from cifarlab.errors import CifarlabError, say
 from cifarlab.files import building
 from cifarlab.stored.store import LOG_ENDING, RunStore
-from cifarlab.tuning.task import Outcome, Task, Workshop, finish
-from cifarlab.tuning.workers import POLL_SECONDS
+from cifarlab.tuning.task import Outcome, Stage, Task, Workshop
 
 CONNECT_SECONDS = 10
 Files = dict[str, bytes]
@@ -36,69 +34,53 @@ class Cluster:
     """`address` is a scheduler's, or a `distributed.Client`."""
 
     def __init__(self, workshop: Workshop, address: Any, key: str) -> None:
-        self._home, self._key = workshop.root, f"cifarlab-{key}"
-        self._jobs: dict[Any, Task] = {}
-        self._counted, self._workers = 0.0, 1
-        self._own_client = not isinstance(address, Client)
+        self._home, self._key, self._address = workshop.root, f"cifarlab-{key}", address
+        self._counted, self._workers, self._client = 0.0, 1, address
         try:
-            self._client = (
-                Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-                if self._own_client
-                else address
-            )
+            if not isinstance(address, Client):
+                self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise CifarlabError(
                 f"cluster is {address!r}, where no Dask scheduler answers ({error}). "
                 "Start one with `dask scheduler`, and give the address that it prints."
             ) from None
+        self._executor = self._client.get_executor(pure=False)
         try:
             self._client.register_plugin(Delivery(workshop), name=self._key)
         except ImportError as error:
             self.close()
             raise CifarlabError(
-                f"cluster {address}: {error}. Install cifarlab on the scheduler and workers."
+                f"cluster {address}: {error}. Install cifarlab on all its machines."
             ) from None
 
     @property
     def slots(self) -> int:
         if time.monotonic() > self._counted + 1:
-            before, self._workers, self._counted = (
-                self._workers,
-                len(self._client.nthreads()),
-                time.monotonic(),
-            )
-            if before and not self._workers:
+            count = len(self._client.nthreads())
+            if self._workers and not count:
                 say("The cluster has no workers. Waiting for one: start it with `dask worker ADDRESS`.")
+            self._workers, self._counted = count, time.monotonic()
         return max(1, self._workers)
 
-    def submit(self, task: Task) -> None:
+    def train(self, task: Task) -> Stage:
         # One opaque argument, as Dask would search a mapping for its own keys.
         parcel = cloudpickle.dumps((task, _pack(self._home, task.name)))
-        name = f"{task.name}-{secrets.token_hex(4)}"
-        self._jobs[self._client.submit(_train, self._key, parcel, key=name)] = task
-
-    def poll(self) -> list[tuple[int, Outcome]]:
-        ended = [future for future in self._jobs if future.done()]
-        if self._client.status != "running" or any(future.cancelled() for future in ended):
+        future = self._executor.submit(_train, self._key, parcel)
+        while not future.done() and self._client.status == "running":
+            yield future
+        if future.cancelled() or not future.done():
             raise CifarlabError("The Dask scheduler went away. Start it, and run the search again to resume.")
-        if not ended:
-            time.sleep(POLL_SECONDS / 4)
-        outcomes = []
-        for future in ended:
-            task = self._jobs.pop(future)
-            try:
-                outcome, files = future.result()
-                _unpack(self._home, task.name, files)
-            except KilledWorker:  # Dask has already tried it again on other workers.
-                outcome = Outcome(error="Every worker that took it died, perhaps for want of memory.")
-            outcomes.append((task.number, outcome))
-        return outcomes
+        if isinstance(future.exception(), KilledWorker):  # Dask has already tried it again on other workers.
+            return Outcome().failed("Every worker that took it died, perhaps for want of memory.")
+        outcome, files = future.result()
+        _unpack(self._home, task.name, files)
+        return outcome
 
     def close(self) -> None:
         with suppress(Exception):  # The scheduler may be gone, and that error is the one to report.
-            self._client.cancel(list(self._jobs))
+            self._executor.shutdown(wait=False)
             self._client.unregister_worker_plugin(self._key)
-        if self._own_client:
+        if self._client is not self._address:
             self._client.close()
 
 
@@ -112,17 +94,16 @@ def _train(key: str, parcel: bytes) -> tuple[Outcome, Files]:
         except ImportError as error:
             raise CifarlabError(f"Worker {worker.address}: {error}. Install that module there too.") from None
         _unpack(Path(scratch), task.name, files)
-        steps = replace(delivery.workshop, root=Path(scratch)).train(task)
+        workshop = replace(delivery.workshop, root=Path(scratch))
         # Dask cannot interrupt a thread, but the plugin goes when the search is paused.
-        outcome = finish(steps, wanted=lambda: worker.plugins.get(key) is delivery)
+        outcome = workshop.finish(task, wanted=lambda: worker.plugins.get(key) is delivery)
         return outcome, _pack(Path(scratch), task.name)
 
 
 def _pack(root: Path, name: str) -> Files:
     store = RunStore(root, name)
-    return {
-        path.name: path.read_bytes() for path in (*store.folder.glob("*"), *store.log_files) if path.is_file()
-    }
+    paths = (*store.folder.glob("*"), *store.log_files)
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
 def _unpack(root: Path, name: str, files: Files) -> None:

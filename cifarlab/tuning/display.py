@@ -17,45 +17,27 @@ def overview(results: Results, importance: dict[str, float], *, live: bool = Fal
         return markup.page()
     bars = [(name, markup.bar(share, 200), f"{share:.0%}") for name, share in list(importance.items())[:6]]
     failures = [f"Trial {design.number}: {design.error}" for design in results.designs if design.error]
-    return markup.page(
+    parts = [
         markup.heading("Leaderboard", f"validation {results.measure}; those trained in full come first"),
-        leaderboard(results, list(importance)),
+        leaderboard(results, list(importance or results.designs[0].point)[:MOST_GENES]),
         charts_html([curves(results), sizes(results)], live=live),
-        *(
-            [markup.heading("Parameter importance"), markup.table(["setting", "", "share"], bars, 2)]
-            if bars
-            else []
-        ),
-        *(
-            [markup.folded(f"{len(failures)} failed", *map(markup.note, failures[-ROWS:]))]
-            if failures
-            else []
-        ),
-    )
+    ]
+    if bars:
+        parts += [markup.heading("Parameter importance"), markup.table(["setting", "", "share"], bars, 2)]
+    if failures:
+        parts.append(markup.folded(f"{len(failures)} failed", *map(markup.note, failures[-ROWS:])))
+    return markup.page(*parts)
 
 
-def leaderboard(results: Results, important: list[str]) -> Html:
-    genes = (important or list(results.designs[0].point))[:MOST_GENES]
-    rows = [
-        [
-            design.number,
-            design.state,
-            markup.score(results.measure, design.score),
-            design.epochs_trained,
-            f"{design.parameters:,}" if design.parameters else "-",
-            *(short(design.point.get(name)) for name in genes),
-        ]
-        for design in results.ranking[:ROWS]
-    ]
-    # A space after each dot lets a long name wrap.
-    header = [
-        "trial",
-        "state",
-        results.measure,
-        "trained epochs",
-        "parameters",
-        *(g.replace(".", ". ") for g in genes),
-    ]
+def leaderboard(results: Results, genes: list[str]) -> Html:
+    header = ["trial", "state", results.measure, "trained epochs", "parameters"]
+    header += [name.replace(".", ". ") for name in genes]  # A space after each dot lets a long name wrap.
+    rows = []
+    for design in results.ranking[:ROWS]:
+        score = markup.score(results.measure, design.score)
+        size = f"{design.parameters:,}" if design.parameters else "-"
+        values = [short(design.point.get(name)) for name in genes]
+        rows.append([design.number, design.state, score, design.epochs_trained, size, *values])
     return markup.table(header, rows, left=2)
 
 
@@ -65,19 +47,16 @@ def short(value: object) -> str:
 
 def curves(results: Results) -> Chart:
     designs = [design for design in results.ranking if design.curve][:MOST_CURVES]
-    winner = results.winner
     lines = []
     for design in reversed(designs):
-        label, colour = ("best", ORANGE) if design is winner else _kind(design)
-        lines.append(
-            Line(label, [*design.curve], [*design.curve.values()], colour, faint=design is not winner)
-        )
+        is_best = design is results.winner
+        label, colour = ("best", ORANGE) if is_best else _kind(design)
+        lines.append(Line(label, [*design.curve], [*design.curve.values()], colour, faint=not is_best))
     end = max((design.epochs_trained for design in designs), default=1)
     for epoch, height in results.hurdles.items():
         lines.append(Line("hurdle", [epoch - end / 25, epoch + end / 25], [height, height], RED))
-    return Chart(
-        f"Validation {results.measure}", "epoch", lines, percent=results.measure == "accuracy", x_end=end
-    )
+    title = f"Validation {results.measure}"
+    return Chart(title, "epoch", lines, percent=results.measure == "accuracy", x_end=end)
 
 
 def sizes(results: Results) -> Chart:

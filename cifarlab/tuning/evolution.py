@@ -11,7 +11,7 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from cifarlab.errors import CifarlabError
-from cifarlab.tuning.fitness import Finished, fitness, outlooks
+from cifarlab.tuning.fitness import ended_designs, fitness, outlooks
 from cifarlab.tuning.genes import Genes, Point, draw, mutate, position, seeded
 from cifarlab.tuning.samplers import NovelSampler
 
@@ -50,14 +50,15 @@ class EvolutionSampler(NovelSampler):
                 f"and candidates {candidates}. Choose a tournament from 1 to the population, "
                 "a mutation from 0 to 1, and at least 1 candidate."
             )
-        self._finished = Finished()
+        self._known: set[int] = set()
         self._members: list[FrozenTrial] = []
         self._recent: deque[FrozenTrial] = deque(maxlen=REMEMBERED)
 
     def population(self, study: Study) -> list[FrozenTrial]:
         """The living members. They follow from the study's trials, so they need no storing."""
         members = self._members
-        for child in self._finished.since_last(study):
+        for child in ended_designs(study, self._known):
+            self._known.add(child.number)
             self._recent.append(child)
             if len(members) < self.size:
                 members.append(child)

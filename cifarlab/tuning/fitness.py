@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from statistics import fmean
 
 from optuna import Study
@@ -55,17 +55,8 @@ def design_number(trial: FrozenTrial) -> int:
     return int(trial.user_attrs.get(CONTINUES, trial.number))
 
 
-class Finished:
-    """Hands over each of a study's designs once, in the order in which their trials ended."""
-
-    def __init__(self) -> None:
-        self._read = 0
-        self._unfinished: list[int] = []
-
-    def since_last(self, study: Study) -> list[FrozenTrial]:
-        trials = study.get_trials(deepcopy=False)
-        fresh = [trials[number] for number in self._unfinished] + trials[self._read :]
-        self._read = len(trials)
-        self._unfinished = [trial.number for trial in fresh if not trial.state.is_finished()]
-        ended = [trial for trial in fresh if trial.state.is_finished() and not is_finalist(trial)]
-        return sorted(ended, key=lambda trial: (trial.datetime_complete, trial.number))
+def ended_designs(study: Study, known: Container[int] = ()) -> list[FrozenTrial]:
+    """The first trial of each design, but for `known` numbers, in the order in which they ended."""
+    fresh = (trial for trial in study.get_trials(deepcopy=False) if trial.number not in known)
+    ended = (trial for trial in fresh if trial.state.is_finished() and not is_finalist(trial))
+    return sorted(ended, key=lambda trial: trial.datetime_complete or 0)

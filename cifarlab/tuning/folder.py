@@ -1,32 +1,19 @@
 """A search's files, under searches/NAME in the project: its record, its journal and its trials' runs."""
 
 import shutil
-from typing import Any
+from typing import Any, Self
 
 import optuna
 from pydantic import BaseModel
 
 from cifarlab.errors import say
-from cifarlab.files import building
-from cifarlab.stored import format_1
+from cifarlab.experiment import Experiment
+from cifarlab.files import Root, building
+from cifarlab.stored import format_1, identity
 from cifarlab.stored.folder import Store
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning.journal import Journal
 from cifarlab.tuning.results import Results
-
-
-class Plan(BaseModel):
-    """What was asked for, whatever its length."""
-
-    space: str | None
-    settings: dict[str, Any]
-    start: Any
-    max_parameters: int | None
-    algorithm: str
-    algorithm_args: dict[str, Any]
-    hurdles: dict[str, Any] | None
-    data: dict[str, Any]
-    code: dict[str, str | None]  # Digests of the user's code and starting weights.
 
 
 class SearchRecord(BaseModel):
@@ -34,7 +21,7 @@ class SearchRecord(BaseModel):
 
     cifarlab: str
     created: float
-    plan: Plan
+    plan: dict[str, Any]  # What was asked for, whatever its length.
     recipes: dict[str, dict[str, Any]]  # All the settings of each recipe that it uses; "" is for none.
     suited: dict[str, str | None]  # The recipe of each model, where none was named.
     evidence: list[dict[str, Any]] = []  # What each combination of the user's code did in a rehearsal.
@@ -50,6 +37,18 @@ class SearchRecord(BaseModel):
     published: dict[str, str] = {}  # The project's copies of winners: names by their runs' ids.
     made_in_format: int = 2
 
+    def differences(self, wanted: "SearchRecord") -> list[str]:
+        """A line for each way in which `wanted` is another search."""
+        then, now = ({**each.plan["settings"], **each.plan} for each in (self, wanted))
+        lines = identity.setting_differences(then, now, but=("settings", "data", "code"))
+        lines += identity.data_differences(then["data"], now["data"])
+        lines += identity.code_differences(then["code"], now["code"])
+        lines += identity.setting_differences(self.suited, wanted.suited, self.suited.keys() ^ wanted.suited)
+        for name in self.recipes.keys() & wanted.recipes.keys():
+            then, now = (Experiment(**each.recipes[name]).model_dump() for each in (self, wanted))
+            lines += [f"the recipe's {line}" for line in identity.setting_differences(then, now)]
+        return lines or sum(map(identity.evidence_differences, self.evidence, wanted.evidence), [])
+
 
 class SearchStore(Store):
     kind, parent, record_name, traces = "search", "searches", "study.json", ("journal.log",)
@@ -57,6 +56,21 @@ class SearchStore(Store):
 
     def record(self) -> SearchRecord:
         return self.read_record(format_1.upgrade_search, SearchRecord)
+
+    @classmethod
+    def find_or_make(
+        cls, root: Root, name: str | None, overwrite: bool, wanted: SearchRecord, label: str
+    ) -> Self:
+        def differences(store: Self) -> list[str]:
+            return store.record().differences(wanted)
+
+        store = next(reversed(identity.find_same(cls, root, name, differences)), None)
+        overwrite = overwrite or bool(store and store.exists() and not store.holds_work())
+        advice = "Only trials, budget, workers, cluster and device may change."
+        if store and identity.may_reuse(store, overwrite, differences, advice):
+            say(f"{store} is this same search; going on from its {len(store.results().designs)} trials.")
+            return store
+        return identity.create(cls, root, store, label, wanted)
 
     def open_journal(self) -> tuple[Journal, optuna.Study]:
         """The journal is written before any trial's run, so a run without it means that it was lost."""
@@ -83,14 +97,8 @@ class SearchStore(Store):
         trial, published = self.run(number), self.record().published
         if trial.exists():
             return self.publish(number) if trial.record().id in published else trial
-        copies = {
-            key: RunStore(self.root, name)
-            for key, name in published.items()
-            if name.rstrip("+") == trial.name
-        }
-        return next(
-            (copy for key, copy in copies.items() if copy.exists() and copy.record().id == key), trial
-        )
+        copies = (RunStore(self.root, name) for name in published.values() if name.rstrip("+") == trial.name)
+        return next((copy for copy in copies if copy.exists() and copy.record().id in published), trial)
 
     def publish(self, number: int) -> RunStore:
         """The project's copy of a trial's run. It is made anew if the user has deleted, replaced or extended it."""

@@ -11,7 +11,15 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cifarlab.errors import CifarlabError
 from cifarlab.tuning.evolution import EvolutionSampler
-from cifarlab.tuning.fitness import Finished, design_number, fitness, is_finalist, outlooks, reading, sign
+from cifarlab.tuning.fitness import (
+    design_number,
+    ended_designs,
+    fitness,
+    is_finalist,
+    outlooks,
+    reading,
+    sign,
+)
 
 HURDLES = "hurdles"  # The study's user attribute: a step, a value and a count of trials for each hurdle.
 FINALISTS = 3
@@ -55,8 +63,6 @@ class HurdlePruner(BasePruner):
                 f"Hurdles have stages {stages} and phase {self.phase}. "
                 "Give rising stages such as [2, 4, 8, 20], and a phase of at least 1."
             )
-        self._finished = Finished()
-        self._designs: list[FrozenTrial] = []
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         if trial.last_step is None or is_finalist(trial):
@@ -78,17 +84,15 @@ class HurdlePruner(BasePruner):
         return [trial for _, trial in ranked[:count] if trial.state == TrialState.PRUNED]
 
     def _raise_hurdle(self, study: Study) -> list[dict[str, float]]:
-        self._designs += self._finished.since_last(study)
         hurdles = hurdles_of(study)
-        due = (hurdles[-1]["after"] if hurdles else 0) + self.phase
-        if len(hurdles) == len(self.stages) - 1 or len(self._designs) < due:
+        if len(hurdles) == len(self.stages) - 1 or self._spent() < (len(hurdles) + 1) / len(self.stages):
             return hurdles
-        if self._spent() < (len(hurdles) + 1) / len(self.stages):
+        if len(designs := ended_designs(study)) < (hurdles[-1]["after"] if hurdles else 0) + self.phase:
             return hurdles
         sampler, end = study.sampler, self.stages[len(hurdles)]
-        members = sampler.population(study) if isinstance(sampler, EvolutionSampler) else self._designs
+        members = sampler.population(study) if isinstance(sampler, EvolutionSampler) else designs
         readings = [reading(member, end) for member in members if fitness(study, member) > -math.inf]
         if readings := [value for value in readings if math.isfinite(value)]:
-            hurdles = [*hurdles, {"step": end, "value": fmean(readings), "after": len(self._designs)}]
+            hurdles = [*hurdles, {"step": end, "value": fmean(readings), "after": len(designs)}]
             study.set_user_attr(HURDLES, hurdles)
         return hurdles

@@ -8,7 +8,6 @@ from typing import Any
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import BaseJournalBackend
-from optuna.study import StudyDirection
 
 from cifarlab.errors import CifarlabError
 
@@ -20,48 +19,44 @@ class Journal(BaseJournalBackend):
     """
 
     def __init__(self, path: Path, must_exist: bool = False) -> None:
-        self.path = path
         content = path.read_bytes() if must_exist or path.exists() else b""
         *lines, torn = content.split(b"\n")
-        self._cut_at = len(content) - len(torn) if torn else None
-        self._logs = []
+        self.path, self._whole_bytes, self._logs = path, len(content) - len(torn), []
+        self.unsaved: list[dict[str, Any]] = []
         for number, line in enumerate(lines, 1):
             try:
                 self._logs.append(json.loads(line))
             except ValueError:
-                raise CifarlabError(
-                    f"{path}, line {number} is damaged. Delete from there on to keep the earlier trials."
-                ) from None
-        self._saved = len(self._logs)
+                remedy = "Delete from there on to keep the earlier trials."
+                raise CifarlabError(f"{path}, line {number} is damaged. {remedy}") from None
 
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
         return self._logs[log_number_from:]
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
         self._logs += logs
+        self.unsaved += logs
 
     def commit(self) -> None:
-        lines = "".join(json.dumps(log, separators=(",", ":")) + "\n" for log in self._logs[self._saved :])
-        if not lines:
-            return
-        with self.path.open("ab") as file:
-            if self._cut_at is not None:
-                file.truncate(self._cut_at)
-            file.write(lines.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        self._saved, self._cut_at = len(self._logs), None
+        lines = "".join(json.dumps(log, separators=(",", ":")) + "\n" for log in self.unsaved).encode()
+        try:
+            with self.path.open("ab") as file:
+                file.truncate(self._whole_bytes)
+                file.write(lines)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            remedy = "Mend that, and search again to go on."
+            raise CifarlabError(f"Cannot write {self.path}: {error.strerror}. {remedy}") from error
+        self.unsaved, self._whole_bytes = [], self._whole_bytes + len(lines)
 
     def study(self, name: str, maximize: bool = True) -> optuna.Study:
-        """The journal's one study, created if the journal is empty."""
-        storage = JournalStorage(self)
+        """The journal's one study, created if the journal is empty. Optuna would announce that."""
+        storage, level = JournalStorage(self), optuna.logging.get_verbosity()
         if not storage.get_all_studies():
-            level = optuna.logging.get_verbosity()
             optuna.logging.set_verbosity(optuna.logging.WARNING)
-            try:
-                storage.create_new_study(
-                    [StudyDirection.MAXIMIZE if maximize else StudyDirection.MINIMIZE], name
-                )
-            finally:
-                optuna.logging.set_verbosity(level)
-        return optuna.load_study(study_name=storage.get_all_studies()[0].study_name, storage=storage)
+            optuna.create_study(
+                storage=storage, study_name=name, direction="maximize" if maximize else "minimize"
+            )
+            optuna.logging.set_verbosity(level)
+        return optuna.load_study(study_name=None, storage=storage)

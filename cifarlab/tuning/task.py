@@ -4,10 +4,11 @@ import errno
 import math
 import time
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from cifarlab.analysis.observers import choose_observers
 from cifarlab.data.dataset import Data
@@ -23,15 +24,12 @@ DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 @dataclass(frozen=True)
 class Task:
-    """`until` is an epoch, or None for the run's end."""
-
-    number: int
     name: str
     resolved: Resolved
-    until: int | None
+    until: float  # An epoch, or infinity for the run's end.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
     """`curve` is the metric after each epoch, `score` a finished run's, and `notes` are for its trial."""
 
@@ -39,20 +37,26 @@ class Outcome:
     score: float | None = None
     notes: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
-    error: str | None = None
-    diverged: bool = False
+
+    def failed(self, error: str, diverged: bool = False) -> "Outcome":
+        return replace(self, notes=self.notes | {"error": error[:2000], "diverged": diverged})
+
+
+# A task under way. It yields None after a step in this process, or else the future that it waits for.
+Stage = Generator[Future[Any] | None, None, Outcome]
 
 
 @dataclass
 class Workshop:
-    """What all of a search's tasks share. `data` is by image size, with None for any other size."""
+    """Trains a search's tasks in this process. `data` is by image size, with None for any other size."""
 
     data: dict[int | None, Data]
     root: Path
     device: str | None
-    max_parameters: int | None = None
-    log_to: Any = None
-    made_in_format: int = 2
+    max_parameters: int | None
+    log_to: Any
+    made_in_format: int
+    slots: ClassVar[int] = 1
 
     def portable(self, sides: Iterable[int | None]) -> "Workshop":
         """A copy for other processes: photos are decoded, and the test images stay behind."""
@@ -62,51 +66,48 @@ class Workshop:
             sized = {None: whole}
         return replace(self, data={side: data.without_test_images() for side, data in sized.items()})
 
-    def train(self, task: Task) -> Generator[None, None, Outcome]:
-        """Yields after each step. The run's own notices are not the search's, so they are dropped."""
-        with closing(self._train(task)) as steps:
-            while True:
-                with listening(lambda text: None):
-                    try:
-                        next(steps)
-                    except StopIteration as end:
-                        return end.value
-                yield
-
-    def _train(self, task: Task) -> Generator[None, None, Outcome]:
-        started, run, failure = time.perf_counter(), None, None
+    def train(self, task: Task) -> Stage:
+        """The run's own notices are not the search's, so they are dropped."""
+        started, run = time.perf_counter(), None
         try:
-            run = self._open(task)
-            last_step = task.until * run.progress.steps_per_epoch if task.until else math.inf
-            if run.progress.step < last_step or run.progress.status == "diverged":
-                with closing(run.steps(choose_observers(self.log_to))) as steps:
-                    for step in steps:
-                        if step.step >= last_step:
-                            break
-                        yield
+            with listening(lambda text: None):
+                run = self._open(task)
+            last_step = task.until * run.progress.steps_per_epoch
+            with closing(run.steps(choose_observers(self.log_to))) as steps:
+                while run.progress.step < last_step or run.progress.status == "diverged":
+                    with listening(lambda text: None):
+                        step = next(steps, None)
+                    if step is None or step.step >= last_step:
+                        break
+                    yield None
+            outcome = _outcome(run, task.until)
         except Exception as error:
             # A full disk, or a run that is busy, is not the trial's fault: the search stops, to be resumed.
-            is_disk = getattr(error.__cause__ or error, "errno", None) in DISK_FAULTS or str(
-                error
-            ).startswith("Cannot write")
-            if is_disk or (run and run.store.is_busy()):
+            is_disk = getattr(error.__cause__ or error, "errno", None) in DISK_FAULTS
+            if is_disk or str(error).startswith("Cannot write") or (run and run.store.is_busy()):
                 raise
-            failure = error
-        outcome = _outcome(run, task.until) if run else Outcome()
-        if failure is not None:
-            kind = "" if isinstance(failure, CifarlabError) else f"{type(failure).__name__}: "
-            outcome = replace(
-                outcome, error=f"{kind}{failure}"[:2000], diverged=isinstance(failure, DivergedError)
-            )
+            kind = "" if isinstance(error, CifarlabError) else f"{type(error).__name__}: "
+            outcome = _outcome(run, task.until) if run else Outcome()
+            outcome = outcome.failed(f"{kind}{error}", isinstance(error, DivergedError))
         return replace(outcome, seconds=time.perf_counter() - started)
+
+    def finish(self, task: Task, wanted: Callable[[], bool] = lambda: True) -> Outcome:
+        """Train without yielding, as a worker does."""
+        with closing(self.train(task)) as stage:
+            try:
+                while wanted():
+                    next(stage)
+            except StopIteration as end:
+                return end.value
+        raise InterruptedError("The search was paused.")
 
     def _open(self, task: Task) -> RunLoop:
         side, store = input_side(task.resolved.experiment), RunStore(self.root, task.name)
-        if side not in self.data and None not in self.data:
+        if (data := self.data.get(side, self.data.get(None))) is None:
             raise CifarlabError(
-                f"Workers have no photos of size {side}. Give image_size as a list, not a range."
+                f"Workers have no photos of size {side}. Make image_size a list, not a range."
             )
-        data = self.data[side if side in self.data else None].at_size(side)
+        data = data.at_size(side)
         if store.exists():
             run = RunLoop(store, data, task.resolved.code, self.device, is_checked=True)
         else:
@@ -120,27 +121,13 @@ class Workshop:
         return run
 
 
-def finish(steps: Generator[None, None, Outcome], wanted: Callable[[], bool] = lambda: True) -> Outcome:
-    with closing(steps):
-        try:
-            while wanted():
-                next(steps)
-        except StopIteration as end:
-            return end.value
-    raise InterruptedError("The search was paused.")
-
-
-def _outcome(run: RunLoop, until: int | None) -> Outcome:
+def _outcome(run: RunLoop, until: float) -> Outcome:
     progress, column = run.progress, f"val_{run.record.measure}"
-    rows = [row for row in progress.rows if row["epoch"] <= (until or math.inf)]
+    rows = [row for row in progress.rows if row["epoch"] <= until]
     best = progress.best if progress.status != "unfinished" and len(rows) == len(progress.rows) else None
     notes = {"parameters": run.record.parameters, "unused": run.record.unused}
     if rows and column != "val_accuracy":
         notes["val_accuracy"] = (best or rows[-1])["val_accuracy"]
-    error = f"Its {column} is NaN." if best and math.isnan(best[column]) else None
-    return Outcome(
-        {math.ceil(row["epoch"]): row[column] for row in rows},
-        best[column] if best else None,
-        notes,
-        error=error,
-    )
+    curve = {math.ceil(row["epoch"]): row[column] for row in rows}
+    outcome = Outcome(curve, best[column] if best else None, notes)
+    return outcome.failed(f"Its {column} is NaN.") if math.isnan(outcome.score or 0) else outcome

@@ -1,4 +1,4 @@
-"""Where tasks train: in this process, or in local processes. `cluster` adds Dask."""
+"""Tasks in local processes."""
 
 import io
 import mmap
@@ -7,10 +7,9 @@ import pickle
 import signal
 import threading
 import time
-from collections import Counter
-from collections.abc import Generator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from typing import Any, Protocol
+from concurrent.futures import BrokenExecutor, Future
+from dataclasses import replace
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -20,50 +19,9 @@ from joblib.externals.loky import ProcessPoolExecutor
 from tqdm import tqdm
 
 from cifarlab.training.hardware import choose_device
-from cifarlab.tuning.task import Outcome, Task, Workshop, finish
+from cifarlab.tuning.task import Outcome, Stage, Task, Workshop
 
-POLL_SECONDS = 0.1
 MAX_DEATHS = 2  # A trial that takes this many workers down with it has failed.
-
-
-class Workers(Protocol):
-    @property
-    def slots(self) -> int:
-        """How many tasks can train at once."""
-
-    def submit(self, task: Task) -> None: ...
-
-    def poll(self) -> list[tuple[int, Outcome]]:
-        """Let a moment's work pass, and give the outcomes of the tasks that ended, by their numbers."""
-
-    def close(self) -> None:
-        """Stop whatever is training."""
-
-
-class ThisProcess:
-    """Each poll is one training step, so a pause takes effect at once."""
-
-    slots = 1
-
-    def __init__(self, workshop: Workshop) -> None:
-        self._workshop = workshop
-        self._job: tuple[int, Generator[None, None, Outcome]] | None = None
-
-    def submit(self, task: Task) -> None:
-        self._job = task.number, self._workshop.train(task)
-
-    def poll(self) -> list[tuple[int, Outcome]]:
-        assert self._job is not None
-        number, steps = self._job
-        try:
-            next(steps)
-        except StopIteration as end:
-            return [(number, end.value)]
-        return []
-
-    def close(self) -> None:
-        if self._job:
-            self._job[1].close()
 
 
 class Processes:
@@ -73,50 +31,37 @@ class Processes:
     """
 
     def __init__(self, workshop: Workshop, count: int) -> None:
-        self.slots = count
+        self.slots, self._idle = count, set(range(count))
         self._devices = devices_for(workshop.device, count)
         self._threads = max(1, torch.get_num_threads() // count)
-        self._workshop = _pickled(workshop)
         self._executors: dict[int, ProcessPoolExecutor] = {}
-        self._jobs: dict[Future[Outcome], tuple[int, Task]] = {}
-        self._deaths: Counter[int] = Counter()
+        _SharingPickler(buffer := io.BytesIO()).dump(workshop)
+        self._workshop = buffer.getvalue()
 
-    def submit(self, task: Task) -> None:
-        slot = min(set(range(self.slots)) - {slot for slot, _ in self._jobs.values()})
-        setup = None
-        if slot not in self._executors:
-            self._executors[slot] = ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),))
-            setup = self._workshop, self._devices[slot], self._threads
+    def train(self, task: Task) -> Stage:
+        self._idle.remove(slot := min(self._idle))
         try:
-            future = self._executors[slot].submit(_train, task, setup)
-        except BrokenExecutor:  # It died while idle.
-            self._retire(slot)
-            self.submit(task)
-        else:
-            self._jobs[future] = slot, task
-
-    def poll(self) -> list[tuple[int, Outcome]]:
-        outcomes = []
-        for future in wait(self._jobs, POLL_SECONDS, FIRST_COMPLETED).done:
-            slot, task = self._jobs.pop(future)
-            try:
-                outcomes.append((task.number, future.result()))
-            except BrokenExecutor:
-                self._retire(slot)
-                self._deaths[task.number] += 1
-                if self._deaths[task.number] < MAX_DEATHS:
-                    self.submit(task)
-                else:
-                    failure = Outcome(error="Its worker died, perhaps for want of memory.")
-                    outcomes.append((task.number, failure))
-        return outcomes
+            for _ in range(MAX_DEATHS):
+                try:
+                    future = self._submit(task, slot)
+                    while not future.done():
+                        yield future
+                    return future.result()
+                except BrokenExecutor:
+                    self._executors.pop(slot).shutdown(kill_workers=True)
+            return Outcome().failed("Its worker died, perhaps for want of memory.")
+        finally:
+            self._idle.add(slot)
 
     def close(self) -> None:
-        for slot in list(self._executors):
-            self._retire(slot)
+        for executor in self._executors.values():
+            executor.shutdown(kill_workers=True)
 
-    def _retire(self, slot: int) -> None:
-        self._executors.pop(slot).shutdown(kill_workers=True)
+    def _submit(self, task: Task, slot: int) -> Future[Outcome]:
+        if slot in self._executors:
+            return self._executors[slot].submit(_train, task)
+        self._executors[slot] = ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),))
+        return self._executors[slot].submit(_set_up, task, self._workshop, self._devices[slot], self._threads)
 
 
 def gpu_count(device: str | None) -> int:
@@ -138,22 +83,17 @@ class _SharingPickler(cloudpickle.Pickler):
         return super().reducer_override(thing)
 
 
-def _pickled(workshop: Workshop) -> bytes:
-    buffer = io.BytesIO()
-    _SharingPickler(buffer).dump(workshop)
-    return buffer.getvalue()
-
-
 _installed: list[Workshop] = []  # In a worker process: what the driver sent with the first task.
 
 
-def _train(task: Task, setup: tuple[bytes, str | None, int] | None) -> Outcome:
-    if setup:
-        pickled, device, threads = setup
-        _installed.append(pickle.loads(pickled))
-        _installed[-1].device = device
-        torch.set_num_threads(threads)
-    return finish(_installed[-1].train(task))
+def _set_up(task: Task, workshop: bytes, device: str | None, threads: int) -> Outcome:
+    _installed.append(replace(pickle.loads(workshop), device=device))
+    torch.set_num_threads(threads)
+    return _train(task)
+
+
+def _train(task: Task) -> Outcome:
+    return _installed[-1].finish(task)
 
 
 def _follow(driver: int) -> None:
@@ -163,7 +103,7 @@ def _follow(driver: int) -> None:
         try:
             parent = psutil.Process(driver)
             while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(POLL_SECONDS)
+                time.sleep(0.1)
         finally:
             os._exit(1)
 

@@ -99,4 +99,4 @@ def test_a_recipe_that_was_renamed_is_known_by_its_new_name(old_project, version
             .replace('"recipe": "cnn"', '"recipe": "cnn-94"')
         )
     assert cl.runs().set_index("name").recipe["cnn"] == today
-    assert cl.open_study("recipe").folder.record().plan.settings["recipe"] == today
+    assert cl.open_study("recipe").folder.record().plan["settings"]["recipe"] == today

@@ -27,7 +27,9 @@ def where(request, monkeypatch):
     if request.param != "dask":
         yield {"workers": 2 if request.param == "workers" else 1}
         return
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), os.getenv("PYTHONPATH", "")]))
+    monkeypatch.setenv(
+        "PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), os.getenv("PYTHONPATH", "")])
+    )
     local = {"host": "127.0.0.1", "local_directory": "scratch", "silence_logs": 50, "dashboard_address": None}
     scheduler = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, threads_per_worker=1, scheduler_kwargs=scheduler, **local) as dask:
@@ -79,7 +81,9 @@ def test_a_list_of_lists_of_callbacks_is_a_choice(search):
 )
 def test_the_metric_picks_the_winner_and_gets_a_column(search, metric, column, pick):
     study = search(**TWO, metric=metric)
-    assert study.best.experiment.lr == 0.03 and study.summary()[f"best_{column}"] == pick(study.trials[column])
+    assert study.best.experiment.lr == 0.03 and study.summary()[f"best_{column}"] == pick(
+        study.trials[column]
+    )
     assert study.summary()["best_val_accuracy"] == study.trials.val_accuracy.max() == study.best.val_accuracy
     assert study.optuna.best_value == pick(study.trials[column])
     assert column.removeprefix("val_") in str(study) and "Leaderboard" in study._repr_html_()

@@ -128,7 +128,7 @@ def test_a_time_budget_spaces_hurdles_and_keeps_time_for_the_finalists(search, m
     """On a clock that ticks once a training step."""
     clock = SimpleNamespace(now=0)
     clock.monotonic = clock.perf_counter = lambda: clock.now
-    for module in ("driver", "task"):
+    for module in ("ledger", "task"):
         monkeypatch.setattr(f"cifarlab.tuning.{module}.time", clock)
     advance = RunLoop._advance
 
