@@ -74,16 +74,7 @@ def test_report(
     if data is not None:
         result = {key: value for key, value in report.summary().items() if key != "per_class"}
         is_usual = tta in (None, predictor.tta) and precision in (None, predictor.precision)
-        scores.keep(
-            store,
-            result
-            | {
-                "step": predictor.step,
-                "fingerprint": data.test_fingerprint,
-                "side": side,
-                "is_usual": is_usual,
-            },
-        )
+        scores.keep(store, data, result | {"step": predictor.step, "side": side, "is_usual": is_usual})
     return report
 
 

@@ -1,6 +1,7 @@
 """A data set and its splits, in the one form that everything else reads."""
 
 import json
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,6 +37,7 @@ class Data(Frozen):
     reading: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     decode: Callable[[int | None], "Data"] | None = None
+    read_at: int = field(default_factory=time.time_ns)
 
     def __post_init__(self) -> None:
         self._seal(classes=list(self.classes))

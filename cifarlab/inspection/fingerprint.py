@@ -9,19 +9,20 @@ import sys
 import types
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from xxhash import xxh3_128
 
+from cifarlab.inspection.file_use import lines_of, only_reads, writes
 from cifarlab.moved import first_path
 
 _LIBRARIES = {"cifarlab", "numpy", "timm", "torch", "torchvision"}
 _KNOWN_BY_NAME = sys.stdlib_module_names - {"__main__"} | _LIBRARIES
-_READS, _WRITES = re.compile("open|read|load"), re.compile(r"write|save|dump|^to_|^[awx]b?\+?$")
+_SCHEMA = re.compile("__pydantic_(?!fields__)")  # What pydantic derives from the fields holds addresses.
 _CACHED = type(cache(len))
 _OPAQUE = (TypeError, ValueError, RuntimeError, ImportError)
 # What Python adds to a class by itself, sometimes only later.
@@ -61,12 +62,13 @@ def _scripted_source(module: Any) -> str:
 class Walk:
     """Visits all that some code refers to. Stored runs hold its `digest`, so what that covers is fixed.
 
-    Without `contents`, the numbers in tensors and arrays are left out.
+    Without `contents`, the numbers in tensors and arrays are left out. What is `apart` is not visited.
     """
 
-    def __init__(self, code: Any, contents: bool = True) -> None:
+    def __init__(self, code: Any, contents: bool = True, apart: tuple[Any, ...] = ()) -> None:
         self._hash, self._contents, self._is_whole = xxh3_128(), contents, True
         self.seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
+        self.seen |= {id(thing): (-1, None) for thing in apart}
         self.variables: list[tuple[Any, str]] = []  # Namespaces, each with a name that is read from it.
         self.assigned: set[str] = set()  # The names that the code itself gives values.
         self._words: set[str] = set()
@@ -89,17 +91,24 @@ class Walk:
                     self._add_variables(vars(thing), sorted(self._words & vars(thing).keys() - _BOOKKEEPING))
         if not self._words.isdisjoint(("environ", "getenv")):
             self._add_variables(os.environ, sorted(word for word in self._words if word.isidentifier()))
-        # A file that the code writes, such as a log, changes with every run.
-        if (
-            self._contents
-            and any(map(_READS.search, self._words))
-            and not any(map(_WRITES.search, self._words))
-        ):
-            paths = [str(thing) for _, thing in self.seen.values() if isinstance(thing, Path)]
-            for name in filter(os.path.isfile, sorted({*self._texts, *paths})):
-                with suppress(OSError), Path(name).open("rb") as file:
-                    self.add(hashlib.file_digest(file, "sha1").hexdigest())
+        for name in filter(os.path.isfile, sorted(self._files_read() if self._contents else ())):
+            with suppress(OSError), Path(name).open("rb") as file:
+                self.add(hashlib.file_digest(file, "sha1").hexdigest())
         return self
+
+    @property
+    def writes_files(self) -> bool:
+        return any(map(writes, lines_of(thing for _, thing in self.seen.values())))
+
+    def _files_read(self) -> set[str]:
+        things = [thing for _, thing in self.seen.values()]
+        words = {word for line in filter(only_reads, lines_of(things)) for word in line}
+        if words and not self.writes_files:
+            return {*self._texts, *(str(thing) for thing in things if isinstance(thing, Path))}
+        # A file that the code writes changes with every run, so only the lines that read count.
+        holders = [place for place, _ in self.variables] + [each for each in things if type(each) is dict]
+        values = [holder.get(word) for holder in holders for word in words]
+        return words | {str(value) for value in values if isinstance(value, str | Path)}
 
     def add(self, *values: Any) -> None:
         for value in values:
@@ -145,6 +154,9 @@ class Walk:
                 self.add(value.fget, value.fset)
             case cached_property():
                 self.add(value.func)
+            case partial():  # Looking at its attributes turns them from None into an empty dict.
+                make, arguments, state = cast(Any, value.__reduce__())
+                self.add(make, arguments, (*state[:3], state[3] or None))
             case set() | frozenset():
                 self.add(*sorted(map(repr, value)))
             case torch.jit.ScriptModule():
@@ -183,8 +195,8 @@ class Walk:
             self.add(definition.__code__, definition.__defaults__, definition.__kwdefaults__)
             self._add_references(definition)
         else:
-            members = tuple(item for item in vars(definition).items() if item[0] not in _BOOKKEEPING)
-            self.add(definition.__bases__, members)
+            members = (item for item in vars(definition).items() if item[0] not in _BOOKKEEPING)
+            self.add(definition.__bases__, tuple(item for item in members if not _SCHEMA.match(item[0])))
 
     def _add_library(self, module: str) -> bool:
         """Whether this is a library, known by its name or else by the text of its file."""

@@ -21,8 +21,8 @@ _UNSET = object()
 class Snapshot:
     """As a context manager it undoes whatever happens inside."""
 
-    def __init__(self, *things: Any) -> None:
-        walk = Walk(things, contents=False).further()
+    def __init__(self, *things: Any, apart: tuple[Any, ...] = ()) -> None:
+        walk = Walk(things, False, apart).further()
         self._slots = [slot for _, thing in walk.seen.values() for slot in _slots(thing)]
         self._slots += [_variable(*variable) for variable in walk.variables]
         self.renew()
@@ -93,10 +93,11 @@ def _slots(thing: Any) -> Iterator[Slot]:
         case type():
             if not is_library(thing.__module__):
                 yield from (_attribute(thing, key) for key in vars(thing) if not key.startswith("_"))
-        case _ if (
-            hasattr(thing, "__dict__") and not isinstance(thing, types.ModuleType) and not is_ours(thing)
-        ):
-            yield from _slots(vars(thing))
+        case _ if not isinstance(thing, types.ModuleType) and not is_ours(thing):
+            yield from _slots(vars(thing)) if hasattr(thing, "__dict__") else ()
+            if not is_library(type(thing).__module__):
+                slots = getattr(thing, "__slots__", ())
+                yield from (_attribute(thing, key) for key in slots if key[0] != "_" and hasattr(thing, key))
 
 
 class _Dice:

@@ -93,7 +93,10 @@ def _pack(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
         return {"tensor": path}
     if isinstance(value, dict):
         return {
-            "dict": [[key, _pack(item, f"{path}/{key}".lstrip("/"), tensors)] for key, item in value.items()]
+            "dict": [
+                [_pack(key, "", {}), _pack(item, f"{path}/{key}".lstrip("/"), tensors)]
+                for key, item in value.items()
+            ]
         }
     if isinstance(value, list | tuple):
         items = [_pack(item, f"{path}/{index}", tensors) for index, item in enumerate(value)]
@@ -101,7 +104,13 @@ def _pack(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
-        return {"array": _pack(torch.from_numpy(value.copy()), path, tensors)}
+        return {
+            "array": _pack(
+                torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else value.tolist(),
+                path,
+                tensors,
+            )
+        }
     if value is None or isinstance(value, bool | int | float | str):
         return value
     return {"skipped": type(value).__name__}
@@ -116,9 +125,9 @@ def _unpack(tree: Any, file: Any) -> Any:
         case {"dict": pairs}:
             # What is not data, such as a function among an optimiser's options, comes from building it anew.
             kept = [(key, item) for key, item in pairs if not (isinstance(item, dict) and "skipped" in item)]
-            return {key: _unpack(item, file) for key, item in kept}
+            return {_unpack(key, file): _unpack(item, file) for key, item in kept}
         case {"tensor": path}:
             return file.get_tensor(path).clone()
         case {"array": tensor}:
-            return _unpack(tensor, file).numpy()
+            return np.asarray(_unpack(tensor, file))
     return tree

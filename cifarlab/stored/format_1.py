@@ -18,16 +18,11 @@ def upgrade_run(record: dict[str, Any]) -> None:
         "settings": _moved(record["settings"]) | ADDED_SETTINGS,
         "blueprint": _moved(record.get("blueprint")),
     }
-    if (
-        record["settings"]["model"].startswith(("hf-hub:", "local-dir:"))
-        and not record["settings"]["image_size"]
-    ):
-        record["settings"]["image_size"], record["unused"] = (
-            224,
-            ["image_size"],
-        )  # Whatever their own size is.
-    if record["settings"]["model"] == PROBLEM_MODEL:
-        record["settings"]["step"] = "cifarlab.formats.layered.direct_step:DirectStep"
+    settings = record["settings"]
+    if settings["model"].startswith(("hf-hub:", "local-dir:")) and not settings["image_size"]:
+        settings["image_size"], record["unused"] = 224, {"image_size": None}  # Whatever their own size is.
+    if settings["model"] == PROBLEM_MODEL:
+        settings["step"] = "cifarlab.formats.layered.direct_step:DirectStep"
 
 
 def upgrade_search(record: dict[str, Any]) -> None:

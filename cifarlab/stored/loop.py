@@ -145,7 +145,7 @@ class RunLoop:
         with self._turn:
             training = self.ready() if self.progress.step else self.training
             self._note_edits()
-            self._edits.add(training.model)
+            self._edits.add_model(training.model)
             return training.model
 
     def _note_edits(self) -> None:
@@ -216,8 +216,12 @@ class RunLoop:
         return training
 
     def own_callbacks(self) -> list[Any]:
-        if self._callbacks is None:
-            self.ready()
+        with self._turn:
+            if self._callbacks is None:
+                self.ready()
+            if self._training and self._training.has_begun:
+                self._note_edits()
+                self._edits.add_callbacks(self._training)
         return self._callbacks or []
 
     def _begin(self) -> None:

@@ -41,6 +41,9 @@ PLAIN |= {"pretrained": False, "init_from": None, "min_batches": 0, "accumulate"
 def rehearse(data: Data, experiment: Experiment, code: Code, device: str | None) -> Evidence:
     """Code that needs whole batches, or its GPU, is given them once a few images on the CPU have failed."""
     evidence: Evidence = {"reach": {key: Walk(value).further().digest for key, value in code.items()}}
+    # What code writes cannot be undone, and made-up weights must not replace a checkpoint of the user's.
+    code = {key: value for key, value in code.items() if key != "step" or not _writes_files(value)}
+    code |= {"callbacks": [each for each in code.get("callbacks", ()) if not _writes_files(each)]}
     whole, few = experiment.batch_size, few_images(setup.input_shape(data, experiment)[1:])
     attempts = [("cpu", min(few, whole)), ("cpu", whole), (str(Hardware.choose(device).device), whole)]
     for place, count in dict.fromkeys(attempts):
@@ -56,6 +59,10 @@ def rehearse(data: Data, experiment: Experiment, code: Code, device: str | None)
         "draws": f"{platform.machine()} {torch.__version__} {place}",  # Others may draw other random numbers.
         "arithmetic": xxh3_64_hexdigest(arithmetic.encode()) if place == "cpu" else None,
     }
+
+
+def _writes_files(thing: Any) -> bool:
+    return Walk(thing, contents=False).further().writes_files
 
 
 def _step(data: Data, experiment: Experiment, code: Code, device: str, evidence: Evidence) -> None:

@@ -1,5 +1,6 @@
 """A run's stored test score, which counts only while the weights and the test labels are those it was taken with."""
 
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -30,9 +31,10 @@ def adopt(store: RunStore, data: Data) -> None:
             store.write_record(record)
 
 
-def keep(store: RunStore, result: dict[str, Any]) -> None:
-    """`result` holds the `step` of the weights, the `fingerprint` of the test split and the photos' `side`."""
-    store.write_note("test", result | {"files": _stamp(store.record().data["source"])})
+def keep(store: RunStore, data: Data, result: dict[str, Any]) -> None:
+    """`result` holds the `step` of the weights and the photos' `side`."""
+    files = _stamp(store.record().data["source"], data.read_at)
+    store.write_note("test", result | {"fingerprint": data.test_fingerprint, "files": files})
 
 
 def kept(store: RunStore, record: Record, progress: Progress, seen: Seen) -> dict[str, Any] | None:
@@ -55,8 +57,8 @@ def kept(store: RunStore, record: Record, progress: Progress, seen: Seen) -> dic
     return result if seen[key] == own else None
 
 
-def _stamp(source: dict[str, Any] | None) -> str | None:
-    """The sizes and times of a source's files. None for data that is named, in memory or gone."""
+def _stamp(source: dict[str, Any] | None, read_at: float = math.inf) -> str | None:
+    """The sizes and times of a source's files. None if there are none, or if any changed after `read_at`."""
     places = [(source or {}).get(key) for key in ("what", "test", "val")]
     paths = [
         Path(path)
@@ -71,8 +73,10 @@ def _stamp(source: dict[str, Any] | None) -> str | None:
         for folder, _, names in (
             sorted(os.walk(path)) if path.is_dir() else [(str(path.parent), [], [path.name])]
         ):
-            for name in sorted(names):
+            for name in [*sorted(names), *[""] * path.is_dir()]:
                 with suppress(OSError):
                     status = os.stat(os.path.join(folder, name))  # noqa: PTH116, PTH118 - Path takes thrice as long.
+                    if max(status.st_mtime_ns, status.st_ctime_ns) > read_at:
+                        return None
                     digest.update(repr((folder, name, status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()

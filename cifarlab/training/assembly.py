@@ -80,7 +80,12 @@ def assemble(
             augment.check(to_float(hardware.upload(torch.from_numpy(train.take([0, 0, 0])))), labels)
 
     method, callbacks = choose_seams(experiment, code, hardware, model, head_is_new, unused)
-    optimizer, peak = optimizers.make_optimizer(model, experiment, code.get("optimizer"), hardware, unused)
+    # A callback or a loop may unfreeze layers, but the user's optimiser may not expect frozen ones.
+    may_thaw = is_current and ("optimizer" not in code or bool(code.get("callbacks")))
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad or may_thaw}
+    optimizer, peak = optimizers.make_optimizer(
+        model, weights, experiment, code.get("optimizer"), hardware, unused
+    )
     for learner in (part for part in (criterion.function, method) if isinstance(part, nn.Module)):
         if learnt := [weight for weight in learner.parameters() if weight.requires_grad]:
             optimizer.add_param_group({"params": learnt})

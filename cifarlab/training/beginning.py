@@ -33,6 +33,8 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     training.feed(training.train, Augmentation.of(experiment, training.data))
     if saved:
         model.load_state_dict(saved["model"])
+    if not model.training:
+        model.train()
     names = list(model.state_dict())
     with hardware.seeded(experiment.seed, -1, 2):
         training.call("set_up")

@@ -112,16 +112,26 @@ def _finish_own(training: TrainingState, loss: Tensor, share: float) -> None:
     factor = training.scaler.scale(torch.full_like(loss, share, dtype=training.hardware.weight_type))
     if made and (share != 1 or training.scaler.is_enabled()):
         torch._foreach_mul_(made, factor)
-    if loss.requires_grad:
-        try:
-            (loss * factor).backward()
-        except RuntimeError as error:
-            if not (made and "a second time" in str(error)):
-                raise
-    elif not made:
-        raise CifarlabError(
-            "The loss that step returns has no gradient, and step did not call backward itself."
-        )
+    if not loss.requires_grad:
+        if not made:
+            raise CifarlabError(
+                "The loss that step returns has no gradient, and step did not call backward itself."
+            )
+        return
+    # If its backward was on this very loss, ours fails; or, where it kept the graph, doubles the gradients.
+    before = _norms(made) if made else loss
+    try:
+        (loss * factor).backward()
+    except RuntimeError as error:
+        if not (made and "a second time" in str(error)):
+            raise
+    else:
+        if made and torch.allclose(_norms(made), 2 * before, 1e-3, 0):
+            torch._foreach_div_(made, 2)
+
+
+def _norms(tensors: list[Tensor]) -> Tensor:
+    return torch.stack([*torch._foreach_norm(tensors)])
 
 
 def _count_right(outputs: Tensor, labels: Tensor) -> Tensor:

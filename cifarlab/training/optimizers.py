@@ -42,6 +42,9 @@ class Rates:
         for group, rate in zip(self.optimizer.param_groups, self._on_device[1].unbind(), strict=True):
             group.update({"lr": rate} | ({"capturable": True} if "capturable" in group else {}))
 
+    def current(self) -> list[Any]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
     def set(self, lr: float) -> None:
         if self._on_device:
             torch.mul(self._on_device[0], lr, out=self._on_device[1])
@@ -51,14 +54,19 @@ class Rates:
 
 
 def make_optimizer(
-    model: nn.Module, experiment: Experiment, factory: Any, hardware: Hardware, unused: dict[str, str]
+    model: nn.Module,
+    weights: dict[str, nn.Parameter],
+    experiment: Experiment,
+    factory: Any,
+    hardware: Hardware,
+    unused: dict[str, str],
 ) -> tuple[torch.optim.Optimizer, float]:
     """The optimiser, and its peak rate: the experiment's, unless the user's own factory fixes another."""
     name = experiment.optimizer
     settings = {key: getattr(experiment, key) for key in ("lr", "weight_decay", "momentum")}
     offered: dict[str, Any] = dict(settings)
-    trained: Any = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if not trained:
+    trained: Any = list(weights.values())
+    if not any(weight.requires_grad for weight in trained):
         raise CifarlabError(
             f"model {experiment.model} has no weights to train. Lower freeze, or unfreeze some."
         )
@@ -67,8 +75,9 @@ def make_optimizer(
             "optimizer is already bound to weights, but a run trains its own copy of the model. Pass the "
             "class, as in optimizer=torch.optim.SGD, or a function of (params, lr)."
         )
-    if name in OWN_OPTIMIZERS or experiment.layer_decay < 1:
-        trained = _groups(model, experiment)
+    shares, is_own = _rate_shares(model, experiment.layer_decay), factory is not None
+    if not is_own and (name in OWN_OPTIMIZERS or shares):
+        trained = _groups(model, weights, shares)
     if name == "muon" and isinstance(model, FastCnn):
         factory, trained = _quick_to_start(FilterMuon), model
         offered["batch_size"] = experiment.batch_size * experiment.accumulate
@@ -97,27 +106,32 @@ def make_optimizer(
     if closure is not None and closure.default is closure.empty:
         raise CifarlabError(f"optimizer {name} needs a closure, which is not supported. Use another.")
     peak = float(passed.get("lr", optimizer.defaults.get("lr") or optimizer.param_groups[0]["lr"]))
-    for group in optimizer.param_groups:
-        if "rate_share" in group:
-            group["lr"] = peak * group.pop("rate_share")
+    if shares and not isinstance(optimizer, FilterMuon):
+        optimizer.param_groups[:] = [
+            group
+            | {"params": [w for w in group["params"] if shares.get(w, 1) == share], "lr": group["lr"] * share}
+            for group in optimizer.param_groups
+            for share in dict.fromkeys(shares.get(weight, 1) for weight in group["params"])
+        ]
     return optimizer, peak
 
 
-def _groups(model: nn.Module, experiment: Experiment) -> list[dict[str, Any]]:
-    """Biases, norms and embeddings are not decayed, and lower layers learn more slowly."""
-    depths = backbones.layer_numbers(model) if experiment.layer_decay < 1 else {}
-    deepest = max(depths.values(), default=0)
+def _rate_shares(model: nn.Module, layer_decay: float) -> dict[Tensor, float]:
+    """Lower layers learn more slowly."""
+    if layer_decay == 1:
+        return {}
+    depths = backbones.layer_numbers(model)
+    top = max(depths.values(), default=0)
+    return {w: layer_decay ** (top - depths.get(name, top)) for name, w in model.named_parameters()}
+
+
+def _groups(model: nn.Module, weights: dict[str, nn.Parameter], shares: dict[Tensor, float]) -> list[Any]:
+    """Biases, norms and embeddings are not decayed. Stored states rely on the groups' order."""
     exempt: set[str] = getattr(model, "no_weight_decay", set)()
-    members: dict[tuple[int, bool], list[Tensor]] = {}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            decayed = parameter.ndim > 1 and name not in exempt
-            members.setdefault((deepest - depths.get(name, deepest), decayed), []).append(parameter)
-    return [
-        {"params": parameters, "rate_share": experiment.layer_decay**below}
-        | ({} if decayed else {"weight_decay": 0.0})
-        for (below, decayed), parameters in members.items()
-    ]
+    members: dict[tuple[Any, bool], list[Tensor]] = {}
+    for name, weight in weights.items():
+        members.setdefault((shares.get(weight), weight.ndim > 1 and name not in exempt), []).append(weight)
+    return [{"params": each} | ({} if key[1] else {"weight_decay": 0.0}) for key, each in members.items()]
 
 
 def restore(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:

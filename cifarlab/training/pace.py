@@ -60,7 +60,8 @@ def _step_seconds(training: TrainingState, patience: float) -> float:
         pretended.planned_steps = pretended.total_steps = round(pretended.step / done)
         take_step(training, 1e-8)
 
-    with Snapshot(training.method, training.callbacks, training.criterion.function, training.augment):
+    own = training.method, training.callbacks, training.criterion.function, training.augment
+    with Snapshot(own, apart=training.shared):
         seconds = mean(
             _seconds_each(training, partial(step, done), warm_ups, patience / len(stages)) for done in stages
         )

@@ -38,16 +38,21 @@ def averaged(forward: Callable[[Tensor], Tensor], images: Tensor, flip: bool) ->
 
 
 @contextmanager
-def evaluating(model: nn.Module, hardware: Hardware, seed: int = 0) -> Iterator[None]:
+def modes_restored(model: nn.Module) -> Iterator[None]:
     modes = [(layer, layer.training) for layer in model.modules()]
-    model.eval()
     try:
-        # The seed keeps a model that draws at random from disturbing, or depending on, anything else.
-        with torch.no_grad(), hardware.seeded(seed):
-            yield
+        yield
     finally:
         for layer, training in modes:
             layer.training = training
+
+
+@contextmanager
+def evaluating(model: nn.Module, hardware: Hardware, seed: int = 0) -> Iterator[None]:
+    # The seed keeps a model that draws at random from disturbing, or depending on, anything else.
+    with modes_restored(model), torch.no_grad(), hardware.seeded(seed):
+        model.eval()
+        yield
 
 
 class Scorer:

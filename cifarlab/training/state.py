@@ -12,8 +12,9 @@ from cifarlab.accelerate.guard import Guard
 from cifarlab.data.augment import Augmentation
 from cifarlab.data.batches import Batches
 from cifarlab.data.dataset import Data, Split
+from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment
-from cifarlab.inspection.attributes import restored, state_of
+from cifarlab.inspection.attributes import Keeper, set_switches, switches
 from cifarlab.inspection.fingerprint import is_library
 from cifarlab.training import optimizers, ranks, setup
 from cifarlab.training.batch import Batch, Method
@@ -73,6 +74,7 @@ class TrainingState:
         self._sums, self._seen = torch.zeros(2, device=self.device), 0
         self._loss_sum, self._right = self._sums.unbind()
         self._pending: list[tuple[str, Any]] = []
+        self._first_switches = switches(model) if self.has_own_code else {}
 
     @property
     def step(self) -> int:
@@ -91,6 +93,11 @@ class TrainingState:
     def scored(self) -> nn.Module:
         """The module that is validated and kept: the moving average if there is one."""
         return self.scorer.model
+
+    @property
+    def shared(self) -> tuple[Any, ...]:
+        """What a callback may hold, but does not own."""
+        return self, self.model, self.scored, self.optimizer, self.data
 
     def log(self, **values: Any) -> None:
         """Add columns to the history. A row holds the mean of its values."""
@@ -112,8 +119,16 @@ class TrainingState:
         return hook in self._hooks
 
     def call(self, hook: str) -> None:
-        for function in self._hooks.get(hook, ()):
+        if hook not in self._hooks:
+            return
+        rates = self.rates.current() if self.has_own_code else []
+        for function in self._hooks[hook]:
             function(self)
+        if rates and rates != self.rates.current():
+            raise CifarlabError(
+                f"A callback's {hook} changed the optimiser's rates or groups, which the run sets at each step. "
+                "Set training.lr in before_step, or pass schedule=. Further weights belong in a step that is a Module."
+            )
 
     def call_seeded(self, hook: str) -> None:
         if self.acts_at(hook):
@@ -193,22 +208,22 @@ class TrainingState:
         known |= {name: False for guard in guards for name in guard.refused}
         known |= {"graphs": self.graph.holds} if self.graph else {}
 
-    def _keepers(self) -> dict[str, Any]:
+    def _keepers(self) -> dict[str, Keeper]:
         """The user's objects. Our own keep nothing that is not saved anyway."""
         every = {"step": getattr(self.method, "__self__", self.method)} | self.callbacks
-        return {name: each for name, each in every.items() if not is_library(type(each).__module__)}
+        own = {name: each for name, each in every.items() if not is_library(type(each).__module__)}
+        return {name: Keeper(each, self.model, self.shared, self.device) for name, each in own.items()}
 
     def state_dict(self) -> dict[str, Any]:
         self.enter_logged()
         self.note_shortcuts()
-        shared = (self, self.model, self.scored, self.optimizer)
+        first, now = self._first_switches, switches(self.model) if self.has_own_code else {}
         return {name: part.state_dict() for name, part in self._parts().items()} | {
             "optimizer": self.optimizer.state_dict(),
             "sums": self._sums,
             "seen": self._seen,
-            "seams": {
-                name: state_of(each, type(each).__name__, shared) for name, each in self._keepers().items()
-            },
+            "switches": {path: value for path, value in now.items() if first.get(path, ...) != value},
+            "seams": {name: keeper.state() for name, keeper in self._keepers().items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -218,8 +233,10 @@ class TrainingState:
         optimizers.restore(self.optimizer, state["optimizer"])
         self._sums.copy_(state["sums"])
         self._seen, self._pending = state["seen"], []
-        for name, each in self._keepers().items():
-            restored(each, state.get("seams", {}).get(name), type(each).__name__, self.device)
+        if self.has_own_code:
+            set_switches(self.model, self._first_switches | state.get("switches", {}))
+        for name, keeper in self._keepers().items():
+            keeper.restore(state.get("seams", {}).get(name))
         if self.graph:  # Its graphs point at the optimiser's old tensors.
             self.graph.forget()
 

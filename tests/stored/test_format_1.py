@@ -79,6 +79,11 @@ def test_a_search_is_found_again_and_goes_on_with_the_same_trials(old_project, d
     assert len(cl.open_study(study.name).best.predict(digits.test.images)) == len(digits.test)
 
 
+def test_an_old_runs_settings_are_accepted_though_its_recipe_left_some_unused(old_project, digits):
+    run = cl.Run(digits, **cl.open_run("cnn").settings | {"optimizer": "Adam"})
+    assert run.loop.record.unused == {"momentum": 0.6}
+
+
 def test_a_search_keeps_its_recipe_when_the_package_changes_it(old_project, monkeypatch):
     cl.search("digits", name="new", trials=1, progress=False, **calls.searches()["recipe"])
     monkeypatch.setitem(read_recipe("cnn"), "momentum", 0.3)

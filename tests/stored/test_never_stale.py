@@ -20,6 +20,16 @@ ROUTES = {
     "environment": ("", "float(os.environ['AMOUNT'])"),
     "getenv": ("", "float(os.getenv('AMOUNT', 0))"),
     "file": ("", "json.loads(Path('amount.json').read_text())"),
+    "table": ("import pandas as pd", "pd.read_csv('amount.json', header=None)[0].to_numpy().item()"),
+    "beside a log": (
+        "FILE = 'amount.json'\ndef amount():\n open('log.txt', 'a').close()\n return json.loads(Path(FILE).read_text())",
+        "amount()",
+    ),
+    "pydantic": (
+        "import pydantic\nclass Config(pydantic.BaseModel):\n amount: float = VALUE",
+        "Config().amount",
+    ),
+    "partial": ("amount = functools.partial(min, VALUE)", "amount(1)"),
     "cached": ("@functools.cache\ndef amount(): return VALUE", "amount()"),
     "module": ("def amount(config): return config.AMOUNT", "amount(settings)"),
     "getattr": ("", "getattr(settings, 'AMOUNT')"),
@@ -109,6 +119,31 @@ def test_a_rehearsal_leaves_no_trace_in_the_users_objects(digits):
     assert dice.random() == np.random.default_rng(0).random()
 
 
+def test_a_rehearsal_does_not_replace_what_a_callback_saved(digits):
+    class Saving:
+        def after_step(self, training):
+            torch.save(training.model[1].bias, f"bias{training.step}.pt")
+
+    first, saved = train(digits, callbacks=[Saving]), torch.load("bias1.pt")
+    assert train(digits, callbacks=[Saving]).name == first.name and torch.equal(saved, torch.load("bias1.pt"))
+
+
+def test_an_edit_to_a_live_callback_is_an_edit_but_looking_is_not(digits):
+    class Scaling:
+        factor = 1
+
+        def before_step(self, training):
+            self.training, training.lr = training, training.lr * self.factor
+
+    for name in ("read", "edited"):
+        run = cl.Run(digits, model=linear, callbacks=[Scaling], name=name, **QUICK)
+        for _ in run.steps():
+            run.log(factor=run.callbacks[0].factor)
+            if name == "edited":
+                run.callbacks[0].factor = 0
+    assert train(digits, callbacks=[Scaling]).name == "read"
+
+
 def test_a_step_may_refer_to_another_run(digits):
     teacher = train(digits)
 
@@ -154,6 +189,7 @@ def test_a_variable_that_is_changed_for_a_while_is_an_edit_but_looking_is_not(di
     run = cl.Run(digits, model=linear, loss=loss, **QUICK)
     for _ in run.steps():
         run.model.eval()(torch.zeros(2, 1, 8, 8)).sum().backward()
+        assert not run.model[2].training
         run.log(norm=nn.utils.parameters_to_vector(run.model.parameters()).norm())
     assert train(digits, loss=loss).name == run.name != "edited"
 
@@ -195,6 +231,14 @@ def test_a_test_score_goes_when_the_labels_are_mended(digits, way):
     run = "a" if way == "files alone" else train(mended, name="a", lr=0.05)
     assert np.isnan(cl.runs().test_accuracy[0])
     assert cl.compare([run], split="test").table.accuracy["a"] == cl.runs().test_accuracy[0] > 0.6
+
+
+def test_a_score_on_data_that_was_loaded_before_the_mending_is_not_listed(digits):
+    save_files(digits, 1)
+    run = train("set/all.npz")
+    save_files(digits, 0)
+    run.test()
+    assert np.isnan(cl.runs().test_accuracy[0])
 
 
 def test_a_stored_score_says_how_it_was_taken(digits):

@@ -1,6 +1,9 @@
 """The manual's examples, importable from new processes too, and other stand-ins for a user's methods."""
 
 import collections
+import copy
+import dataclasses
+import enum
 import re
 from pathlib import Path
 
@@ -50,3 +53,32 @@ class Restless(cl.Callback):
     def after_validation(self, training):
         self.validations += 1
         training.log(validations=self.validations)
+
+
+Phase = enum.Enum("Phase", ["WARM", "MAIN"])
+Count = collections.namedtuple("Count", "steps")
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Note:
+    step: int
+    loss: float
+
+
+class Bookkeeping(cl.Callback):
+    def __init__(self):
+        self.phase, self.count, self.notes, self.first = Phase.WARM, Count(0), [], None
+        self.pairs, self.names = collections.Counter(), np.array(["a", "b"])
+
+    def set_up(self, training):
+        self.views = [weight.data for weight in training.model.parameters()]
+
+    def after_step(self, training):
+        self.count = Count(self.count.steps + 1)
+        self.notes.append(Note(self.count.steps, training.loss.item()))
+        self.pairs[training.batch.labels.cpu().numpy()[0], self.phase is Phase.MAIN] += 1
+        self.views[-2].clamp_(-0.05, 0.05)
+        if training.step == 3:
+            self.phase, self.first = Phase.MAIN, copy.deepcopy(training.model)
+            training.model[0].requires_grad_(False)
+            training.model[1].momentum = 0.9

@@ -156,6 +156,39 @@ def test_a_callbacks_state_survives_a_stop_in_mid_epoch_and_is_not_the_users(dig
     )
 
 
+def test_records_views_and_changes_to_the_model_survive_a_stop(digits):
+    settings = QUICK | {"model": small_cnn, "batch_size": 32, "callbacks": [own_methods.Bookkeeping()]}
+    settings.pop("progress")
+    take(cl.Run(digits, name="broken", **settings), 11)
+    broken, whole = (cl.Run(digits, name=name, **settings).fit(False) for name in ("broken", "whole"))
+    assert without_seconds(broken) == without_seconds(whole) and same_weights(broken.model, whole.model)
+    one, other = broken.callbacks[0], whole.callbacks[0]
+    assert (one.notes, one.pairs, one.phase) == (other.notes, other.pairs, own_methods.Phase.MAIN)
+    assert same_weights(one.first, other.first) and one.names.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "SGD", lambda params, lr: torch.optim.Adam(params, lr)])
+def test_a_layer_that_is_unfrozen_later_trains(digits, optimizer):
+    class Thaw:
+        def before_step(self, training):
+            if training.step == 2:
+                training.model.requires_grad_(True)
+
+    model = small_cnn(10)
+    model[0].requires_grad_(False)
+    run = cl.train(digits, callbacks=[Thaw], optimizer=optimizer, **QUICK | {"model": model})
+    assert not torch.equal(run.model[0].weight, model[0].weight)
+
+
+def test_an_optimizer_function_gets_plain_weights_and_layer_decay_still_acts(digits):
+    def optimizer(params, lr):
+        return torch.optim.SGD([weight for weight in params if weight.requires_grad], lr)
+
+    run = cl.Run(digits, model=small_cnn, optimizer=optimizer, lr=0.1, layer_decay=0.5)
+    rates = {w: group["lr"] for group in run.loop.training.optimizer.param_groups for w in group["params"]}
+    assert [rates[weight] for weight in run.model.parameters()] == [0.05] * 4 + [0.1] * 2
+
+
 def test_a_budget_times_steps_without_leaving_a_trace_in_callbacks(digits):
     run = cl.train(
         digits, model=Mlp, budget="3s", steps=5, callbacks=[Restless()], device="cpu", progress=False
@@ -208,15 +241,17 @@ def test_a_batch_holds_what_the_manual_says(digits):
         assert labels.tolist() == digits.train.labels[index].tolist()
 
 
-def test_a_step_may_return_the_loss_on_which_it_ran_backward(digits):
+@pytest.mark.parametrize("retain", [False, True])
+def test_a_step_may_return_the_loss_on_which_it_ran_backward(digits, retain):
     def eager(model, batch):
         result = step(model, batch)
-        result["loss"].backward()
+        result["loss"].backward(retain_graph=retain)
         return result
 
     for precision in ("float32", "float16"):
         own, usual = (
-            cl.train(digits, step=each, accumulate=2, precision=precision, **QUICK) for each in (eager, None)
+            cl.train(digits, step=each, accumulate=2, precision=precision, optimizer="sgd", **QUICK)
+            for each in (eager, None)
         )
         assert own.history.train_loss.tolist() == pytest.approx(usual.history.train_loss.tolist(), rel=1e-2)
 
@@ -267,6 +302,14 @@ def test_a_metric_decides_the_best_epoch_patience_and_comparisons(digits):
         (
             {"callbacks": [type("Late", (cl.Callback,), {"after_backwards": print})]},
             "Did you mean 'after_backward'",
+        ),
+        (
+            {
+                "callbacks": [
+                    type("Slow", (), {"set_up": lambda _, t: torch.optim.lr_scheduler.LinearLR(t.optimizer)})
+                ]
+            },
+            "Set training.lr",
         ),
         ({"metric": "balanced"}, "balanced_accuracy"),
         ({"metric": "f1", "val_fraction": 0}, "needs validation images"),

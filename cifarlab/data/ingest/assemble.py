@@ -1,5 +1,6 @@
 """From the parts that a reader found to a Data."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -38,7 +39,7 @@ class Assembly:
     """Settles the splits and classes once, and builds the Data at each photo size that is asked for."""
 
     def __init__(self, found: Parts, name: str, source: dict[str, Any] | None, options: LoadOptions) -> None:
-        self.name, self.source, self.options = name, source, options
+        self.name, self.source, self.options, self.read_at = name, source, options, time.time_ns()
         self.built: dict[Shape | None, Data] = {}
         main = found.get("train") or found.get("all")
         if main is None or main.labels is None:
@@ -123,6 +124,7 @@ class Assembly:
             source=self.source,
             reading=asdict(self.reading),
             skipped=skipped,
+            read_at=self.read_at,
             decode=self.build if shape else None,
         )
         return self.built[shape]
