@@ -2,7 +2,9 @@
 
 import os
 import re
-from itertools import filterfalse
+import unicodedata
+from functools import cached_property
+from itertools import chain, filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +32,14 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
 
 
+def file_key(path: str) -> str:
+    """A file's name without its ending, however a spreadsheet has respelt it."""
+    name = unicodedata.normalize("NFC", path.rpartition("/")[2]).casefold()
+    stem = name.rpartition(".")[0] if is_image(name) else name
+    number = re.fullmatch(r"0*(\d+)([.,]0+)?", stem)
+    return number[1] if number else stem
+
+
 class Listing:
     """The paths after `root` of all that lies under a folder: `images` by folder ('' or 'a/b/'), and `others`."""
 
@@ -38,6 +48,13 @@ class Listing:
         self.images: dict[str, list[str]] = {}
         self.others: list[str] = []
         self._visit("", set())
+
+    @cached_property
+    def by_key(self) -> dict[str, list[str]]:
+        paths: dict[str, list[str]] = {}
+        for path in chain(*self.images.values()):
+            paths.setdefault(file_key(path), []).append(path)
+        return paths
 
     def _visit(self, folder: str, above: set[str]) -> None:
         real = os.path.realpath(self.root + folder)

@@ -1,14 +1,12 @@
 """A table of ids and labels, joined to image files by id."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from itertools import chain, zip_longest
 from pathlib import Path
 
 from cifarlab.data.ingest import table
-from cifarlab.data.ingest.folders import Listing, is_image
+from cifarlab.data.ingest.folders import Listing, file_key, is_image
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, first_of, split_named
 from cifarlab.data.ingest.table import Row
 from cifarlab.data.labels import typed_labels
@@ -42,22 +40,25 @@ def read_label_table(path: Path, listing: Listing, label_column: str | None) -> 
     texts = _labels([titles[at] for at in others], [columns[at] for at in others], lines, label_column, path)
     ids, labels = columns[id_column], typed_labels(texts, lines, str(path)) if texts else None
     groups: dict[str, dict[str, int]] = {}  # For each split, each file's first row.
-    for at, files in enumerate(map(find, ids)):
-        place = f"{path}, line {lines[at]}"
+    for at, (line, files) in enumerate(zip(lines, map(find, ids), strict=True)):
         stated = None if split_column is None else columns[split_column][at]
         if not files:
             missing = listed(cell for cell in ids if not find(cell))
-            raise CifarlabError(f"{place}: there is no image file for {missing}. Add files or remove rows.")
+            raise CifarlabError(
+                f"{path}, line {line}: there is no image file for {missing}. Add the files or remove their rows."
+            )
         if len(files) > 1:
-            raise CifarlabError(f"{place}: {ids[at]!r} could be any of {listed(files)}. Write its path.")
+            raise CifarlabError(
+                f"{path}, line {line}: {ids[at]!r} could be any of {listed(files)}. Write its path."
+            )
         if stated is not None and stated.lower() not in SPLIT_WORDS:
-            raise CifarlabError(f"{place}: the split is {stated!r}. Write train, val or test.")
+            raise CifarlabError(f"{path}, line {line}: the split is {stated!r}. Write train, val or test.")
         side = SPLIT_WORDS[stated.lower()] if stated else split or _split_of(files[0]) or "all"
         first = groups.setdefault(side, {}).setdefault(files[0], at)
         if labels is not None and labels[first] != labels[at]:
             raise CifarlabError(
                 f"{path} gives {files[0]} the label {texts[first]!r} in line {lines[first]} and "
-                f"{texts[at]!r} in line {lines[at]}. Keep one label for each image."
+                f"{texts[at]!r} in line {line}. Keep one label for each image."
             )
     parts = {}
     for side, group in groups.items():
@@ -120,13 +121,10 @@ def _labels(names: list[str], columns: list[tuple], lines: list[int], wanted: st
 
 def _finder(listing: Listing, split: str | None, beside: str) -> Finder:
     """Finds the files that fit an id best. Those of one name are told apart by folder, split and spelling."""
-    by_key: dict[str, list[str]] = {}
-    for file in chain(*listing.images.values()):
-        by_key.setdefault(_key(file), []).append(file)
 
     def find(cell: str) -> list[str]:
         wanted = cell.replace("\\", "/").removeprefix("./")
-        matches = by_key.get(_key(wanted), [])
+        matches = listing.by_key.get(file_key(wanted), [])
         if "/" not in wanted and split:
             # Kaggle's train/ and test/ both hold a 1.png, and one must never stand in for the other.
             matches = [path for path in matches if (split, _split_of(path)) not in CROSSED]
@@ -140,7 +138,7 @@ def _finder(listing: Listing, split: str | None, beside: str) -> Finder:
             ):
                 matches = [path for path in matches if fits(path)] or matches
         elif matches and "/" in wanted and "/" in matches[0]:
-            return matches if _key(wanted.split("/")[-2]) == _key(matches[0].split("/")[-2]) else []
+            return matches if file_key(wanted.split("/")[-2]) == file_key(matches[0].split("/")[-2]) else []
         return matches
 
     return find
@@ -148,11 +146,3 @@ def _finder(listing: Listing, split: str | None, beside: str) -> Finder:
 
 def _split_of(path: str) -> str | None:
     return split_named(path.rpartition("/")[0])
-
-
-def _key(path: str) -> str:
-    """A file's name without its ending, however a spreadsheet has respelt it."""
-    name = unicodedata.normalize("NFC", path.rpartition("/")[2]).casefold()
-    stem = name.rpartition(".")[0] if is_image(name) else name
-    number = re.fullmatch(r"0*(\d+)([.,]0+)?", stem)
-    return number[1] if number else stem
