@@ -7,13 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.accelerate import layout, packed, patches, pool_first, spectral, vit
-from cifarlab.accelerate.shortcut import Scope, StandIn, is_plain
-
-__all__ = ["SHORTCUTS", "Guard", "is_plain"]
+from cifarlab.accelerate import layout, onednn, pool_first, spectral, vit
+from cifarlab.accelerate.shortcut import Scope, StandIn
 
 # The layout comes first, since those for convolutions build on it.
-SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, patches, vit, packed)]
+SHORTCUTS = [*(module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn)), vit.PATCH_SHORTCUT]
 # By precision: the relative error allowed in the outputs and in the rest, and a nudge well above its rounding.
 TOLERANCES = {
     "float64": ((1e-7, 1e-6), 1e-11),
@@ -23,6 +21,7 @@ TOLERANCES = {
 }
 NOISE_MARGIN = 3
 CHAOS = 0.5  # Results that a nudge changes by more than this cannot be compared at all.
+Compute = Callable[[], Sequence[Tensor]]
 
 
 class Guard:
@@ -40,15 +39,13 @@ class Guard:
         refused: Collection[str] = (),
     ) -> None:
         self._scope = scope = Scope(model, device, precision, native_precision)
-        self._refused, self._compiled, self._nudge = list(refused), compiled, 0.0
+        self.refused, self._compiled, self._nudge = list(refused), compiled, 0.0
         self._stand_ins: list[StandIn] = []
         for shortcut in SHORTCUTS if enabled else []:
             is_layout = shortcut.name == layout.NAME
             if shortcut.name not in refused and (is_layout or not compiled) and shortcut.suits(scope):
-                found = [
-                    StandIn(shortcut, layer, scope) for layer in model.modules() if shortcut.matches(layer)
-                ]
-                self._stand_ins += found
+                found = list(filter(shortcut.matches, model.modules()))
+                self._stand_ins += [StandIn(shortcut, layer, scope) for layer in found]
                 scope.on += [shortcut.name] if found or is_layout else []
 
     @property
@@ -59,10 +56,6 @@ class Guard:
     def used(self) -> list[str]:
         """The shortcuts that are on and have done some work, in the check or since."""
         return [name for name in self._scope.on if name in self._scope.taken]
-
-    @property
-    def refused(self) -> list[str]:
-        return list(self._refused)
 
     @contextmanager
     def applied(self, *, fixed_weights: bool = False) -> Iterator[None]:
@@ -101,10 +94,10 @@ class Guard:
     def give_way(self) -> bool:
         """Turn every shortcut off, and say whether any was on."""
         were_on, self._scope.on = self._scope.on, []
-        self._refused += were_on
+        self.refused += were_on
         return bool(were_on)
 
-    def check(self, compute: Callable[[], Sequence[Tensor]]) -> None:
+    def check(self, compute: Compute) -> None:
         """Drop what changes the results of `compute`: outputs first, then any loss and gradients."""
         if not (names := self._scope.on):
             return
@@ -126,13 +119,11 @@ class Guard:
         if not (together <= allowed).all():
             kept: list[str] = []
             for name in names:
-                (kept if (errors([*kept, name]) <= allowed).all() else self._refused).append(name)
+                (kept if (errors([*kept, name]) <= allowed).all() else self.refused).append(name)
             self._scope.on, self._scope.taken = kept, set()
             errors(kept)  # To see which of them still find work.
 
-    def _run(
-        self, compute: Callable[[], Sequence[Tensor]], names: list[str], nudge: float = 0.0
-    ) -> Sequence[Tensor]:
+    def _run(self, compute: Compute, names: list[str], nudge: float = 0.0) -> Sequence[Tensor]:
         scope, before = self._scope, self._scope.on
         scope.on, scope.forced, self._nudge = names, True, nudge
         try:

@@ -1,7 +1,7 @@
 """Max pooling before the batch norm and ReLU that precede it, which then see a quarter of the values.
 
 With few channels, torch's norm takes longer than the convolution. Here its passes run along whole rows of a
-channels-last image. A convolution that is pooled at once also skips the odd row and column that pooling ignores.
+channels-last image.
 """
 
 from typing import Any
@@ -53,26 +53,12 @@ def _run(sequence: nn.Sequential, values: Any, scope: Scope) -> Any:
 
 
 def _pooled(block: list[Any], maps: Tensor, scope: Scope) -> Tensor | None:
-    if len(block) == 2 and (cut := _without_odd_edges(block[0], maps, scope)) is not None:
-        return cut
     if not scope.forced and maps.numel() < FEWEST_PIXELS * maps.shape[1]:
         return None
     has_norm = type(block[1]) is nn.BatchNorm2d
     pooled = _normed(block[0], block[1], maps, scope) if has_norm else _max_pool(block[0](maps))
     # Unlike relu, threshold keeps its input for the gradient, so a later layer may change its output in place.
     return functional.threshold(pooled, 0, 0) if pooled is not None and type(block[-2]) is nn.ReLU else pooled
-
-
-def _without_odd_edges(conv: Any, maps: Tensor, scope: Scope) -> Tensor | None:
-    height, width = spectral.output_size(conv, maps) if spectral.is_dense(conv) else (0, 0)
-    if not (height % 2 or width % 2):
-        return None
-    full = spectral.convolve(conv, maps, scope, conv.weight, conv.bias, (height // 2 * 2, width // 2 * 2))
-    if full is None:
-        above, left = conv.padding
-        padded = functional.pad(maps, (left, left - width % 2, above, above - height % 2))
-        full = functional.conv2d(padded, conv.weight, conv.bias)
-    return _max_pool(full)
 
 
 def _normed(conv: Any, norm: Any, maps: Tensor, scope: Scope) -> Tensor | None:
@@ -84,7 +70,7 @@ def _normed(conv: Any, norm: Any, maps: Tensor, scope: Scope) -> Tensor | None:
     # Pooling may come first only where the norm is increasing, so its sign moves into the filters.
     sign = norm.weight.detach().sign()
     weight, bias = conv.weight * sign[:, None, None, None], None if conv.bias is None else conv.bias * sign
-    full = spectral.convolve(conv, maps, scope, weight, bias)
+    full = spectral.convolve(conv, maps, scope, (weight, bias))
     full = conv._conv_forward(maps, weight, bias) if full is None else full
     mean, variance = norm.running_mean * sign, norm.running_var
     if norm.training:

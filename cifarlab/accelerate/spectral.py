@@ -48,9 +48,8 @@ def _transforms(
         parts = (wave(frequency, size).conj(), wave(frequency, kernel, padding), back)
         products += [[(part * turn).real for part in parts] for turn in turns]
     with torch.inference_mode(False):  # What is cached may later be saved for a gradient.
-        of_map, of_filter, back_rows = (
-            torch.from_numpy(np.stack(rows)).to(dtype) for rows in zip(*products, strict=True)
-        )
+        matrices = map(np.stack, zip(*products, strict=True))
+        of_map, of_filter, back_rows = (torch.from_numpy(matrix).to(dtype) for matrix in matrices)
         return of_map, of_filter, back_rows.T.contiguous()
 
 
@@ -81,37 +80,21 @@ def _is_quicker(maps: Tensor, weight: Tensor, padding: Size, wanted: Size, force
     return products * each < limit * height * width * weight.numel()
 
 
-def is_dense(layer: Any) -> bool:
-    """Whether this is a plain convolution that visits every pixel and pads with a number of zeros."""
-    return (
-        is_plain(layer, nn.Conv2d)
-        and layer.stride == layer.dilation == (1, 1)
-        and (layer.groups, layer.padding_mode) == (1, "zeros")
-        and isinstance(layer.padding, tuple)
-    )
-
-
-def output_size(layer: Any, maps: Tensor) -> Size:
-    sides = zip(maps.shape[2:], layer.padding, layer.weight.shape[2:], strict=True)
-    return tuple(side + 2 * pad - reach + 1 for side, pad, reach in sides)
-
-
-def convolve(
-    layer: Any, maps: Tensor, scope: Scope, weight: Tensor, bias: Tensor | None, wanted: Size | None = None
-) -> Tensor | None:
-    """What `layer` would give with these weights, or the `wanted` corner of it. None unless that is quicker."""
+def convolve(layer: Any, maps: Tensor, scope: Scope, weights: tuple[Any, ...] = ()) -> Tensor | None:
+    """What `layer` would give with its own weight and bias, or with `weights`. None unless that is quicker."""
     if NAME not in scope.on or not is_channels_last(maps) or not _matches(layer):
         return None
-    wanted = wanted or output_size(layer, maps)
+    weight, bias = weights or (layer.weight, layer.bias)
+    sides = zip(maps.shape[2:], layer.padding, weight.shape[2:], strict=True)
+    wanted = tuple(side + 2 * pad - reach + 1 for side, pad, reach in sides)
     if maps.shape[2:] == wanted == (1, 1):  # A lone pixel meets only the middle of each filter.
-        scope.taken.add(NAME)
-        return nn.functional.linear(maps.flatten(1), weight[:, :, layer.padding[0], layer.padding[1]], bias)[
-            :, :, None, None
-        ]
-    if not _is_quicker(maps, weight, layer.padding, wanted, scope.forced):
+        middle = weight[:, :, layer.padding[0], layer.padding[1]]
+        result = nn.functional.linear(maps.flatten(1), middle)[:, :, None, None]
+    elif _is_quicker(maps, weight, layer.padding, wanted, scope.forced):
+        result = spectral_conv(maps, weight, layer.padding, wanted)
+    else:
         return None
     scope.taken.add(NAME)
-    result = spectral_conv(maps, weight, layer.padding, wanted)
     return result if bias is None else result + bias.to(result.dtype)[:, None, None]
 
 
@@ -122,9 +105,14 @@ def _suits(scope: Scope) -> bool:
 
 
 def _matches(layer: Any) -> bool:
-    return is_dense(layer) and layer.in_channels >= FEWEST_CHANNELS and min(layer.kernel_size) > 1
+    """A plain, wide convolution that visits every pixel and pads with a number of zeros."""
+    return (
+        is_plain(layer, nn.Conv2d)
+        and (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1)
+        and (layer.padding_mode, type(layer.padding)) == ("zeros", tuple)
+        and layer.in_channels >= FEWEST_CHANNELS
+        and min(layer.kernel_size) > 1
+    )
 
 
-SHORTCUT = Shortcut(
-    NAME, _suits, _matches, lambda layer, maps, scope: convolve(layer, maps, scope, layer.weight, layer.bias)
-)
+SHORTCUT = Shortcut(NAME, _suits, _matches, convolve)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from cifarlab.accelerate import guard as guarding
-from cifarlab.accelerate import packed, pool_first, spectral
+from cifarlab.accelerate import onednn, pool_first, spectral
 from cifarlab.accelerate.guard import Guard
 from cifarlab.models.zoo.fast_cnn import FastCnn
 
@@ -107,7 +107,7 @@ def test_a_vit_draws_the_same_when_only_its_dropout_layers_are_evaluated():
 
 
 def test_the_contract_covers_every_shortcut():
-    covered = {name for names in TAKEN.values() for name in names} | {packed.NAME}
+    covered = {name for names in TAKEN.values() for name in names} | {onednn.NAME}
     assert covered == {shortcut.name for shortcut in guarding.SHORTCUTS}
 
 
@@ -115,8 +115,8 @@ def test_the_contract_covers_every_shortcut():
 def packing(monkeypatch):
     """Where oneDNN has no bfloat16, torch's own product takes its place."""
     if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        monkeypatch.setattr(packed, "packed_for_onednn", torch.clone)
-        monkeypatch.setattr(packed, "onednn_linear", nn.functional.linear)
+        monkeypatch.setattr(onednn, "packed_for_onednn", torch.clone)
+        monkeypatch.setattr(onednn, "onednn_linear", nn.functional.linear)
 
 
 @pytest.mark.parametrize("edit", [None, generated.forward_hook, generated.subclass, generated.pruned])
@@ -130,7 +130,7 @@ def test_packed_weights_score_with_the_latest_weights(packing, edit):
             assert model(images).requires_grad
         with guard.applied(), torch.no_grad():
             model(images)
-        assert packed.NAME not in guard.used
+        assert onednn.NAME not in guard.used
         for _ in range(2):
             for weight in model.head.parameters():
                 weight.data.normal_()
@@ -139,7 +139,7 @@ def test_packed_weights_score_with_the_latest_weights(packing, edit):
                 with guard.applied(fixed_weights=True):
                     got = [model(images), generated.other_weights(model, images)]
             torch.testing.assert_close(got, expected, atol=0.3, rtol=0.03)
-    assert packed.NAME in guard.used
+    assert onednn.NAME in guard.used
 
 
 @pytest.mark.parametrize("edit", [None, generated.override, generated.other_options])
