@@ -1,7 +1,6 @@
 """Tasks in local processes."""
 
 import io
-import mmap
 import os
 import pickle
 import signal
@@ -77,9 +76,13 @@ def devices_for(device: str | None, workers: int) -> list[str | None]:
 class _SharingPickler(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         # A file that is mapped here is mapped there, where pickle would copy it into each worker's memory.
-        if isinstance(thing, np.memmap) and thing.filename and isinstance(thing.base, mmap.mmap):
+        if isinstance(thing, np.memmap) and thing.filename and thing.flags.forc:
+            whole = thing
+            while isinstance(whole.base, np.memmap):  # A view keeps the offset of the whole map.
+                whole = whole.base
+            offset = whole.offset + thing.ctypes.data - whole.ctypes.data
             order = "C" if thing.flags.c_contiguous else "F"
-            return np.memmap, (thing.filename, thing.dtype, "r", thing.offset, thing.shape, order)
+            return np.memmap, (thing.filename, thing.dtype, "r", offset, thing.shape, order)
         return super().reducer_override(thing)
 
 

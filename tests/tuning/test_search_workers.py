@@ -1,5 +1,7 @@
+import io
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -7,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -14,6 +17,7 @@ from distributed import Client, LocalCluster
 from search_models import perceptron
 
 import cifarlab as cl
+from cifarlab.data.dataset import Split
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning import cluster, workers
 
@@ -110,6 +114,24 @@ def test_a_cluster_that_does_not_answer(search, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(cl.CifarlabError, match="no Dask scheduler answers"):
             search(cluster=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_a_scheduler_that_goes_away_stops_the_search_and_fails_no_trial(search):
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": "scratch", "silence_logs": 50}
+    with LocalCluster(n_workers=0, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **local) as dask:
+        study = search(model=perceptron, lr=[0.01, 0.02], cluster=dask.scheduler_address, start_it=False)
+        next(steps := study.steps())
+    with pytest.raises(cl.CifarlabError, match="scheduler went away"):
+        list(steps)
+    assert study.trials.state.tolist() == ["running"]
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(100, 400)])
+def test_workers_map_the_images_that_are_mapped_here(rows):
+    np.save("x.npy", images := np.random.default_rng(0).integers(0, 256, (500, 16, 16, 3), np.uint8))
+    workers._SharingPickler(sent := io.BytesIO()).dump(Split(np.load("x.npy", mmap_mode="r")[rows]))
+    assert sent.tell() < images.nbytes / 10
+    assert np.array_equal(pickle.loads(sent.getvalue()).images, images[rows])
 
 
 def test_workers_take_the_gpus_in_turn(monkeypatch):
