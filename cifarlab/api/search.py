@@ -69,14 +69,12 @@ def prepare_search(
     choose_device(device)
     options, settings = split_options(config, given)
     if cluster is not None and options.workers is not None:
-        raise CifarlabError(
-            "workers and cluster are both given, but a cluster has its own workers. Keep one."
-        )
+        raise CifarlabError("workers is given, but a cluster has its own workers. Keep one.")
     in_file, log_to = settings.pop("data", None), settings.pop("log_to", None)
     choose_observers(log_to)
     request = Request(load_data(in_file if data is None else data, root=root), options, settings, root)
     label = f"{request.data.name[:12]}-search"
-    folder = SearchStore.find_or_make(root, name, overwrite, request.new_record(), label)
+    folder = SearchStore.find_or_make(root, name, label, request.new_record(), overwrite)
     return Study(folder, Driver(folder, request, cluster, device, log_to))
 
 
@@ -106,9 +104,8 @@ def open_study(name: str, root: Root = None, *, data: Any = None, device: str | 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     """Flags arrive as text. They are read here, so that their lists are searched and '5' is the same as 5."""
-    given = {
-        key: value for key, value in options.items() if value is not None or key not in NOT_GIVEN_WHEN_NONE
-    }
+    unset = {key for key in options.keys() & NOT_GIVEN_WHEN_NONE if options[key] is None}
+    given = {key: value for key, value in options.items() if key not in unset}
     for key in given.keys() & JSON_AS_TEXT:
         with suppress(TypeError, ValueError):
             given[key] = json.loads(given[key])

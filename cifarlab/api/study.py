@@ -14,13 +14,15 @@ from cifarlab.resolving import resolve
 from cifarlab.stored.loop import RunLoop
 from cifarlab.tuning import display
 from cifarlab.tuning.driver import Driver
-from cifarlab.tuning.folder import SearchStore
-from cifarlab.tuning.request import PLANNED, Options, Request
+from cifarlab.tuning.folder import PLANNED, SearchStore
+from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.results import Design, Results
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
+
+LENGTHS = ("epochs", "steps", "budget")
 
 
 class Study:
@@ -65,15 +67,13 @@ class Study:
         self._check_not_replaced()
         winner = self.results.winner
         if winner is None:
-            raise CifarlabError(f"Search '{self.name}' has no trial trained in full yet. Let it run on.")
+            raise CifarlabError(f"{self.folder} has no trial trained in full yet. Let it run on.")
         store = self.folder.winning_run(winner.number)
         if self._driver is None and self._reopening.get("data") is None:
             return Run.of(RunLoop(store, device=self._reopening.get("device")))
-        request = self.driver.request
-        resolved = request.resolved(winner.point)
-        return Run.of(
-            RunLoop(store, request.data_for(resolved.experiment), resolved.code, self.driver.device)
-        )
+        resolved = self.driver.request.resolved(winner.point)
+        data = self.driver.request.data_for(resolved.experiment)
+        return Run.of(RunLoop(store, data, resolved.code, self.driver.device))
 
     def settings(self, number: int | None = None) -> dict[str, Any]:
         """Keywords with which `cl.train` repeats a trial, by default the leading one."""
@@ -86,19 +86,18 @@ class Study:
 
     def full_run(self, number: int | None = None, **options: Any) -> Run:
         """The run that `train_best` trains, not yet started."""
-        request, design = self.driver.request, self._design(number)
-        longer: dict[str, Any] = {"limit": None}
-        experiment = request.resolved(design.point).experiment
-        lengths = {key: getattr(experiment, key) for key in ("epochs", "steps", "budget")}
-        if lengths.keys().isdisjoint(options):
-            longer |= {key: 2 * length for key, length in lengths.items() if length}
-        settings = {key: value for key, value in self.settings(design.number).items() if key not in lengths}
-        place: dict[str, Any] = {
+        driver, design = self.driver, self._design(number)
+        settings = {key: value for key, value in self.settings(design.number).items() if key not in LENGTHS}
+        settings |= {
+            "limit": None,
             "root": self.folder.root,
-            "device": self.driver.device,
-            "log_to": self.driver.log_to,
+            "device": driver.device,
+            "log_to": driver.log_to,
         }
-        return Run(request.data, **place | settings | longer | options)
+        if options.keys().isdisjoint(LENGTHS):
+            experiment = vars(driver.request.resolved(design.point).experiment)
+            settings |= {key: 2 * experiment[key] for key in LENGTHS if experiment[key]}
+        return Run(driver.request.data, **settings | options)
 
     def train_best(self, number: int | None = None, *, progress: bool = True, **options: Any) -> Run:
         """Train the leading design from scratch, twice as long and with no `limit`, or as `options` say."""
@@ -155,13 +154,10 @@ class Study:
         return summary
 
     def __str__(self) -> str:
-        summary = self.summary()
+        summary, measure = self.summary(), self.folder.record().metric["name"]
         failed = f" ({summary['failed']} failed)" if summary["failed"] else ""
-        lines = [
-            f"Search '{self.name}': {summary['trials']} trials{failed}, {summary['epochs']} epochs in all."
-        ]
+        lines = [f"{self.folder}: {summary['trials']} trials{failed}, {summary['epochs']} epochs in all."]
         if summary["best_name"]:
-            measure = self.folder.record().metric["name"]
             score = markup.score(measure, summary[f"best_val_{measure}"])
             lines.append(f"Best: run '{summary['best_name']}', validation {measure} {score}.")
             lines += [f"  {name}: {display.short(value)}" for name, value in summary["best_params"].items()]
@@ -178,9 +174,7 @@ class Study:
 
     def _check_not_replaced(self) -> None:
         if self.folder.record().created != self._created:
-            raise CifarlabError(
-                f"Search '{self.name}' has been overwritten since this was made. Open it again."
-            )
+            raise CifarlabError(f"{self.folder} has been overwritten since this was made. Open it again.")
 
     def _design(self, number: int | None) -> Design:
         self._check_not_replaced()
@@ -188,13 +182,13 @@ class Study:
             if design.number == number or (number is None and design.score is not None):
                 return design
         wanted = "result yet" if number is None else f"trial {number!r}"
-        raise CifarlabError(f"Search '{self.name}' has no {wanted}. See study.trials.")
+        raise CifarlabError(f"{self.folder} has no {wanted}. See study.trials.")
 
     def _reopened(self, data: Any = None, device: str | None = None) -> Driver:
         record, root = self.folder.record(), self.folder.root
         if record.needs_objects or (data is None and record.data_source is None):
             raise CifarlabError(
-                f"Search '{self.name}' was given code or data that was in memory. "
+                f"{self.folder} was given code or data that was in memory. "
                 "Call cl.search again as you first did: that returns it, or resumes it."
             )
         loaded = reopen(record.data_source or {}) if data is None else load_data(data, root=root)

@@ -36,7 +36,8 @@ class CellSpace:
 
     def settings(self, point: Point) -> dict[str, Any]:
         genome = _genome(point)
-        return {"model": "cells", "model_args": {"genome": genome.model_dump(), "scale": self._scale(genome)}}
+        _, scale = self._fit(genome)
+        return {"model": "cells", "model_args": {"genome": genome.model_dump(), "scale": scale}}
 
     def identify(self, point: Point) -> Hashable:
         """Leaves out the genes that build nothing, and the order of branches where it does not matter."""
@@ -52,14 +53,13 @@ class CellSpace:
         if any(all(point[f"{i}.{side}.layer"] == "dead" for side in SIDES) for i in range(cells.BLOCKS)):
             return False
         genome = _genome(point)
-        return genome.has_residual_path and self._miss(genome, self._scale(genome)) <= WINDOW * self.target
+        return genome.has_residual_path and self._fit(genome)[0] <= WINDOW * self.target
 
-    def _miss(self, genome: Genome, scale: int) -> float:
-        return abs(genome.count_parameters(scale) - self.target)
-
-    def _scale(self, genome: Genome) -> int:
+    def _fit(self, genome: Genome) -> tuple[float, int]:
+        """By how many parameters the genome misses the target at its best scale, and that scale."""
         above = bisect.bisect_left(SCALES, self.target, key=genome.count_parameters)
-        return min(SCALES[max(above - 1, 0) : above + 1], key=lambda scale: self._miss(genome, scale))
+        nearest = SCALES[max(above - 1, 0) : above + 1]
+        return min((abs(genome.count_parameters(scale) - self.target), scale) for scale in nearest)
 
 
 def flatten(genome: Genome) -> Point:
@@ -82,6 +82,5 @@ def _block(point: Point, index: int) -> dict[str, Any]:
 
 
 def _genome(point: Point) -> Genome:
-    return Genome(
-        blocks=[Block(**_block(point, index)) for index in range(cells.BLOCKS)], cells=point["cells"]
-    )
+    blocks = [Block(**_block(point, index)) for index in range(cells.BLOCKS)]
+    return Genome(blocks=blocks, cells=point["cells"])

@@ -17,9 +17,6 @@ from cifarlab.tuning.genes import Gene, Numeric
 Place = tuple[str, ...]
 MAX_CHOICES = 1000
 RANGE_KEYS = ("low", "high", "log", "step")
-FRACTIONAL = {
-    key for key, field in Experiment.model_fields.items() if field.annotation in (float, float | None)
-}
 _ARGUMENTS: TypeAdapter[dict[str, Any]] = TypeAdapter(Arguments)
 
 
@@ -37,6 +34,7 @@ class Range:
 class Choice:
     """Optuna stores only scalars, so `values` maps a list's labels to its items. A range has its ends there."""
 
+    name: str
     gene: Gene
     values: dict[Any, Any]
 
@@ -57,15 +55,19 @@ def leaves(settings: Mapping[str, Any], above: Place = ()) -> Iterator[tuple[Pla
             yield place, value
 
 
-def nest(values: Mapping[Place, Any]) -> dict[str, Any]:
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {".".join(place): value for place, value in leaves(settings)}
+
+
+def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The opposite of `dotted`."""
     settings: dict[str, Any] = {}
-    for place, value in values.items():
-        inner = settings
-        for key in place[:-1]:
-            below = inner.get(key)
-            inner[key] = dict(below) if isinstance(below, Mapping) else {}
+    for name, value in values.items():
+        inner, (*above, last) = settings, name.split(".")
+        for key in above:
+            inner[key] = dict(inner[key]) if isinstance(inner.get(key), Mapping) else {}
             inner = inner[key]
-        inner[place[-1]] = value
+        inner[last] = value
     return settings
 
 
@@ -76,14 +78,13 @@ def read_choice(name: str, value: Any) -> Choice | None:
     if isinstance(value, np.ndarray) and value.ndim:
         value = value.tolist()
     if isinstance(value, range):
-        value = (
-            Range(min(value[0], value[-1]), max(value[0], value[-1]), step=abs(value.step)) if value else []
-        )
+        rising = value if value.step > 0 else value[::-1]
+        value = Range(rising[0], rising[-1], step=rising.step) if rising else []
     if isinstance(value, Range | Numeric):
         value = vars(value)
     if isinstance(value, Mapping) and value:
         gene = _read_range(name, value)
-        return Choice(gene, {end: end for end in (gene.low, gene.high)})
+        return Choice(name, gene, {end: end for end in (gene.low, gene.high)})
     if not isinstance(value, list):
         return None
     if not 1 <= len(value) <= MAX_CHOICES:
@@ -94,7 +95,7 @@ def read_choice(name: str, value: Any) -> Choice | None:
         while label in values and values[label] != item:  # Such as two lambdas.
             label = f"{label}'"
         values[label] = item
-    return Choice(CategoricalDistribution(list(values)), values)
+    return Choice(name, CategoricalDistribution(list(values)), values)
 
 
 def _read_range(name: str, given: Mapping[str, Any]) -> Numeric:
@@ -108,7 +109,8 @@ def _read_range(name: str, given: Mapping[str, Any]) -> Numeric:
             raise ValueError("low, high and step should be numbers")
         if log not in (None, True, False):
             raise ValueError("log should be true or false")
-        if name in FRACTIONAL or float in map(type, numbers):
+        field = Experiment.model_fields.get(name)
+        if float in map(type, numbers) or (field and field.annotation in (float, float | None)):
             return FloatDistribution(low, high, bool(log), step)
         return IntDistribution(low, high, bool(log), 1 if step is None else step)
     except ValueError as error:

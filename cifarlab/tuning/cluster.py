@@ -49,9 +49,7 @@ class Cluster:
             self._client.register_plugin(Delivery(workshop), name=self._key)
         except ImportError as error:
             self.close()
-            raise CifarlabError(
-                f"cluster {address}: {error}. Install cifarlab on all its machines."
-            ) from None
+            raise CifarlabError(f"cluster: {error}. Install cifarlab on all its machines.") from None
 
     @property
     def slots(self) -> int:

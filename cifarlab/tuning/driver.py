@@ -10,6 +10,7 @@ from optuna.trial import Trial
 
 from cifarlab import markup
 from cifarlab.errors import CifarlabError, say
+from cifarlab.stored.rehearsal import replays_agree
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning.folder import SearchRecord, SearchStore
 from cifarlab.tuning.ledger import Ledger
@@ -32,20 +33,20 @@ class Driver:
         self.study: optuna.Study | None = None  # The live one, while the search runs.
         self.training: dict[int, Life] = {}
         self.commits = 0
-        self._asked = request.options.trials, request.options.budget
+        self._is_first_sitting = True
 
     def steps(self, trials: int | None = None, budget: float | None = None) -> Generator[None, None, None]:
         """Search, yielding every moment. Closing the generator pauses. New limits replace the stored ones."""
-        limits = (trials, budget) if trials or budget else self._asked
-        self._asked = None, None
+        is_first, self._is_first_sitting = self._is_first_sitting, False
+        if is_first and not (trials or budget):
+            trials, budget = self.request.options.trials, self.request.options.budget
         with self.folder.writing():
             record = self.folder.record()
-            if not self.request.is_still(record):
-                raise CifarlabError(
-                    f"The code of search '{self.folder.name}' has changed. Call cl.search again."
-                )
-            if any(limits) and limits != (record.trials, record.budget):
-                record.trials, record.budget = limits
+            # The user may edit their code between two sittings.
+            if not is_first and not all(map(replays_agree, record.evidence, self.request.rehearse())):
+                raise CifarlabError(f"{self.folder}: its code has changed. Call cl.search again.")
+            if (trials or budget) and (trials, budget) != (record.trials, record.budget):
+                record.trials, record.budget = trials, budget
                 self.folder.write_record(record)
             ledger = Ledger(self.folder, self.request)
             try:
@@ -57,9 +58,8 @@ class Driver:
                 self.study, self.training = None, {}
             results = self.folder.results(ledger.study)
             if results.winner is None:
-                raise CifarlabError(
-                    f"All {ledger.designs} trials failed. Trial 0: {results.designs[0].error}"
-                )
+                first = results.designs[0]
+                raise CifarlabError(f"All {ledger.designs} trials failed. Trial 0: {first.error}")
             if self.folder.run(results.winner.number).exists():
                 self.folder.publish(results.winner.number)
 

@@ -13,14 +13,14 @@ from optuna.trial import FrozenTrial
 from cifarlab.errors import CifarlabError
 from cifarlab.tuning.fitness import ended_designs, fitness, outlooks
 from cifarlab.tuning.genes import Genes, Point, draw, mutate, position, seeded
-from cifarlab.tuning.samplers import NovelSampler
+from cifarlab.tuning.samplers import RandomSearch
 
 REDRAWS = 20  # For each child wanted.
 MOST_MUTATION = 0.125  # By default one further gene mutates on average, or fewer in a small space.
 REMEMBERED = 100  # The latest trials from which a child's promise is judged; this bounds the cost.
 
 
-class EvolutionSampler(NovelSampler):
+class EvolutionSampler(RandomSearch):
     """Tournament selection in a population of fixed size.
 
     The fittest of `tournament` random members is the parent. Its child has one gene mutated, and each other
@@ -104,9 +104,8 @@ class EvolutionSampler(NovelSampler):
 
 def _promise(children: list[Point], points: list[Point], results: list[float], genes: Genes) -> np.ndarray:
     """Predicted rank plus its uncertainty, from a Gaussian process over the share of genes that differ."""
-    everyone = np.array(
-        [[position(gene, p[name]) for name, gene in genes.items()] for p in children + points]
-    )
+    places = [[position(gene, point[name]) for name, gene in genes.items()] for point in children + points]
+    everyone = np.array(places)
     known = everyone[len(children) :]
     # Ranks, because one diverged trial would swamp the raw scores.
     ranks = np.greater.outer(results, results).sum(1) - np.less.outer(results, results).sum(1)

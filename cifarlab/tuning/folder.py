@@ -12,8 +12,11 @@ from cifarlab.files import Root, building
 from cifarlab.stored import format_1, identity
 from cifarlab.stored.folder import Store
 from cifarlab.stored.store import RunStore
+from cifarlab.tuning.choices import dotted
 from cifarlab.tuning.journal import Journal
 from cifarlab.tuning.results import Results
+
+PLANNED = ("space", "start", "max_parameters", "algorithm", "algorithm_args", "hurdles")
 
 
 class SearchRecord(BaseModel):
@@ -21,7 +24,7 @@ class SearchRecord(BaseModel):
 
     cifarlab: str
     created: float
-    plan: dict[str, Any]  # What was asked for, whatever its length.
+    plan: dict[str, Any]  # What cannot change: the PLANNED options, and the settings, data and code.
     recipes: dict[str, dict[str, Any]]  # All the settings of each recipe that it uses; "" is for none.
     suited: dict[str, str | None]  # The recipe of each model, where none was named.
     evidence: list[dict[str, Any]] = []  # What each combination of the user's code did in a rehearsal.
@@ -39,8 +42,9 @@ class SearchRecord(BaseModel):
 
     def differences(self, wanted: "SearchRecord") -> list[str]:
         """A line for each way in which `wanted` is another search."""
-        then, now = ({**each.plan["settings"], **each.plan} for each in (self, wanted))
-        lines = identity.setting_differences(then, now, but=("settings", "data", "code"))
+        then, now = self.plan, wanted.plan
+        asked = (dotted(plan["settings"] | {key: plan[key] for key in PLANNED}) for plan in (then, now))
+        lines = identity.setting_differences(*asked)
         lines += identity.data_differences(then["data"], now["data"])
         lines += identity.code_differences(then["code"], now["code"])
         lines += identity.setting_differences(self.suited, wanted.suited, self.suited.keys() ^ wanted.suited)
@@ -58,19 +62,17 @@ class SearchStore(Store):
         return self.read_record(format_1.upgrade_search, SearchRecord)
 
     @classmethod
-    def find_or_make(
-        cls, root: Root, name: str | None, overwrite: bool, wanted: SearchRecord, label: str
-    ) -> Self:
+    def find_or_make(cls, root: Root, name: str | None, label: str, new: SearchRecord, afresh: bool) -> Self:
         def differences(store: Self) -> list[str]:
-            return store.record().differences(wanted)
+            return store.record().differences(new)
 
         store = next(reversed(identity.find_same(cls, root, name, differences)), None)
-        overwrite = overwrite or bool(store and store.exists() and not store.holds_work())
+        overwrite = afresh or bool(store and store.exists() and not store.holds_work())
         advice = "Only trials, budget, workers, cluster and device may change."
         if store and identity.may_reuse(store, overwrite, differences, advice):
             say(f"{store} is this same search; going on from its {len(store.results().designs)} trials.")
             return store
-        return identity.create(cls, root, store, label, wanted)
+        return identity.create(cls, root, store, label, new)
 
     def open_journal(self) -> tuple[Journal, optuna.Study]:
         """The journal is written before any trial's run, so a run without it means that it was lost."""

@@ -20,16 +20,8 @@ def seeded(*parts: object) -> Random:
     return Random(repr(parts))
 
 
-def count_values(gene: Gene) -> float:
-    if isinstance(gene, CategoricalDistribution):
-        return len(gene.choices)
-    if gene.step is None:
-        return 1 if gene.single() else math.inf
-    return round((gene.high - gene.low) / gene.step) + 1
-
-
 def count_points(genes: Genes) -> float:
-    return math.prod(float(count_values(gene)) for gene in genes.values())
+    return math.prod(float(_count_values(gene)) for gene in genes.values())
 
 
 def shuffled_points(genes: Genes, random: Random) -> Iterator[Point]:
@@ -78,10 +70,18 @@ def position(gene: Any, value: Any) -> float:
     return ((math.log(value) if gene.log else value) - low) / ((high - low) or 1)
 
 
+def _count_values(gene: Gene) -> float:
+    if isinstance(gene, CategoricalDistribution):
+        return len(gene.choices)
+    if gene.step is None:
+        return 1 if gene.single() else math.inf
+    return round((gene.high - gene.low) / gene.step) + 1
+
+
 def _values(gene: Gene) -> Sequence[Any]:
     if isinstance(gene, CategoricalDistribution):
         return gene.choices
-    return [_stepped(gene, index) for index in range(int(count_values(gene)))]
+    return [_stepped(gene, index) for index in range(int(_count_values(gene)))]
 
 
 def _stepped(gene: Numeric, index: int) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import BaseJournalBackend
+from optuna.study import StudyDirection
 
 from cifarlab.errors import CifarlabError
 
@@ -55,8 +56,6 @@ class Journal(BaseJournalBackend):
         storage, level = JournalStorage(self), optuna.logging.get_verbosity()
         if not storage.get_all_studies():
             optuna.logging.set_verbosity(optuna.logging.WARNING)
-            optuna.create_study(
-                storage=storage, study_name=name, direction="maximize" if maximize else "minimize"
-            )
+            storage.create_new_study([StudyDirection.MAXIMIZE if maximize else StudyDirection.MINIMIZE], name)
             optuna.logging.set_verbosity(level)
         return optuna.load_study(study_name=None, storage=storage)

@@ -22,29 +22,22 @@ from cifarlab.models.design.plan import plan
 from cifarlab.models.zoo.simple_cnn import simple_cnn_layers
 from cifarlab.resolving import Resolved, packaged, resolve
 from cifarlab.stored.origin import find_start, run_named
-from cifarlab.stored.rehearsal import Evidence, rehearse, replays_agree
+from cifarlab.stored.rehearsal import Evidence, rehearse
 from cifarlab.stored.store import BEST
 from cifarlab.training import setup
 from cifarlab.training.metrics import choose_metric
 from cifarlab.tuning.evolution import EvolutionSampler
-from cifarlab.tuning.folder import SearchRecord
+from cifarlab.tuning.folder import PLANNED, SearchRecord
 from cifarlab.tuning.genes import Point, draw_point, seeded
 from cifarlab.tuning.hurdles import FINALISTS, SHORTEST_PHASE, HurdlePruner
-from cifarlab.tuning.samplers import NoRepeats, NovelSampler, RandomSearch
+from cifarlab.tuning.samplers import NoRepeats, RandomSearch
 from cifarlab.tuning.space import Space
 
 ALGORITHMS = {"evolution": EvolutionSampler, "random": RandomSearch, "tpe": NoRepeats}
 DEFAULT_TRIALS, TRIALS_ASSUMED_FOR_A_BUDGET, MAX_TRIALS = 20, 60, 100_000
 DRAWS_FOR_A_START = 300
 DECIDE_WHAT_IS_USED = {"recipe", "model", "optimizer", "loss", "schedule", "step", "freeze"}
-PLANNED = (
-    "space",
-    "start",
-    "max_parameters",
-    "algorithm",
-    "algorithm_args",
-    "hurdles",
-)  # Options that cannot change.
+Settings = dict[str, Any]
 
 
 class EvolutionOptions(BaseModel, extra="forbid"):
@@ -84,12 +77,7 @@ class Request:
     """A search that is `stored` goes on with the recipes that it was made with."""
 
     def __init__(
-        self,
-        data: Data,
-        options: Options,
-        settings: dict[str, Any],
-        root: Root,
-        stored: SearchRecord | None = None,
+        self, data: Data, options: Options, settings: Settings, root: Root, stored: SearchRecord | None = None
     ) -> None:
         self.data, self.options, self.root = data, options, root
         self._recipes, self._suited = (dict(stored.recipes), dict(stored.suited)) if stored else ({}, {})
@@ -103,9 +91,7 @@ class Request:
         if not self.space.genes:
             raise CifarlabError("Nothing varies. Give a setting a list or a range, as in lr=[0.001, 0.01].")
         if not self._sized.classes:
-            raise CifarlabError(
-                f"A search ranks by accuracy, but '{data.name}' has no classes. Use cl.train."
-            )
+            raise CifarlabError(f"'{data.name}' has no classes, which a search needs. Use cl.train.")
         if not self._first.val_fraction:
             raise CifarlabError("val_fraction is 0, but a search ranks by validation accuracy. Use 0.1.")
         for example in self._experiments:
@@ -113,7 +99,6 @@ class Request:
                 simple_cnn_layers(example.model_args.get("desc"), 2, self._sized.shape)
         self._start = self._starting_point(self.space.start) if self.space.start else None
         self._own_sampler = self._import_sampler()
-        self._fresh_evidence: list[Evidence] = []
 
     def resolved(self, point: Point) -> Resolved:
         resolved = resolve(self.space.settings(point), self._recipe)
@@ -122,11 +107,8 @@ class Request:
             update = {"init_from": str(origin.folder / BEST)}
             resolved = replace(resolved, experiment=resolved.experiment.model_copy(update=update))
         # A setting may rightly serve only some of the optimisers, losses and so on that are tried.
-        return (
-            replace(resolved, given=frozenset())
-            if self.space.genes.keys() & DECIDE_WHAT_IS_USED
-            else resolved
-        )
+        is_lenient = self.space.genes.keys() & DECIDE_WHAT_IS_USED
+        return replace(resolved, given=frozenset()) if is_lenient else resolved
 
     def data_for(self, experiment: Experiment) -> Data:
         return self.data.at_size(setup.input_side(experiment))
@@ -141,15 +123,10 @@ class Request:
         cap, smallest = self.options.max_parameters, min(self._counts.values())
         return f"max_parameters is {cap:,}, but the smallest design found has {smallest:,}. Raise it."
 
-    def sampler(self, stored: dict[str, Any]) -> NovelSampler:
+    def sampler(self, stored: dict[str, Any]) -> RandomSearch:
         space, own = self.space, self._own_sampler
         kind = partial(NoRepeats, own) if own else ALGORITHMS[self.options.algorithm]
         return kind(**stored, genes=space.genes, identify=space.identify, allow=self.allow, start=self._start)
-
-    def is_still(self, record: SearchRecord) -> bool:
-        """Whether the code acts as it did. Evidence serves once, since the user may edit it between two sittings."""
-        evidence, self._fresh_evidence = self._fresh_evidence, []
-        return not record.evidence or all(map(replays_agree, record.evidence, evidence or self._rehearse()))
 
     def new_record(self) -> SearchRecord:
         options = self.options
@@ -165,25 +142,23 @@ class Request:
         paced = trials is None and hurdles.phase is None
         hurdles.phase = SHORTEST_PHASE if paced else hurdles.phase
         metric = choose_metric(self._first.metric, _code(self._examples[0]).get("metric"), False)
-        pruner = None if options.hurdles is None else self._pruner(hurdles, expected)
-        plan, has_objects = _as_json(self._plan())
-        self._fresh_evidence = self._rehearse()
+        planned, has_objects = _as_json(self._plan())
         return SearchRecord(
             cifarlab=cifarlab.__version__,
             created=time.time(),
-            plan=plan,
+            plan=planned,
             recipes=self._recipes,
             suited=self._suited,
             metric={"name": metric.name, "higher_is_better": metric.higher_is_better},
             sampler=sampler,
-            pruner=pruner,
+            pruner=None if options.hurdles is None else self._pruner(hurdles, expected),
             paced_by_time=paced,
             finalists=hurdles.finalists,
             trials=trials,
             budget=options.budget,
             data_source=self.data.source,
             needs_objects=has_objects,
-            evidence=self._fresh_evidence,
+            evidence=self.rehearse(),
         )
 
     def _plan(self) -> dict[str, Any]:
@@ -201,7 +176,7 @@ class Request:
             "code": {key: fingerprint(things) for key, things in code.items()},
         }
 
-    def _rehearse(self) -> list[Evidence]:
+    def rehearse(self) -> list[Evidence]:
         """Once for each combination of the user's code."""
         found: dict[tuple[int, ...], Evidence] = {}
         for experiment, code in zip(self._experiments, list(map(_code, self._examples)), strict=True):
@@ -210,7 +185,7 @@ class Request:
                 found[key] = rehearse(self.data_for(experiment), experiment, code, None)
         return list(found.values())
 
-    def _recipe(self, recipe: str | None, model: str | None) -> tuple[str | None, dict[str, Any]]:
+    def _recipe(self, recipe: str | None, model: str | None) -> tuple[str | None, Settings]:
         if recipe is None and str(model) not in self._suited:
             self._suited[str(model)] = packaged(None, model)[0]
         recipe = recipe or self._suited[str(model)]
@@ -238,18 +213,12 @@ class Request:
 
     def _pruner(self, hurdles: HurdleOptions, trials: int) -> dict[str, Any]:
         if any(not example.epochs or example.steps or example.budget for example in self._experiments):
-            raise CifarlabError(
-                "Hurdles count epochs, but the trials' length is in steps or time. Give epochs."
-            )
+            raise CifarlabError("Hurdles count epochs, but trials are in steps or time. Give epochs.")
         epochs, *others = {example.epochs or 0 for example in self._experiments}
         if others:
-            raise CifarlabError(
-                "epochs is searched, but hurdles would favour short schedules. Give one value."
-            )
+            raise CifarlabError("epochs varies, but hurdles favour short schedules. Give one value.")
         if hurdles.stages and max(hurdles.stages) > epochs:
-            raise CifarlabError(
-                f"hurdles are at {hurdles.stages}, but epochs is {epochs}. Lower them, or raise it."
-            )
+            raise CifarlabError(f"hurdles are {hurdles.stages}, but epochs is {epochs}. Lower them.")
         stages = [*(end for end in hurdles.stages if end != epochs), epochs] if hurdles.stages else epochs
         scaled = HurdlePruner(stages, trials=trials, phase=hurdles.phase)
         return {"stages": scaled.stages, "phase": scaled.phase}
@@ -273,7 +242,7 @@ class Request:
             name, arguments = experiment.model, experiment.model_args
             shape = setup.input_shape(self._sized, experiment)
             key = name, json.dumps(arguments), id(source), shape
-            if key not in self._counts and name == "simple-cnn":
+            if key not in self._counts and name == "simple-cnn":  # Four times quicker than building it.
                 layers = simple_cnn_layers(arguments.get("desc"), len(self._sized.classes), shape)
                 self._counts[key] = sum(layer.parameters for layer in plan(layers, shape))
             elif key not in self._counts:

@@ -79,7 +79,5 @@ class Results:
 
         metric, front = f"val_{self.measure}", set(self.pareto_front)
         rows = [vars(d) | {metric: d.score, "pareto": d in front} | d.point for d in self.designs]
-        table = pd.DataFrame(
-            rows, columns=[*dict.fromkeys([*COLUMNS, metric, "pareto", *self._genes, "error"])]
-        )
-        return table.astype({"val_accuracy": float, "parameters": "Int64"})
+        columns = list(dict.fromkeys([*COLUMNS, metric, "pareto", *self._genes, "error"]))
+        return pd.DataFrame(rows, columns=columns).astype({"val_accuracy": float, "parameters": "Int64"})

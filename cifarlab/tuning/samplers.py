@@ -20,8 +20,8 @@ Identify = Callable[[Point], Hashable]
 MAX_DRAWS = 3000  # Random draws that may all be unusable before a space counts as used up.
 
 
-class NovelSampler(BaseSampler):
-    """Takes the first of a subclass's proposals that is new and allowed, or else a random one that is.
+class RandomSearch(BaseSampler):
+    """Uniform draws of points that are new and allowed. A subclass's `proposals` are tried before those.
 
     `identify(point)` is equal for points that build the same thing, and `allow(point)` rules points out.
     Without `genes`, the space is the parameters that the finished trials share. `start` is tried first.
@@ -98,11 +98,7 @@ class NovelSampler(BaseSampler):
         return next(filter(self.is_usable, points), None)
 
 
-class RandomSearch(NovelSampler):
-    """Uniform draws without repeats: it proposes nothing of its own."""
-
-
-class NoRepeats(NovelSampler):
+class NoRepeats(RandomSearch):
     """Asks another Optuna sampler again when it repeats itself. With none given, that is TPE."""
 
     ATTEMPTS = 20

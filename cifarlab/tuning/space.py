@@ -10,7 +10,7 @@ from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.experiment import read_recipe
 from cifarlab.models.design.designer import ModelDesigner
 from cifarlab.tuning.cell_space import CellSpace
-from cifarlab.tuning.choices import Choice, Place, Range, leaves, nest, read_choice, tidy
+from cifarlab.tuning.choices import Choice, Range, dotted, nest, read_choice, tidy
 from cifarlab.tuning.genes import Genes, Point, draw_point, holds, seeded
 
 __all__ = ["SPACES", "Range", "Space", "default_space", "simple_cnn_space"]
@@ -19,6 +19,7 @@ SPACES = ("simple-cnn", "cells")
 LIST_VALUED = {"changes", "callbacks", "optimizer_args.betas", "schedule_args.milestones", "loss_args.weight"}
 LIST_VALUED_ARGUMENT = {"fast-cnn": "widths", "design": "layers", "cells": "genome.blocks"}
 PICK_VALIDATION_IMAGES = ("val_fraction", "limit", "metric")
+UNSAID = "model_args.desc."  # A gene is named after its setting, without this.
 
 
 def simple_cnn_space() -> dict[str, Any]:
@@ -31,11 +32,10 @@ def simple_cnn_space() -> dict[str, Any]:
 
 def default_space(settings: Mapping[str, Any]) -> str | None:
     """'simple-cnn' when the settings neither vary anything nor describe another network."""
-    varies = any(read_choice(".".join(place), value) for place, value in leaves(settings))
-    is_other = not varies and any(
-        settings.get(key) not in (None, "simple-cnn") for key in ("model", "recipe")
-    )
-    return None if varies or is_other or "model_args" in settings else "simple-cnn"
+    if "model_args" in settings or any(read_choice(*item) for item in dotted(settings).items()):
+        return None
+    is_other = any(settings.get(key) not in (None, "simple-cnn") for key in ("model", "recipe"))
+    return None if is_other else "simple-cnn"
 
 
 class Space:
@@ -44,44 +44,38 @@ class Space:
     def __init__(
         self, name: str | None, settings: Mapping[str, Any], start: Any = None, cap: int | None = None
     ) -> None:
-        given = dict(leaves(simple_cnn_space() if name == "simple-cnn" else {})) | dict(leaves(settings))
-        model = given.get(("model",))
+        given = dotted(simple_cnn_space() if name == "simple-cnn" else {}) | dotted(settings)
+        model = given.get("model")
         if name is not None and name not in SPACES:
             remedy = f"Use {' or '.join(SPACES)}, or give a list or range for any setting."
             raise CifarlabError(f"space is {name!r}.{did_you_mean(name, SPACES)} {remedy}")
         if name is not None and model not in (None, name):
-            raise CifarlabError(
-                f"space is {name!r}, which has its own model, but model is {model!r}. Keep one."
-            )
+            raise CifarlabError(f"space {name!r} has its own model, but model is {model!r}. Keep one.")
         self._cells, self._designer = CellSpace(start, cap) if name == "cells" else None, None
         self._architecture: Genes = self._cells.genes if self._cells else {}
         if isinstance(model, ModelDesigner):  # It is edited in place, and the user may go on with theirs.
-            given[("model",)] = copy.deepcopy(model)
+            given["model"] = copy.deepcopy(model)
             lists = {key: list(dict.fromkeys(values)) for key, values in model.choices().items()}
             self._architecture = {key: CategoricalDistribution(values) for key, values in lists.items()}
-            self._designer = given.pop(("model",)) if lists else None
+            self._designer = given.pop("model") if lists else None
         if model is None and isinstance(recipe := settings.get("recipe"), str):
             model = read_recipe(recipe).get("model")
-        self.fixed: dict[Place, Any] = {}
-        self.choices: dict[Place, Choice] = {}
-        for place, value in given.items():
-            self._add(place, value, LIST_VALUED_ARGUMENT.get(model) if isinstance(model, str) else None)
-        self.genes = {
-            **self._architecture,
-            **{_gene_name(at): each.gene for at, each in self.choices.items()},
-        }
+        self._fixed: dict[str, Any] = {}
+        self._choices: dict[str, Choice] = {}  # By their genes' names.
+        for key, value in given.items():
+            self._add(key, value, LIST_VALUED_ARGUMENT.get(model) if isinstance(model, str) else None)
+        self.genes = {**self._architecture, **{key: choice.gene for key, choice in self._choices.items()}}
         self.start = self._cells.start if self._cells and start else self._starting_genes(start)
 
     def settings(self, point: Point) -> dict[str, Any]:
         """What `cl.train` would be given to train this point."""
-        labels = {place: point[_gene_name(place)] for place in self.choices}
-        chosen = {place: self.choices[place].values.get(label, label) for place, label in labels.items()}
-        return nest({(key,): value for key, value in self._network(point).items()} | self.fixed | chosen)
+        chosen = {each.name: each.values.get(point[key], point[key]) for key, each in self._choices.items()}
+        return nest(self._network(point) | self._fixed | chosen)
 
     def identify(self, point: Point) -> Hashable:
         if self._cells:
-            return self._cells.identify(point), *(point[_gene_name(place)] for place in self.choices)
-        return tuple(point[name] for name in self.genes)
+            return self._cells.identify(point), *(point[key] for key in self._choices)
+        return tuple(point[key] for key in self.genes)
 
     def allow(self, point: Point) -> bool:
         if self._cells:
@@ -99,55 +93,44 @@ class Space:
         design = (self._cells and self._cells.start) or next(filter(self.allow, draws), None)
         if design is None:
             raise CifarlabError("No design in this space can be built. Widen it, or raise max_parameters.")
-        labels = {_gene_name(place): list(choice.values) for place, choice in self.choices.items()}
-        first = design | {name: each[0] for name, each in labels.items()}
-        return [first, *(first | {name: label} for name, each in labels.items() for label in each[1:])]
+        labels = {key: list(choice.values) for key, choice in self._choices.items()}
+        first = design | {key: each[0] for key, each in labels.items()}
+        return [first, *(first | {key: label} for key, each in labels.items() for label in each[1:])]
 
     def described(self) -> dict[str, Any]:
         """Flat settings that give this space again."""
-        values = {place: choice.described() for place, choice in self.choices.items()}
-        values |= {place: [v] if isinstance(v, list | tuple | dict) else v for place, v in self.fixed.items()}
-        if self._designer is not None:
-            values[("model",)] = self._designer
-        return {".".join(place): value for place, value in values.items()}
+        values = {choice.name: choice.described() for choice in self._choices.values()}
+        values |= {name: [v] if isinstance(v, list | tuple | dict) else v for name, v in self._fixed.items()}
+        return values if self._designer is None else values | {"model": self._designer}
 
     def _network(self, point: Point) -> dict[str, Any]:
         if self._designer is not None:
             return self._designer.pick(point).as_settings()
         return self._cells.settings(point) if self._cells else {}
 
-    def _add(self, place: Place, value: Any, own_list: str | None) -> None:
-        name = ".".join(place)
-        is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | tuple))
-        if isinstance(value, tuple | set) and len(place) == 1 and name not in LIST_VALUED:
+    def _add(self, name: str, value: Any, own_list: str | None) -> None:
+        if isinstance(value, tuple | set) and "." not in name and name not in LIST_VALUED:
             raise CifarlabError(f"{name} is {value!r}. Give a list of choices, or cl.Range(low, high).")
+        is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | tuple))
         is_one_value = is_flat and name in (*LIST_VALUED, f"model_args.{own_list}")
         choice = read_choice(name, [value] if is_one_value else value)
         if choice is None or choice.gene.single():
-            self.fixed[place] = next(iter(choice.values.values())) if choice else tidy(value)
+            self._fixed[name] = next(iter(choice.values.values())) if choice else tidy(value)
         elif name in PICK_VALIDATION_IMAGES:
             reason = "trials must share their validation images and metric"
             raise CifarlabError(f"{name} is {value!r}, but {reason}. Give one.")
         else:
-            self.choices[place] = choice
+            self._choices[name.removeprefix(UNSAID)] = choice
 
     def _starting_genes(self, start: Any) -> Point:
         if not isinstance(start, Mapping | None):
-            raise CifarlabError(
-                f"start is {start!r}. Give a mapping with values for {', '.join(self.genes)}."
-            )
+            raise CifarlabError(f"start is {start!r}. Give a mapping of values for {', '.join(self.genes)}.")
         point = {}
-        labels = {_gene_name(place): choice.values for place, choice in self.choices.items()}
-        for place, value in leaves(start or {}):
-            if (name := _gene_name(place)) not in self.genes:
-                raise CifarlabError(f"start: '{name}' is not searched.{did_you_mean(name, self.genes)}")
-            point[name] = next((key for key, meant in labels.get(name, {}).items() if meant == value), value)
-            if not holds(self.genes[name], point[name]):
-                raise CifarlabError(
-                    f"start: {name} is {value!r}, which the space lacks. Add it, or change it."
-                )
+        for name, value in dotted(start or {}).items():
+            if (key := name.removeprefix(UNSAID)) not in self.genes:
+                raise CifarlabError(f"start: '{key}' is not searched.{did_you_mean(key, self.genes)}")
+            labels = self._choices[key].values if key in self._choices else {}
+            point[key] = next((label for label, meant in labels.items() if meant == value), value)
+            if not holds(self.genes[key], point[key]):
+                raise CifarlabError(f"start: {key} is {value!r}, which the space lacks. Add it or change it.")
         return point
-
-
-def _gene_name(place: Place) -> str:
-    return ".".join(place).removeprefix("model_args.desc.")

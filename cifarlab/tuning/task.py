@@ -104,17 +104,14 @@ class Workshop:
     def _open(self, task: Task) -> RunLoop:
         side, store = input_side(task.resolved.experiment), RunStore(self.root, task.name)
         if (data := self.data.get(side, self.data.get(None))) is None:
-            raise CifarlabError(
-                f"Workers have no photos of size {side}. Make image_size a list, not a range."
-            )
+            raise CifarlabError(f"Workers have no photos of size {side}. Give image_size as a list.")
         data = data.at_size(side)
         if store.exists():
             run = RunLoop(store, data, task.resolved.code, self.device, is_checked=True)
         else:
             store.delete()  # Whatever a kill left of it.
-            run = find_or_make(
-                data, task.resolved, task.name, self.root, self.device, False, self.made_in_format
-            )
+            place = task.name, self.root, self.device
+            run = find_or_make(data, task.resolved, *place, made_in_format=self.made_in_format)
         # For a model whose size could not be told before it was built, such as one with lazy layers.
         if run.record.parameters > (self.max_parameters or math.inf):
             raise CifarlabError(f"It has {run.record.parameters:,} parameters, which is over max_parameters.")
