@@ -58,4 +58,4 @@ class Journal(BaseJournalBackend):
             optuna.logging.set_verbosity(optuna.logging.WARNING)
             storage.create_new_study([StudyDirection.MAXIMIZE if maximize else StudyDirection.MINIMIZE], name)
             optuna.logging.set_verbosity(level)
-        return optuna.load_study(study_name=None, storage=storage)
+        return optuna.load_study(study_name=storage.get_all_studies()[0].study_name, storage=storage)

@@ -113,11 +113,16 @@ def scaled_step(model, batch):
     return {"loss": scale * batch.loss(model(batch.images))}
 
 
+def sized_model():
+    return perceptron(4 * int(os.environ["SCALE"]) * int(Path("scale.txt").read_text()))
+
+
+@pytest.mark.parametrize("code", [{"step": scaled_step}, {"model": sized_model}], ids=["step", "model"])
 @pytest.mark.parametrize("through", ["environment", "file"])
-def test_an_edit_that_the_code_does_not_show_makes_another_search(search, monkeypatch, through):
+def test_an_edit_that_the_code_does_not_show_makes_another_search(search, monkeypatch, through, code):
     monkeypatch.setenv("SCALE", "1")
     Path("scale.txt").write_text("1")
-    arguments = TWO | {"step": scaled_step, "trials": 1}
+    arguments = TWO | code | {"trials": 1}
     first = search(**arguments)
     assert search(**arguments).name == first.name
     if through == "file":

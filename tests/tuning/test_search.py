@@ -1,5 +1,6 @@
 import gc
 import json
+import logging
 import shutil
 import weakref
 from contextlib import closing
@@ -192,6 +193,14 @@ def test_a_running_search_can_be_read_but_has_one_writer(search):
         for overwrite in (False, True):
             with pytest.raises(CifarlabError, match="is running in another"):
                 search(**MLP, trials=3, name="a", overwrite=overwrite)
+
+
+def test_optuna_logs_nothing(search, monkeypatch, caplog):
+    logger = logging.getLogger("optuna")
+    monkeypatch.setattr(logger, "propagate", True)
+    with caplog.at_level(logging.INFO, "optuna"):
+        assert len(search(**MLP, trials=2).trials) == 2
+    assert not caplog.records
 
 
 def test_optuna_dashboard_serves_the_study(search):
