@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import optuna
 from optuna.trial import Trial
@@ -19,6 +19,11 @@ from cifarlab.tuning.results import Design
 from cifarlab.tuning.task import Outcome, Task, Workshop
 from cifarlab.tuning.workers import Processes, gpu_count
 
+if TYPE_CHECKING:
+    from cifarlab.tuning.cluster import Cluster
+
+    Workers = Workshop | Processes | Cluster  # Each can `train(task)` in as many `slots` at once.
+
 POLL_SECONDS = 0.1
 Life = Generator[Future[Any] | None, None, None]  # A trial's stages, one after another.
 
@@ -26,7 +31,9 @@ Life = Generator[Future[Any] | None, None, None]  # A trial's stages, one after 
 class Driver:
     """`on_design` hears of each design as it ends, while its run is still on disk."""
 
-    def __init__(self, folder: SearchStore, request: Request, cluster: Any, device: Any, log_to: Any) -> None:
+    def __init__(
+        self, folder: SearchStore, request: Request, cluster: Any, device: str | None, log_to: Any
+    ) -> None:
         self.folder, self.request = folder, request
         self.cluster, self.device, self.log_to = cluster, device, log_to
         self.on_design: Callable[[Design, RunStore], None] = lambda design, run: None
@@ -77,7 +84,7 @@ class Driver:
                     wait(filter(None, awaited), POLL_SECONDS, FIRST_COMPLETED)
                 yield
 
-    def _life(self, trial: Trial, ledger: Ledger, workers: Any) -> Life:
+    def _life(self, trial: Trial, ledger: Ledger, workers: "Workers") -> Life:
         run = self.folder.run(ledger.design(trial).number)
         while (design := ledger.design(trial)).state == "running":
             ledger.commit()
@@ -95,8 +102,7 @@ class Driver:
         ledger.discard_losers()
         say(_report(design, ledger.designs, ledger.record))
 
-    def _workers(self, record: SearchRecord, stack: ExitStack) -> Any:
-        """Each kind has `train(task)`, and the number of `slots` in which tasks can train at once."""
+    def _workers(self, record: SearchRecord, stack: ExitStack) -> "Workers":
         request, count = self.request, self.request.options.workers or gpu_count(self.device)
         cap, root = request.options.max_parameters, self.folder.folder
         workshop = Workshop({None: request.data}, root, self.device, cap, self.log_to, record.made_in_format)
