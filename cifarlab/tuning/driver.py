@@ -3,13 +3,14 @@
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import optuna
 from optuna.trial import Trial
 
 from cifarlab import markup
 from cifarlab.errors import CifarlabError, say
+from cifarlab.stored.rehearsal import replays_agree
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning.folder import SearchRecord, SearchStore
 from cifarlab.tuning.ledger import Ledger
@@ -18,6 +19,11 @@ from cifarlab.tuning.results import Design
 from cifarlab.tuning.task import Outcome, Task, Workshop
 from cifarlab.tuning.workers import Processes, gpu_count
 
+if TYPE_CHECKING:
+    from cifarlab.tuning.cluster import Cluster
+
+    Workers = Workshop | Processes | Cluster  # Each can `train(task)` in as many `slots` at once.
+
 POLL_SECONDS = 0.1
 Life = Generator[Future[Any] | None, None, None]  # A trial's stages, one after another.
 
@@ -25,27 +31,29 @@ Life = Generator[Future[Any] | None, None, None]  # A trial's stages, one after 
 class Driver:
     """`on_design` hears of each design as it ends, while its run is still on disk."""
 
-    def __init__(self, folder: SearchStore, request: Request, cluster: Any, device: Any, log_to: Any) -> None:
+    def __init__(
+        self, folder: SearchStore, request: Request, cluster: Any, device: str | None, log_to: Any
+    ) -> None:
         self.folder, self.request = folder, request
         self.cluster, self.device, self.log_to = cluster, device, log_to
         self.on_design: Callable[[Design, RunStore], None] = lambda design, run: None
         self.study: optuna.Study | None = None  # The live one, while the search runs.
         self.training: dict[int, Life] = {}
         self.commits = 0
-        self._asked = request.options.trials, request.options.budget
+        self._is_first_sitting = True
 
     def steps(self, trials: int | None = None, budget: float | None = None) -> Generator[None, None, None]:
         """Search, yielding every moment. Closing the generator pauses. New limits replace the stored ones."""
-        limits = (trials, budget) if trials or budget else self._asked
-        self._asked = None, None
+        is_first, self._is_first_sitting = self._is_first_sitting, False
+        if is_first and not (trials or budget):
+            trials, budget = self.request.options.trials, self.request.options.budget
         with self.folder.writing():
             record = self.folder.record()
-            if not self.request.is_still(record):
-                raise CifarlabError(
-                    f"The code of search '{self.folder.name}' has changed. Call cl.search again."
-                )
-            if any(limits) and limits != (record.trials, record.budget):
-                record.trials, record.budget = limits
+            # The user may edit their code between two sittings.
+            if not is_first and not all(map(replays_agree, record.evidence, self.request.rehearse())):
+                raise CifarlabError(f"{self.folder}: its code has changed. Call cl.search again.")
+            if (trials or budget) and (trials, budget) != (record.trials, record.budget):
+                record.trials, record.budget = trials, budget
                 self.folder.write_record(record)
             ledger = Ledger(self.folder, self.request)
             try:
@@ -57,9 +65,8 @@ class Driver:
                 self.study, self.training = None, {}
             results = self.folder.results(ledger.study)
             if results.winner is None:
-                raise CifarlabError(
-                    f"All {ledger.designs} trials failed. Trial 0: {results.designs[0].error}"
-                )
+                first = results.designs[0]
+                raise CifarlabError(f"All {ledger.designs} trials failed. Trial 0: {first.error}")
             if self.folder.run(results.winner.number).exists():
                 self.folder.publish(results.winner.number)
 
@@ -77,7 +84,7 @@ class Driver:
                     wait(filter(None, awaited), POLL_SECONDS, FIRST_COMPLETED)
                 yield
 
-    def _life(self, trial: Trial, ledger: Ledger, workers: Any) -> Life:
+    def _life(self, trial: Trial, ledger: Ledger, workers: "Workers") -> Life:
         run = self.folder.run(ledger.design(trial).number)
         while (design := ledger.design(trial)).state == "running":
             ledger.commit()
@@ -95,8 +102,7 @@ class Driver:
         ledger.discard_losers()
         say(_report(design, ledger.designs, ledger.record))
 
-    def _workers(self, record: SearchRecord, stack: ExitStack) -> Any:
-        """Each kind has `train(task)`, and the number of `slots` in which tasks can train at once."""
+    def _workers(self, record: SearchRecord, stack: ExitStack) -> "Workers":
         request, count = self.request, self.request.options.workers or gpu_count(self.device)
         cap, root = request.options.max_parameters, self.folder.folder
         workshop = Workshop({None: request.data}, root, self.device, cap, self.log_to, record.made_in_format)
