@@ -32,7 +32,7 @@ class Keeper:
 
     def restore(self, state: State) -> None:
         # A file can name no class but those that the object's own code refers to.
-        reached = (each for _, each in Walk(self.thing, False, self.shared).further().seen.values())
+        reached = (each for _, each in reversed(Walk(self.thing, False, self.shared).further().seen.values()))
         self._classes = {each.__qualname__: each for each in reached if isinstance(each, type)}
         self._restored(self.thing, state, type(self.thing).__name__)
 

@@ -134,6 +134,14 @@ def _groups(model: nn.Module, weights: dict[str, nn.Parameter], shares: dict[Ten
     return [{"params": each} | ({} if key[1] else {"weight_decay": 0.0}) for key, each in members.items()]
 
 
+def admit_latecomers(optimizer: torch.optim.Optimizer, weights: list[Tensor]) -> None:
+    """torch's fused SGD fails on a weight whose first gradient comes later than the others'."""
+    if 0 < len(optimizer.state) < len(weights) and isinstance(optimizer, torch.optim.SGD):
+        for weight in weights:
+            if weight.grad is not None and weight not in optimizer.state:
+                optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+
+
 def restore(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
     """Load a state that may come from another device."""
     for stored, group in zip(saved["param_groups"], optimizer.param_groups, strict=True):

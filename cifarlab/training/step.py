@@ -8,6 +8,7 @@ from cifarlab.training.batch import Batch
 from cifarlab.training.gradients import gradients
 from cifarlab.training.history import Row
 from cifarlab.training.metrics import METRICS
+from cifarlab.training.optimizers import admit_latecomers
 from cifarlab.training.state import TrainingState
 
 
@@ -33,6 +34,7 @@ def descend(training: TrainingState, batch: Batch) -> Tensor:
         training.call("after_backward")
         if limit := training.experiment.grad_clip:
             nn.utils.clip_grad_norm_(training.weights, limit, foreach=training.hardware.fuses_optimizers)
+        admit_latecomers(training.optimizer, training.weights)
         training.scaler.step(training.optimizer)  # The scaler matters in float16 alone.
         training.scaler.update()
     return result["loss"]

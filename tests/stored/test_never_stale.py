@@ -22,7 +22,8 @@ ROUTES = {
     "file": ("", "json.loads(Path('amount.json').read_text())"),
     "table": ("import pandas as pd", "pd.read_csv('amount.json', header=None)[0].to_numpy().item()"),
     "beside a log": (
-        "FILE = 'amount.json'\ndef amount():\n open('log.txt', 'a').close()\n return json.loads(Path(FILE).read_text())",
+        "FILE = 'amount.json'\ndef amount():\n open('log.txt', 'a').close()\n"
+        " return json.loads(Path(FILE).read_text())",
         "amount()",
     ),
     "pydantic": (

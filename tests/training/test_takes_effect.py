@@ -150,6 +150,7 @@ MODELS = {
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("kind", MODELS)
 def test_unusual_models_train_as_in_plain_torch_and_score_alike_everywhere(digits, kind):
+    torch.manual_seed(0)
     model, settings = MODELS[kind](), QUICK | {"optimizer": "sgd", "lr": 0.01, "ema": 0.5}
     quick, plain = (
         cl.train(digits, **settings | {"model": model, "fast_paths": fast}) for fast in (True, False)
