@@ -17,6 +17,7 @@ from cifarlab.models import backbones, blueprint
 from cifarlab.models.importing import is_own
 from cifarlab.resolving import Resolved
 from cifarlab.stored import identity, scores
+from cifarlab.stored.folder import FORMAT_VERSION
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.origin import find_start, run_named
 from cifarlab.stored.records import EDITED, FIRST_WEIGHTS, MODEL_CLASSES, Record
@@ -71,9 +72,9 @@ def find_or_make(
     root: Root = None,
     device: str | None = None,
     overwrite: bool = False,
-    made_in_format: int = 2,
+    trial_format: int | None = None,
 ) -> RunLoop:
-    """The run of this experiment: one to resume, one that has finished, or a new one."""
+    """The run of this experiment: one to resume, one that has finished, or a new one. A trial has its search's format."""
     choose_device(device)
     experiment = resolved.experiment
     data, code = data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, resolved.code)
@@ -83,8 +84,10 @@ def find_or_make(
     made: list[TrainingState] = []
 
     def choose() -> str:
-        start = replace(find_start(experiment, root), made_in_format=made_in_format)
-        wanted = _describe(data, replace(resolved, code=code), start, device)
+        start = replace(find_start(experiment, root), made_in_format=trial_format or FORMAT_VERSION)
+        # A search has rehearsed its code, but only a trial's own rehearsal shows what its step leaves unused.
+        rehearses = not trial_format or "step" in code
+        wanted = _describe(data, replace(resolved, code=code), start, device, rehearses)
         same = identity.find_same(RunStore, root, name, wanted.differences)
         store = same[0] if name else max(same, key=_precedence, default=None)
         advice = f"cl.open_run({name!r}) opens it as it is, to go on with or to extend."
@@ -99,7 +102,7 @@ def find_or_make(
     return RunLoop(store, data, code | copies, device, is_checked=True, training=made[0] if made else None)
 
 
-def _describe(data: Data, resolved: Resolved, start: Start, device: str | None) -> Wanted:
+def _describe(data: Data, resolved: Resolved, start: Start, device: str | None, rehearses: bool) -> Wanted:
     experiment, code = resolved.experiment, resolved.code
     digests = {key: fingerprint(value) for key, value in code.items()}
     if start.weights is not None:
@@ -107,10 +110,19 @@ def _describe(data: Data, resolved: Resolved, start: Start, device: str | None) 
     if experiment.min_batches:
         train, _ = data.partition(experiment.val_fraction, experiment.limit, start.trained)
         experiment = setup.with_fitted_batch(experiment, len(train))
-    evidence = rehearse(data, experiment, code, device) if setup.has_own_code(experiment, code) else None
+    rehearses &= setup.has_own_code(experiment, code)
+    evidence = rehearse(data, experiment, code, device) if rehearses else None
     if evidence and FIRST_WEIGHTS in evidence and not is_own(experiment.model):
         digests[FIRST_WEIGHTS] = evidence[FIRST_WEIGHTS]
     return Wanted(replace(resolved, experiment=experiment), data, start, digests, evidence)
+
+
+def add_evidence(store: RunStore, data: Data, code: Code, device: str | None) -> None:
+    """For a trial that becomes one of the project's runs, which `cl.train` may return."""
+    if (record := store.record()).evidence is None and record.made_in_format > 1:
+        resolved = Resolved(record.experiment, setup.complete_code(record.experiment, code))
+        wanted = _describe(data, resolved, Start(), device, True)
+        store.write_record(replace(record, evidence=wanted.evidence, code=wanted.digests | record.code))
 
 
 def _precedence(store: RunStore) -> tuple[int, float]:

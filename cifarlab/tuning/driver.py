@@ -10,6 +10,7 @@ from optuna.trial import Trial
 
 from cifarlab import markup
 from cifarlab.errors import CifarlabError, say
+from cifarlab.stored.lookup import add_evidence
 from cifarlab.stored.rehearsal import replays_agree
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning.folder import SearchRecord, SearchStore
@@ -67,7 +68,9 @@ class Driver:
             if results.winner is None:
                 first = results.designs[0]
                 raise CifarlabError(f"All {ledger.designs} trials failed. Trial 0: {first.error}")
-            if self.folder.run(results.winner.number).exists():
+            if (run := self.folder.run(results.winner.number)).exists():
+                won = self.request.resolved(results.winner.point)
+                add_evidence(run, self.request.data_for(won.experiment), won.code, self.device)
                 self.folder.publish(results.winner.number)
 
     def _search(self, ledger: Ledger) -> Generator[None, None, None]:

@@ -295,3 +295,11 @@ def test_a_read_only_project_is_read_and_refuses_the_rest_clearly(digits, projec
     ):
         with pytest.raises(cl.CifarlabError, match="Permission denied"):
             attempt()
+
+
+def test_a_searchs_winner_is_returned_only_while_its_code_acts_as_it_did(digits, monkeypatch):
+    code = cell("model", "environment", 0.1, monkeypatch)
+    best = cl.search(digits, lr=[0.01, 0.02], trials=2, progress=False, **QUICK | code).best
+    assert train(digits, lr=best.settings["lr"], **code).name == best.name
+    monkeypatch.setenv("AMOUNT", "0.2")
+    assert train(digits, lr=best.settings["lr"], **code).name != best.name
