@@ -39,9 +39,7 @@ class Keeper:
     def _state(self, value: Any, name: str, above: tuple[Any, ...]) -> State:
         def inner(items: dict[Any, Any]) -> dict[Any, Any]:
             if not all(map(_is_key, items)):
-                raise CifarlabError(
-                    f"{name} has keys that are not text or numbers, so it cannot be saved. {REMEDY}"
-                )
+                raise CifarlabError(f"{name} cannot be saved: its keys are not text or numbers. {REMEDY}")
             return {key: self._state(item, f"{name}.{key}", (*above, value)) for key, item in items.items()}
 
         kind = type(value)
@@ -101,9 +99,7 @@ class Keeper:
             case ["module", kind, *_] if value is None and kind == type(self.model).__qualname__:
                 return self._restored(copy.deepcopy(self.model), state, name)
             case [kind, *_] if value is None or kind in ("enum", "items"):
-                raise CifarlabError(
-                    f"{name} was made during training, so it cannot be brought back. {REMEDY}"
-                )
+                raise CifarlabError(f"{name} was made in training, so it cannot be brought back. {REMEDY}")
             case ["cpu" | "device", tensor]:
                 value.data.copy_(tensor)
             case ["dice", content] if isinstance(value, np.random.Generator):

@@ -160,9 +160,8 @@ class Walk:
             case set() | frozenset():
                 self.add(*sorted(map(repr, value)))
             case torch.jit.ScriptModule():
-                self.add(
-                    _scripted_source(value), *value.parameters(), *value.buffers(), *value.named_children()
-                )
+                weights = *value.parameters(), *value.buffers()
+                self.add(_scripted_source(value), *weights, *value.named_children())
             case torch.nn.Module():
                 self.add(type(value), tuple(item for item in vars(value).items() if item[0] != "training"))
             case Mapping() if not hasattr(value, "__dict__") or not vars(value):

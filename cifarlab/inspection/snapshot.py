@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from cifarlab.inspection.fingerprint import Walk, is_library, is_ours
 
 Slot = tuple[Callable[[], Any], Callable[[Any], Any]]  # Reads a copy of some state; puts such a copy back.
 _UNSET = object()
+_form = attrgetter("shape", "dtype", "device", "requires_grad")
 
 
 class Snapshot:
@@ -26,9 +28,7 @@ class Snapshot:
         self._slots = [slot for _, thing in walk.seen.values() for slot in _slots(thing)]
         self._slots += [_variable(*variable) for variable in walk.variables]
         self.renew()
-        fixed = [
-            _variable(namespace, name)[0] for namespace, name in walk.variables if name not in walk.assigned
-        ]
+        fixed = [_variable(place, name)[0] for place, name in walk.variables if name not in walk.assigned]
         self._fixed = [(read, read()) for read in fixed]
 
     def renew(self) -> None:
@@ -56,9 +56,7 @@ class Snapshot:
 
 def _same(now: Any, kept: Any) -> bool:
     if isinstance(now, Tensor):
-        alike = all(
-            getattr(now, key) == getattr(kept, key) for key in ("shape", "dtype", "device", "requires_grad")
-        )
+        alike = _form(now) == _form(kept)
         return alike and (torch.equal(now, kept) or torch.allclose(now, kept, 0, 0, equal_nan=True))
     if isinstance(now, list):  # What they hold has slots of its own, so only numbers and text count by value.
         return len(now) == len(kept) and all(

@@ -20,14 +20,13 @@ from cifarlab.stored.store import BEST, RunStore
 from cifarlab.training.history import Progress
 
 NEXT_BEST = "next-best.safetensors"
+Tensors = dict[str, Tensor]
 
 
-def save(
-    store: RunStore, progress: Progress, state: dict[str, Any], new_best: dict[str, Tensor] | None
-) -> None:
+def save(store: RunStore, progress: Progress, state: dict[str, Any], new_best: Tensors | None) -> None:
     if new_best is not None:
         _write(store.folder / NEXT_BEST, new_best, {"step": str(progress.best_step)})
-    tensors: dict[str, Tensor] = {}
+    tensors: Tensors = {}
     tree = _pack(state, "", tensors)
     _write(store.state_file, tensors, {"progress": json.dumps(vars(progress)), "tree": json.dumps(tree)})
     settle(store, progress)
@@ -51,7 +50,7 @@ def load_state(store: RunStore) -> dict[str, Any]:
         return _unpack(json.loads(file.metadata()["tree"]), file)
 
 
-def best_weights(store: RunStore) -> tuple[dict[str, Tensor], int]:
+def best_weights(store: RunStore) -> tuple[Tensors, int]:
     """The weights of the best row, or the latest ones if there is no row yet, and their step."""
     progress = store.progress()
     if progress.best_step is None:
@@ -73,7 +72,7 @@ def best_weights(store: RunStore) -> tuple[dict[str, Tensor], int]:
         raise ValueError(f"it should hold the weights of step {progress.best_step}")
 
 
-def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+def _write(path: Path, tensors: Tensors, metadata: dict[str, str]) -> None:
     separate, storages = {}, set()
     for key, tensor in tensors.items():
         plain = tensor.detach().cpu().contiguous()
@@ -86,31 +85,22 @@ def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> 
         save_file(separate, draft, metadata)
 
 
-def _pack(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+def _pack(value: Any, path: str, tensors: Tensors) -> Any:
     """Nested state as JSON, with its tensors moved out into `tensors` under their paths."""
     if isinstance(value, Tensor):
         tensors[path] = value
         return {"tensor": path}
     if isinstance(value, dict):
-        return {
-            "dict": [
-                [_pack(key, "", {}), _pack(item, f"{path}/{key}".lstrip("/"), tensors)]
-                for key, item in value.items()
-            ]
-        }
+        items = [_pack(item, f"{path}/{key}".lstrip("/"), tensors) for key, item in value.items()]
+        return {"dict": [[_pack(key, "", {}), item] for key, item in zip(value, items, strict=True)]}
     if isinstance(value, list | tuple):
         items = [_pack(item, f"{path}/{index}", tensors) for index, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
-        return {
-            "array": _pack(
-                torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else value.tolist(),
-                path,
-                tensors,
-            )
-        }
+        content = torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else value.tolist()
+        return {"array": _pack(content, path, tensors)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     return {"skipped": type(value).__name__}

@@ -21,40 +21,32 @@ def load_keywords(source: dict[str, Any]) -> dict[str, Any]:
     keywords = {"what": source["what"]} | {k: v for k, v in source.items() if k not in ("name", "root")}
     if isinstance(keywords["what"], dict):
         known = named.SETS[name := keywords["what"]["set"]]
-        keywords = {key: value for key, value in keywords.items() if value != getattr(known, key, None)} | {
-            "what": name
-        }
+        keywords = {k: v for k, v in keywords.items() if v != getattr(known, k, None)} | {"what": name}
     return keywords
 
 
 def save_config(store: RunStore, record: Record, settings: dict[str, Any], path: str | Path) -> Path:
     target, source = check_output(path), record.data["source"]
     if target.exists() and not target.read_bytes().startswith(HEADING.strip().encode()):
-        raise CifarlabError(
-            f"{path} exists, and save_config did not write it. Give another name, or delete it."
-        )
+        raise CifarlabError(f"{path} exists, and save_config did not write it. Give another name.")
     if EDITED in record.code:
         raise CifarlabError(f"{store} was edited while it was open, so no settings repeat it.")
     # An import path would silently stand for something else than an instance, or than code in a cell.
-    in_memory = ["data"] * (source is None) + [
-        key for key in CODE_SETTINGS if not _is_importable(store, record, key)
-    ]
+    in_memory = ["data"] * (source is None)
+    in_memory += [key for key in CODE_SETTINGS if not _is_importable(store, record, key)]
     keywords = source and load_keywords(source)
-    data = (
-        keywords["what"]
-        if keywords and len(keywords) == 1 and isinstance(keywords["what"], str)
-        else keywords
-    )
-    head = {"data": data, "recipe": record.recipe, "pass_again": in_memory}
+    is_bare = keywords and len(keywords) == 1 and isinstance(keywords["what"], str)
+    head = {
+        "data": keywords["what"] if is_bare else keywords,
+        "recipe": record.recipe,
+        "pass_again": in_memory,
+    }
     content = {key: value for key, value in head.items() if value} | settings
     with replacing(target) as draft:
-        draft.write_text(
-            HEADING + yaml.safe_dump(content, sort_keys=False, allow_unicode=True), encoding="utf-8"
-        )
+        text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+        draft.write_text(HEADING + text, encoding="utf-8")
     if in_memory:
-        say(
-            f"{path} cannot hold the run's {' and '.join(in_memory)}. To repeat it, give that again beside the file."
-        )
+        say(f"{path} cannot hold the run's {' and '.join(in_memory)}. Give that again beside the file.")
     return target
 
 
@@ -65,6 +57,5 @@ def _is_importable(store: RunStore, record: Record, key: str) -> bool:
         recorded_object(store, record, key, None, unchanged=True)
     except CifarlabError:
         return False
-    return "__main__:" not in str(record.settings[key]) and not (
-        key == "model" and MODEL_CLASSES in record.code
-    )
+    is_instance = key == "model" and MODEL_CLASSES in record.code
+    return "__main__:" not in str(record.settings[key]) and not is_instance

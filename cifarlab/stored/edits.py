@@ -27,8 +27,7 @@ class EditWatch:
                 self._live["model"] = Snapshot(model)
 
     def add_callbacks(self, training: TrainingState) -> None:
-        own = [training.callbacks[name] for name in training.own_callbacks]
-        self._live["callbacks"] = Snapshot(own, apart=training.shared)
+        self._live["callbacks"] = Snapshot(training.own_callbacks, apart=training.shared)
 
     @contextmanager
     def _as_it_trains(self) -> Iterator[None]:
@@ -55,6 +54,5 @@ class EditWatch:
             with self._as_it_trains():
                 if any(snapshot.has_changed() for snapshot in self._live.values()):
                     return True
-        return bool(
-            self._code and (self._code.has_changed() if self._is_current else self._code.was_rebound())
-        )
+        code = self._code
+        return code is not None and (code.has_changed() if self._is_current else code.was_rebound())

@@ -54,10 +54,8 @@ class Store:
     @classmethod
     def all(cls, root: Root = None) -> list[Self]:
         project = project_root(root)
-        return [
-            cls(project, path.parent.name)
-            for path in sorted(project.glob(f"{cls.parent}/[!.]*/{cls.record_name}"))
-        ]
+        records = project.glob(f"{cls.parent}/[!.]*/{cls.record_name}")
+        return [cls(project, path.parent.name) for path in sorted(records)]
 
     @classmethod
     def named(cls, name: str, root: Root = None) -> Self:
@@ -65,9 +63,8 @@ class Store:
             return store
         names = [each.name for each in cls.all(root)]
         known = f" It holds: {', '.join(names[:8])}{', ...' if len(names) > 8 else '.'}" if names else ""
-        raise CifarlabError(
-            f"There is no {cls.kind} '{name}' in {store.folder.parent}.{did_you_mean(name, names)}{known}"
-        )
+        hint = did_you_mean(name, names) + known
+        raise CifarlabError(f"There is no {cls.kind} '{name}' in {store.folder.parent}.{hint}")
 
     @classmethod
     def numbered(cls, root: Root, label: str) -> Iterator[Self]:
@@ -95,9 +92,8 @@ class Store:
         except DAMAGE as error:
             if not self.folder.exists():
                 raise CifarlabError(f"{self} is gone from {self.folder.parent}.") from error
-            raise CifarlabError(
-                f"{path} is missing or damaged ({error}). Restore it, or start afresh with overwrite=True."
-            ) from error
+            remedy = "Restore it, or start afresh with overwrite=True."
+            raise CifarlabError(f"{path} is missing or damaged ({error}). {remedy}") from error
 
     def read_record(self, from_format_1: Callable[[dict[str, Any]], None], parse: Callable[..., Any]) -> Any:
         with self.reading(self.folder / self.record_name) as path:
@@ -110,10 +106,8 @@ class Store:
 
     def write_record(self, record: Any, folder: Path | None = None) -> None:
         with replacing((folder or self.folder) / self.record_name) as draft:
-            draft.write_text(
-                json.dumps(vars(record) | {"format": FORMAT_VERSION}, indent=1, default=vars),
-                encoding="utf-8",
-            )
+            content = vars(record) | {"format": FORMAT_VERSION}
+            draft.write_text(json.dumps(content, indent=1, default=vars), encoding="utf-8")
 
     def create(self, record: Any, fill: Callable[[Path], None] = lambda draft: None) -> bool:
         """False if another process took the name first."""
@@ -122,9 +116,7 @@ class Store:
                 self.write_record(record, draft)
                 fill(draft)
         except OSError as error:
-            raise CifarlabError(
-                f"Cannot create {self.folder}: {error.strerror}. Choose another root."
-            ) from error
+            raise self._unwritable(error) from error
         return self.exists() and self.read_record(lambda _: None, dict)["created"] == record.created
 
     @cached_property
@@ -141,18 +133,18 @@ class Store:
         except Timeout:
             raise self._busy() from None
         except OSError as error:
-            raise CifarlabError(
-                f"Cannot write {self.folder}: {error.strerror}. Copy the project, or mend that."
-            ) from error
+            raise self._unwritable(error) from error
         try:
             yield
         finally:
             self._lock.release()
 
+    def _unwritable(self, error: OSError) -> CifarlabError:
+        return CifarlabError(f"Cannot write {self.folder}: {error.strerror}. Mend that, or use another root.")
+
     def _busy(self) -> CifarlabError:
-        return CifarlabError(
-            f"{self} is {self.activity} in another process, cell or panel. Stop it there, or use another name."
-        )
+        where = "in another process, cell or panel"
+        return CifarlabError(f"{self} is {self.activity} {where}. Stop it there, or use another name.")
 
     def is_busy(self) -> bool:
         with suppress(OSError):

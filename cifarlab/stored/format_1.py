@@ -14,11 +14,8 @@ PROBLEM_MODEL = "cifarlab.formats.layered.dense:dense_network"
 def upgrade_run(record: dict[str, Any]) -> None:
     version, recipe = record["versions"]["cifarlab"], record["recipe"]
     record |= {"recipe": RENAMED_RECIPES.get((version, recipe), recipe), "made_in_format": 1}
-    record |= {
-        "settings": _moved(record["settings"]) | ADDED_SETTINGS,
-        "blueprint": _moved(record.get("blueprint")),
-    }
-    settings = record["settings"]
+    record["settings"] = settings = _moved(record["settings"]) | ADDED_SETTINGS
+    record["blueprint"] = _moved(record.get("blueprint"))
     if settings["model"].startswith(("hf-hub:", "local-dir:")) and not settings["image_size"]:
         settings["image_size"], record["unused"] = 224, {"image_size": None}  # Whatever their own size is.
     if settings["model"] == PROBLEM_MODEL:
@@ -31,15 +28,17 @@ def upgrade_search(record: dict[str, Any]) -> None:
 
     record["plan"] = plan = _moved(record["plan"])
     settings, recipes = plan["settings"], read_yaml(RECIPES_FILE)
-    named, models = (
-        value if isinstance(value := settings.get(key), list) else [value] for key in ("recipe", "model")
-    )
+    named, models = listed(settings.get("recipe")), listed(settings.get("model"))
     if "recipe" in settings:
         named = [RENAMED_RECIPES.get((record["cifarlab"], name), name) for name in named]
         settings["recipe"] = named if len(named) > 1 else named[0]
     suited = {model: _suited(model) for model in models if isinstance(model, str) and None in named}
     record |= {"recipes": {name: recipes[""] | each for name, each in recipes.items()}, "suited": suited}
     record["made_in_format"] = 1
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _suited(model: str) -> str | None:

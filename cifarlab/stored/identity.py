@@ -10,19 +10,18 @@ from cifarlab.stored.folder import Store
 from cifarlab.stored.rehearsal import Evidence, replays_agree
 
 Stored = TypeVar("Stored", bound=Store)
+Facts = Mapping[str, Any]
+Differences = Callable[[Stored], list[str]]  # A line for each way in which it is not what is asked for.
 MOST_DIFFERENCES = 12
 
 
-def setting_differences(
-    stored: Mapping[str, Any], wanted: Mapping[str, Any], but: Collection[str] = ()
-) -> list[str]:
-    changed = [
-        key for key in {**stored, **wanted} if key not in but and stored.get(key, ...) != wanted.get(key, ...)
-    ]
+def setting_differences(stored: Facts, wanted: Facts, but: Collection[str] = ()) -> list[str]:
+    keys = [key for key in {**stored, **wanted} if key not in but]
+    changed = [key for key in keys if stored.get(key, ...) != wanted.get(key, ...)]
     return [f"{key}: {stored.get(key, 'unset')!r} -> {wanted.get(key, 'unset')!r}" for key in changed]
 
 
-def data_differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+def data_differences(stored: Facts, wanted: Facts) -> list[str]:
     if stored["fingerprint"] != wanted["fingerprint"]:
         return ["data: it has other images or labels, or another order"]
     return [f"the data's flip: {stored['flip']} -> {wanted['flip']}"] * (stored["flip"] != wanted["flip"])
@@ -52,7 +51,7 @@ def evidence_differences(stored: Evidence | None, wanted: Evidence | None) -> li
 
 
 def find_same(
-    kind: type[Stored], root: Root, name: str | None, differences: Callable[[Stored], list[str]]
+    kind: type[Stored], root: Root, name: str | None, differences: Differences[Stored]
 ) -> list[Stored]:
     """Those that are the same, or with a name the one that has it."""
     if name is not None:
@@ -64,9 +63,7 @@ def find_same(
     return same
 
 
-def may_reuse(
-    store: Stored, overwrite: bool, differences: Callable[[Stored], list[str]], advice: str
-) -> bool:
+def may_reuse(store: Stored, overwrite: bool, differences: Differences[Stored], advice: str) -> bool:
     """True if it is the same; False if its name may be taken. Otherwise the error says what stands in the way."""
     if store.exists():
         if overwrite or not (lines := differences(store)):
@@ -81,9 +78,7 @@ def may_reuse(
     is_ours = any((store.folder / trace).exists() for trace in store.traces)
     for path in (path for path in store.paths if path.exists()):
         if (is_foreign := path == store.folder and not is_ours) or not overwrite:
-            what = (
-                f"has lost its {store.record_name}" if is_ours else f"is not part of a cifarlab {store.kind}"
-            )
+            what = f"has lost its {store.record_name}" if is_ours else f"is not a cifarlab {store.kind}"
             remedy = "move it away" if is_foreign else "pass overwrite=True (--overwrite) to replace it"
             raise CifarlabError(f"{path} exists and {what}. Use another name, or {remedy}.")
     return False

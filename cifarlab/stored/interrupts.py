@@ -13,9 +13,8 @@ class Uninterrupted:
         self._pressed = False
         self._previous: Any = None
         # Only the main thread gets signals, and a program may have put its own plans in place.
-        if threading.current_thread() is threading.main_thread() and callable(
-            signal.getsignal(signal.SIGINT)
-        ):
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and callable(signal.getsignal(signal.SIGINT)):
             self._previous = signal.signal(signal.SIGINT, self._hold)
 
     def _hold(self, number: int, frame: FrameType | None) -> None:

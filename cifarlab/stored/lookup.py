@@ -31,6 +31,7 @@ from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
 
 DATA_FACTS = ("name", "source", "fingerprint", "test_fingerprint", "classes", "shape", "reading", "flip")
+LIBRARIES = ("cifarlab", "torch", "torchvision", "timm", "numpy")
 NO_IMAGES = np.empty(0, np.uint64)
 
 
@@ -51,9 +52,8 @@ class Wanted:
         skipped = self.digests.keys() & record.code.keys() | {"changes"}
         skipped |= {key for key, value in record.unused.items() if wanted[key] == value} - self.resolved.given
         lines = identity.setting_differences(record.settings, wanted, skipped)
-        lines += identity.data_differences(
-            record.data, {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
-        )
+        facts = {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
+        lines += identity.data_differences(record.data, facts)
         lines += identity.code_differences(record.code, self.digests)
         if EDITED in record.code:
             lines.append("its model or code was edited while it was open, in a steps() loop or before")
@@ -72,9 +72,9 @@ def find_or_make(
     root: Root = None,
     device: str | None = None,
     overwrite: bool = False,
-    trial_format: int | None = None,
+    trial_format: int | None = None,  # For a trial, the format that its search was made in.
 ) -> RunLoop:
-    """The run of this experiment: one to resume, one that has finished, or a new one. A trial has its search's format."""
+    """The run of this experiment: one to resume, one that has finished, or a new one."""
     choose_device(device)
     experiment = resolved.experiment
     data, code = data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, resolved.code)
@@ -170,10 +170,7 @@ def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
 def _create(store: RunStore | None, root: Root, training: TrainingState, wanted: Wanted) -> RunStore:
     data, experiment, model, metric = training.data, training.experiment, training.model, training.metric
     is_instance = isinstance(wanted.resolved.code.get("model"), nn.Module)
-    libraries = [
-        name for name in ("cifarlab", "torch", "torchvision", "timm", "numpy") if name in sys.modules
-    ]
-    versions = {name: str(sys.modules[name].__version__) for name in libraries}
+    versions = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
     facts = {key: getattr(data, key) for key in DATA_FACTS} | {"outputs": training.criterion.outputs}
     record = Record(
         recipe=wanted.resolved.recipe,

@@ -211,7 +211,7 @@ class RunLoop:
         if not (training := self.training).has_begun:
             self._note_edits()
             begin(training, checkpoint.load_state(self.store) if training.resumed else None)
-            self._callbacks = [training.callbacks[name] for name in training.own_callbacks]
+            self._callbacks = training.own_callbacks
             self._edits.renew(True)
         return training
 
@@ -284,14 +284,10 @@ class RunLoop:
             self.store.write_note("pulse", where | {"loss": loss})
 
     def _row_is_due(self) -> bool:
-        progress, step = self.progress, self.progress.step
+        progress, step, last = self.progress, self.progress.step, self._schedule.total(self.progress.step - 1)
         if not step or progress.is_at_a_row:
             return False
-        if (
-            progress.stopping
-            or step % progress.steps_per_epoch == 0
-            or step == self._schedule.total(step - 1)
-        ):
+        if progress.stopping or step % progress.steps_per_epoch == 0 or step == last:
             return True
         every, size = self._settings.evaluate_every, self._settings.batch_size * self._settings.accumulate
         return every is not None and step * size // every > (step - 1) * size // every
@@ -299,9 +295,7 @@ class RunLoop:
     def _finish_row(self) -> Row | None:
         progress, training, started = self.progress, self.training, time.perf_counter()
         scores = training.means()
-        self._is_midway = training.acts_at(
-            "before_validation"
-        )  # Otherwise a validation can simply be repeated.
+        self._is_midway = training.acts_at("before_validation")  # Otherwise it can simply be repeated.
         scores |= validate(training) if math.isfinite(scores["train_loss"]) else {}
         if not math.isfinite(scores["train_loss"] + scores.get("val_loss", 0)):
             progress.status, self._unsaved, self._is_midway = "diverged", True, False
@@ -361,13 +355,8 @@ class RunLoop:
         """From this step on, use another peak learning rate, or train for more epochs."""
         with self._turn, self._writing():
             progress, status = self.progress, self.progress.status
-            asked = {
-                "step": progress.step,
-                "lr": lr,
-                "epochs": epochs,
-                "from_here": status == "stopped early",
-            }
-            change = checked(Change, asked)
+            asked = {"step": progress.step, "lr": lr, "epochs": epochs}
+            change = checked(Change, asked | {"from_here": status == "stopped early"})
             if status == "diverged":
                 raise CifarlabError(f"{self.store} diverged, so it cannot go on. Train anew with a lower lr.")
             if status != "unfinished" and not epochs:

@@ -38,9 +38,8 @@ def find_start(experiment: Experiment, root: Root) -> Start:
     record, trained = store.record(), np.union1d(store.hashes("trained"), store.hashes("inherited"))
     kept = ("mean", "std") if record.settings["normalize"] == experiment.normalize else ()
     statistics = {key: record.preprocessing[key] for key in kept}
-    return Start(
-        f"run '{store.name}'", checkpoint.best_weights(store)[0], record.data["classes"], trained, statistics
-    )
+    weights, _ = checkpoint.best_weights(store)
+    return Start(f"run '{store.name}'", weights, record.data["classes"], trained, statistics)
 
 
 def start_of(store: RunStore, record: Record) -> Start:

@@ -64,8 +64,7 @@ class Predictor:
     def of_run(cls, store: RunStore, model: Any = None, device: str | None = None) -> "Predictor":
         """A run's best weights. `model` is the user's own class or instance, if it cannot be imported."""
         record = store.record()
-        experiment, data = record.experiment, record.data
-        progress = store.progress()
+        experiment, data, progress = record.experiment, record.data, store.progress()
         weights, step = checkpoint.best_weights(store)
         source = recorded_object(store, record, "model", model) if "model" in record.code else None
 
@@ -78,9 +77,7 @@ class Predictor:
                 if any(map(nn.parameter.is_lazy, built.parameters())):
                     witness.outputs(built, shape, hardware)
                 load_weights(built, weights, f"run '{store.name}'")
-                if witness.agrees(
-                    built, shape, hardware, progress.witness if progress.best_step == step else None
-                ):
+                if progress.best_step != step or witness.agrees(built, shape, hardware, progress.witness):
                     return built
                 reason = "it gives other outputs with the same weights"
             except (TypeError, NameError, AttributeError, RuntimeError) as error:
@@ -120,9 +117,8 @@ class Predictor:
         return Pipeline(self, self.tta if tta is None else tta).eval()
 
     def needs_softmax(self, model: nn.Module) -> bool:
-        return bool(self.classes) and not (
-            self.gives_probabilities or getattr(model, "gives_probabilities", False)
-        )
+        has_one = self.gives_probabilities or getattr(model, "gives_probabilities", False)
+        return bool(self.classes) and not has_one
 
     def scorer(self, precision: str | None = None) -> Scorer:
         hardware = Hardware.choose(self.device, precision or self.precision)

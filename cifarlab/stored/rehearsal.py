@@ -28,14 +28,8 @@ from cifarlab.training.step import take_step
 Evidence = dict[str, Any]
 # The relative error allowed where the arithmetic is the same as it was, and where it is not.
 TOLERANCES = {True: 1e-6, False: 5e-3}
-PLAIN = {
-    "precision": "float32",
-    "compile": False,
-    "fast_paths": False,
-    "normalize": "none",
-    "val_fraction": 0.0,
-}
-PLAIN |= {"pretrained": False, "init_from": None, "min_batches": 0, "accumulate": 1, "ema": 0.0}
+PLAIN = {"precision": "float32", "compile": False, "fast_paths": False, "normalize": "none", "ema": 0.0}
+PLAIN |= {"pretrained": False, "init_from": None, "min_batches": 0, "accumulate": 1, "val_fraction": 0.0}
 
 
 def rehearse(data: Data, experiment: Experiment, code: Code, device: str | None) -> Evidence:
@@ -66,10 +60,8 @@ def _writes_files(thing: Any) -> bool:
 
 
 def _step(data: Data, experiment: Experiment, code: Code, device: str, evidence: Evidence) -> None:
-    shape, source = setup.input_shape(data, experiment), code.get("model")
-    model = setup.fresh_model(
-        experiment, source, setup.output_count(data), shape, False, Hardware.choose("cpu")
-    )
+    shape, outputs, source = setup.input_shape(data, experiment), setup.output_count(data), code.get("model")
+    model = setup.fresh_model(experiment, source, outputs, shape, False, Hardware.choose("cpu"))
     is_made = source is not None and not isinstance(source, nn.Module)
     if is_made:  # A factory may read a file, which its code does not show.
         evidence["first_weights"] = fingerprint(tuple(model.state_dict(keep_vars=True).values()))
@@ -77,11 +69,7 @@ def _step(data: Data, experiment: Experiment, code: Code, device: str, evidence:
     training = assemble(data, experiment, code, device, Start(), model)
     training.attach(measure)
     options = {key: value for key, value in training.optimizer.defaults.items() if key != "fused"}
-    own = [
-        training.method,
-        training.criterion.function,
-        *(training.callbacks[key] for key in training.own_callbacks),
-    ]
+    own = [training.method, training.criterion.function, *training.own_callbacks]
     evidence["built"] = Walk([is_made and model, own, options], contents=False).digest
     _make_up_weights(model, isinstance(source, nn.Module))
     training.progress = Progress(steps_per_epoch=10, planned_steps=100, total_steps=100)
@@ -112,11 +100,7 @@ class _Measure:
         self.sizes.append([0.0 if w.grad is None else w.grad.norm().item() for w in training.weights])
 
     def after_step(self, training: TrainingState) -> None:
-        self.sizes += [
-            [training.loss.item()],
-            [weight.norm().item() for weight in training.weights],
-            [training.lr],
-        ]
+        self.sizes += [[training.loss.item()], [w.norm().item() for w in training.weights], [training.lr]]
 
 
 def replays_agree(first: Evidence, second: Evidence) -> bool:

@@ -11,6 +11,7 @@ from cifarlab.experiment import CODE_SETTINGS, Code
 from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.models import blueprint
 from cifarlab.models.importing import import_object, is_own
+from cifarlab.stored.format_1 import listed
 from cifarlab.stored.records import EDITED, MODEL_CLASSES, Record
 from cifarlab.stored.rehearsal import rehearse, replays_agree
 from cifarlab.stored.store import RunStore
@@ -33,7 +34,7 @@ def recorded_data(store: RunStore, record: Record, digest: str | None = "fingerp
         raise CifarlabError(f"The data of run '{store.name}' is gone. {error} {GIVE_DATA}") from error
     if digest and getattr(data, digest) != record.data[digest]:
         raise CifarlabError(
-            f"The data '{data.name}' has changed since run '{store.name}' trained on it. {GIVE_DATA}"
+            f"The data '{data.name}' has changed since run '{store.name}' trained. {GIVE_DATA}"
         )
     return data
 
@@ -62,22 +63,15 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, uncha
         if was_instance:
             found = blueprint.rebuild(record.blueprint or {}, given)
         else:
-            found = (
-                [import_object(key, each) for each in path]
-                if key == "callbacks"
-                else import_object(key, path)
-            )
+            found = [import_object(key, each) for each in listed(path)]
+            found = found if key == "callbacks" else found[0]
     except (CifarlabError, ImportError, AttributeError, ValueError, KeyError) as error:
         raise CifarlabError(f"{store} needs its {key} {path}, which cannot be imported. {ask}") from error
-    if (
-        not unchanged
-        or given is not None
-        or (key != "callbacks" and is_own(path) and not was_instance and not record.evidence)
-    ):
+    is_ours = key != "callbacks" and is_own(path) and not was_instance and not record.evidence
+    if not unchanged or given is not None or is_ours:
         return found
-    if (classes_digest(found) if was_instance else fingerprint(found)) != record.code[
-        MODEL_CLASSES if was_instance else key
-    ]:
+    digest = classes_digest(found) if was_instance else fingerprint(found)
+    if digest != record.code[MODEL_CLASSES if was_instance else key]:
         raise CifarlabError(
             f"The {key} {path} has changed since run '{store.name}' trained, or was given arguments, "
             f"so it is not used unasked. {ask}"
@@ -87,11 +81,8 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, uncha
 
 def recorded_code(store: RunStore, record: Record, given: Code) -> Code:
     """All the code that it takes to train on."""
-    if (
-        MODEL_CLASSES in record.code
-        and not store.holds_work()
-        and not isinstance(given.get("model"), nn.Module)
-    ):
+    lacks_weights = not store.holds_work() and not isinstance(given.get("model"), nn.Module)
+    if MODEL_CLASSES in record.code and lacks_weights:
         raise CifarlabError(f"{store} never started. Call cl.train with its model again.")
     keys = [key for key in CODE_SETTINGS if key in record.code]
     found = {key: recorded_object(store, record, key, given.get(key), unchanged=True) for key in keys}
@@ -110,11 +101,8 @@ def has_drifted(
         keys = now["reach"].keys() - {"model" if MODEL_CLASSES in record.code else ""}
         return any(now["reach"][key] != then["reach"].get(key) for key in keys)
     # Code with a generator of its own never repeats, and nor need another build of torch.
-    if (
-        strict
-        and now["draws"] == then["draws"]
-        and replays_agree(now, rehearse(data, record.experiment, code, device))
-    ):
+    comparable = strict and now["draws"] == then["draws"]
+    if comparable and replays_agree(now, rehearse(data, record.experiment, code, device)):
         raise CifarlabError(
             f"{store} cannot go on: one step of its code on a few images now gives another loss or other gradients. "
             "Put the code back, with the files and variables that it reads, or train it anew with cl.train."

@@ -27,9 +27,8 @@ def take(training: TrainingState) -> list[float] | None:
     """None for one of our own models, and for one that draws at random even when it is evaluated."""
     if not is_import_path(training.experiment.model) or is_own(training.experiment.model):
         return None
-    first, second = (
-        outputs(training.scored, training.scorer.preprocess.shape, training.hardware, seed) for seed in (0, 1)
-    )
+    model, shape = training.scored, training.scorer.preprocess.shape
+    first, second = (outputs(model, shape, training.hardware, seed) for seed in (0, 1))
     return first.tolist() if torch.allclose(first, second, rtol=1e-4, atol=1e-5) else None
 
 

@@ -43,10 +43,8 @@ def assemble(
     """`code` must be complete. A `model` is taken over in place of a fresh one."""
     hardware, data = Hardware.choose(device, experiment.precision), data.at_size(setup.input_side(experiment))
     train, val = data.partition(experiment.val_fraction, experiment.limit, start.trained)
-    experiment, unused = (
-        setup.with_fitted_batch(experiment, len(train)),
-        setup.unused_settings(experiment, data),
-    )
+    experiment = setup.with_fitted_batch(experiment, len(train))
+    unused = setup.unused_settings(experiment, data)
     model, shape, head_is_new = _starting_model(data, experiment, code, hardware, start, model)
     checks.check_batches(model, experiment, len(train))
     is_current = start.made_in_format > 1
@@ -57,19 +55,15 @@ def assemble(
     statistics: Any = [start.preprocessing[key] for key in ("mean", "std") if key in start.preprocessing]
     if augment and augment.normalization:
         statistics = augment.normalization
-        unused |= (
-            {"normalize": "the Normalize in augment takes its place"}
-            if experiment.normalize == "data"
-            else {}
-        )
+        if experiment.normalize == "data":
+            unused["normalize"] = "the Normalize in augment takes its place"
     preprocess = Preprocess(shape, *(statistics or setup.normalization(experiment, model, data, train)))
 
     loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), not data.classes, unused)
     criterion = Criterion(setup.placed(loss, hardware), hardware, setup.output_count(data))
     has_own_code = setup.has_own_code(experiment, code)
-    ends_in_softmax = checks.softmax_modes(
-        model, shape, hardware, is_current and has_own_code and bool(data.classes)
-    )
+    may_hide_softmax = is_current and has_own_code and bool(data.classes)
+    ends_in_softmax = checks.softmax_modes(model, shape, hardware, may_hide_softmax)
     if criterion.is_cross_entropy and (is_current or experiment.loss == "cross-entropy"):
         criterion.takes_logarithms = ends_in_softmax
     labels = hardware.upload(torch.tensor(np.asarray(train.labels)[[0, 0, 0]]))
@@ -82,10 +76,8 @@ def assemble(
     method, callbacks = choose_seams(experiment, code, hardware, model, head_is_new, unused)
     # A callback or a loop may unfreeze layers, but the user's optimiser may not expect frozen ones.
     may_thaw = is_current and ("optimizer" not in code or bool(code.get("callbacks")))
-    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad or may_thaw}
-    optimizer, peak = optimizers.make_optimizer(
-        model, weights, experiment, code.get("optimizer"), hardware, unused
-    )
+    factory = code.get("optimizer")
+    optimizer, peak = optimizers.make_optimizer(model, may_thaw, experiment, factory, hardware, unused)
     for learner in (part for part in (criterion.function, method) if isinstance(part, nn.Module)):
         if learnt := [weight for weight in learner.parameters() if weight.requires_grad]:
             optimizer.add_param_group({"params": learnt})
@@ -117,10 +109,8 @@ def _starting_model(
     data: Data, experiment: Experiment, code: Code, hardware: Hardware, start: Start, model: Any
 ) -> tuple[nn.Module, Sequence[int], bool]:
     """The model on its hardware, the shape of its input, and whether its head is new on a trained body."""
-    shape, outputs = (
-        start.preprocessing.get("shape") or setup.input_shape(data, experiment),
-        setup.output_count(data),
-    )
+    shape = start.preprocessing.get("shape") or setup.input_shape(data, experiment)
+    outputs = setup.output_count(data)
     head_is_new = pretrained = experiment.pretrained and not start.resumed and start.weights is None
     if model is None:
         model = setup.fresh_model(experiment, code.get("model"), outputs, shape, pretrained, hardware)
@@ -134,9 +124,8 @@ def _starting_model(
         checks.try_out(model, shape, outputs, hardware, experiment.seed)
     if start.weights is not None:
         same_classes = None if start.classes is None else start.classes == data.classes
-        head_is_new = not load_start(
-            model, start.weights, start.name, same_classes, checks.noise(shape, hardware)
-        )
+        images = checks.noise(shape, hardware)
+        head_is_new = not load_start(model, start.weights, start.name, same_classes, images)
     _freeze(model, experiment)
     return model.train(), shape, head_is_new and bool(data.classes)
 

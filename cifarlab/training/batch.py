@@ -27,13 +27,10 @@ class Batch:
         """Class numbers or target values. Of mixed images, the share of each class."""
         if not self.blend:
             return self.own_labels
-        own, others = (
-            labels
-            if labels.is_floating_point()
-            else functional.one_hot(labels, self._criterion.outputs).float()
-            for labels in (self.own_labels, self.blend[0])
-        )
-        return others.lerp(own, self.blend[1][0])
+        pair = [self.own_labels, self.blend[0]]
+        if not self.own_labels.is_floating_point():
+            pair = [functional.one_hot(labels, self._criterion.outputs).float() for labels in pair]
+        return pair[1].lerp(pair[0], self.blend[1][0])
 
     def loss(self, outputs: Tensor) -> Tensor:
         """The run's own loss of these outputs, with its label smoothing and mixing."""

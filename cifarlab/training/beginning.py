@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ from cifarlab.inspection.snapshot import Snapshot
 from cifarlab.training import ranks
 from cifarlab.training.batch import Batch
 from cifarlab.training.muon import FilterMuon
-from cifarlab.training.scorer import Scorer
 from cifarlab.training.state import TrainingState
 
 CHECKED_IMAGES = 8
@@ -25,11 +25,9 @@ CHECKED_PIXELS = 2**16  # Fewer images where they are large.
 def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     """`saved` is the state of a run that goes on."""
     experiment, hardware, model = training.experiment, training.hardware, training.model
-    refused = training.progress.refused_shortcuts
-    training.guard = hardware.guard(
-        model, experiment.fast_paths, compiled=experiment.compile, refused=refused
-    )
-    training.scorer = Scorer(model, training.scorer.preprocess, hardware, experiment.fast_paths, refused)
+    is_fast, refused = experiment.fast_paths, training.progress.refused_shortcuts
+    training.guard = hardware.guard(model, is_fast, compiled=experiment.compile, refused=refused)
+    training.scorer = replace(training.scorer, model=model, refused=refused)
     training.feed(training.train, Augmentation.of(experiment, training.data))
     if saved:
         model.load_state_dict(saved["model"])
@@ -39,12 +37,8 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     with hardware.seeded(experiment.seed, -1, 2):
         training.call("set_up")
     if list(model.state_dict()) != names:
-        raise CifarlabError(
-            "A set_up added or removed weights, which a stored run cannot rebuild. Do that in model."
-        )
-    ranks.copy_from_leader(
-        [*training.weights, *model.state_dict().values(), *training.scored.state_dict().values()]
-    )
+        raise CifarlabError("A set_up added or removed weights, which cannot be stored. Do that in model.")
+    ranks.copy_from_leader(training.weights, model, training.scored)
     if training.guard.is_on:
         _check_shortcuts(training)
     if _can_replay(training) and "graphs" not in refused:
@@ -74,9 +68,7 @@ def _check_shortcuts(training: TrainingState) -> None:
             with hardware.autocast():
                 returned = model(training.guard.laid_out(images))
             # For its user's own step, a model may give more than its scores.
-            outputs = [
-                each.float() for each in tree_leaves(returned) if getattr(each, "requires_grad", False)
-            ]
+            outputs = [out.float() for out in tree_leaves(returned) if getattr(out, "requires_grad", 0)]
             total: Any = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
             return [*outputs, *torch.autograd.grad(total, weights, materialize_grads=True)]
 

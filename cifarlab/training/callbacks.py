@@ -37,9 +37,7 @@ HOOKS = tuple(name for name in vars(Callback) if not name.startswith("_"))
 def hooks_of(thing: Any) -> dict[str, Callable[[Any], None]]:
     """Those that it defines itself. It need not derive from `Callback`."""
     found = {name: getattr(thing, name) for name in HOOKS if hasattr(thing, name)}
-    return {
-        name: hook for name, hook in found.items() if getattr(hook, "__func__", 0) is not vars(Callback)[name]
-    }
+    return {k: hook for k, hook in found.items() if getattr(hook, "__func__", 0) is not vars(Callback)[k]}
 
 
 def check_hooks(thing: Any, hooks: tuple[str, ...] = HOOKS) -> None:
@@ -49,6 +47,4 @@ def check_hooks(thing: Any, hooks: tuple[str, ...] = HOOKS) -> None:
         if name.startswith(("before_", "after_", "on_")) or name in ("setup", "set_up"):
             raise CifarlabError(f"{kind}.{name} would never be called.{did_you_mean(name, hooks)} {known}")
     if not any(hasattr(thing, name) for name in hooks):
-        raise CifarlabError(
-            f"{getattr(thing, '__name__', kind)} has no hook, so it would do nothing. {known}"
-        )
+        raise CifarlabError(f"{getattr(thing, '__name__', kind)} has no hook, so it does nothing. {known}")

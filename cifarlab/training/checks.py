@@ -52,11 +52,8 @@ def softmax_modes(model: nn.Module, shape: Sequence[int], hardware: Hardware, lo
             return ()
         with Snapshot(model):
             outputs = model.train()(noise(shape, hardware))
-    return (
-        ("scoring", "training")
-        if isinstance(outputs, Tensor) and are_probabilities(outputs)
-        else ("scoring",)
-    )
+    always = isinstance(outputs, Tensor) and are_probabilities(outputs)
+    return ("scoring", "training") if always else ("scoring",)
 
 
 def check_batches(model: nn.Module, experiment: Experiment, images: int) -> None:
@@ -66,7 +63,6 @@ def check_batches(model: nn.Module, experiment: Experiment, images: int) -> None
             f"A step of {smallest} images is too small to share among {ranks.count()} processes. "
             "batch_size counts the images of all of them, so raise it."
         )
-    if min(experiment.batch_size, images) == 1 and any(
-        isinstance(each, nn.BatchNorm1d) for each in model.modules()
-    ):
+    is_single = min(experiment.batch_size, images) == 1
+    if is_single and any(isinstance(each, nn.BatchNorm1d) for each in model.modules()):
         raise CifarlabError(f"batch_size is 1, but the batch norm in {experiment.model} needs at least 2.")

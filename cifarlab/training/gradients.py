@@ -63,9 +63,7 @@ def _accumulate(training: TrainingState, pieces: list[Batch], count: int) -> Res
         for weight, gradient in earlier.items():
             weight.grad = gradient if weight.grad is None else gradient.add_(weight.grad)
     if totals.get("updated"):
-        raise CifarlabError(
-            "A step that updates the weights itself cannot accumulate, nor run under torchrun."
-        )
+        raise CifarlabError("A step that updates the weights itself cannot accumulate, nor use torchrun.")
     return totals
 
 
@@ -91,19 +89,12 @@ def _read(returned: Any, batch: Batch) -> Result:
     result = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
     loss, outputs = result.get("loss"), result.get("outputs")
     if not isinstance(loss, Tensor) or loss.ndim:
-        raise CifarlabError(
-            "step must return {'loss': ..., 'outputs': ...}, with the loss a tensor of one number."
-        )
+        raise CifarlabError("step must return {'loss': a tensor of one number, 'outputs': ...}.")
     if outputs is not None and not (isinstance(outputs, Tensor) and len(outputs) == len(batch.index)):
-        raise CifarlabError(
-            "The outputs that step returns must have a row for each image. Or leave them out."
-        )
+        raise CifarlabError("The outputs that step returns need a row for each image. Or leave them out.")
     if "right" in result:
         raise CifarlabError("step returns the key 'right', which cifarlab uses. Choose another name.")
-    return {
-        key: value if key == "loss" or not isinstance(value, Tensor) else value.detach()
-        for key, value in result.items()
-    }
+    return {k: v.detach() if isinstance(v, Tensor) else v for k, v in result.items()} | {"loss": loss}
 
 
 def _finish_own(training: TrainingState, loss: Tensor, share: float) -> None:
@@ -114,9 +105,7 @@ def _finish_own(training: TrainingState, loss: Tensor, share: float) -> None:
         torch._foreach_mul_(made, factor)
     if not loss.requires_grad:
         if not made:
-            raise CifarlabError(
-                "The loss that step returns has no gradient, and step did not call backward itself."
-            )
+            raise CifarlabError("step's loss has no gradient, and step did not call backward itself.")
         return
     # If its backward was on this very loss, ours fails; or, where it kept the graph, doubles the gradients.
     before = _norms(made) if made else loss

@@ -17,6 +17,8 @@ from cifarlab.accelerate.guard import Guard
 from cifarlab.errors import CifarlabError
 from cifarlab.training import ranks
 
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "float64")
+
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
@@ -66,14 +68,10 @@ class Hardware:
     @classmethod
     def choose(cls, device: str | torch.device | None = None, precision: str | None = "auto") -> "Hardware":
         chosen = choose_device(device)
-        if precision not in (None, "auto", "float32", "bfloat16", "float16", "float64"):
-            raise CifarlabError(
-                f"precision is {precision!r}. Use auto, float32, bfloat16, float16 or float64."
-            )
+        if precision not in (None, *PRECISIONS):
+            raise CifarlabError(f"precision is {precision!r}. Use {', '.join(PRECISIONS)}.")
         if chosen.type == "mps" and precision == "float64":
-            raise CifarlabError(
-                "precision is 'float64', which Apple's MPS lacks. Use float32, or device 'cpu'."
-            )
+            raise CifarlabError("precision is 'float64', which Apple's MPS lacks. Use float32, or the CPU.")
         return cls(chosen, fastest_precision(chosen) if precision in (None, "auto") else str(precision))
 
     def __str__(self) -> str:

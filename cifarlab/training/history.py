@@ -37,9 +37,7 @@ class Progress:
     precision: str | None = None
     updated: float = 0.0
     stopping: bool = False  # A callback has asked to end the run, after one more validation.
-    shortcuts: dict[str, bool] = field(
-        default_factory=dict
-    )  # Those that matched, and whether each still holds.
+    shortcuts: dict[str, bool] = field(default_factory=dict)  # Whether each one that matched still holds.
 
     @property
     def best(self) -> Row | None:

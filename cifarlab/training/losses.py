@@ -34,9 +34,7 @@ class Criterion:
                 return self(outputs, labels, mode)
         self.calls += 1
         outputs = outputs.to(self.hardware.weight_type)
-        if (
-            mode in self.takes_logarithms
-        ):  # Cross-entropy's own softmax then gives the model's probabilities back.
+        if mode in self.takes_logarithms:  # Cross-entropy's own softmax then undoes the logarithm.
             outputs = outputs.clamp_min(1e-12).log()
         loss = self.function(outputs, labels.to(outputs.dtype) if labels.is_floating_point() else labels)
         return loss.mean() if loss.ndim else loss

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -33,16 +33,12 @@ class Metric:
         try:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
-            raise CifarlabError(
-                f"metric {self.name} gave a {type(value).__name__}, not one number."
-            ) from None
+            raise CifarlabError(f"metric {self.name} gave {type(value)}, not one number.") from None
 
     def merit(self, row: dict[str, Any]) -> tuple[float, float]:
         """Greater for a better history row. The loss breaks ties."""
-        value = row[self.column]
-        return -math.inf if math.isnan(value) else value if self.higher_is_better else -value, -row[
-            "val_loss"
-        ]
+        value = row[self.column] * (1 if self.higher_is_better else -1)
+        return -math.inf if math.isnan(value) else value, -row["val_loss"]
 
 
 def accuracy(outputs: Tensor, labels: Tensor) -> float:
@@ -52,10 +48,8 @@ def accuracy(outputs: Tensor, labels: Tensor) -> float:
 def _counts(outputs: Tensor, labels: Tensor) -> list[Tensor]:
     """For each class: the right answers, the images and the answers."""
     answers = outputs.argmax(1)
-    return [
-        each.bincount(minlength=outputs.shape[1]).double()
-        for each in (labels[answers == labels], labels, answers)
-    ]
+    groups = labels[answers == labels], labels, answers
+    return [each.bincount(minlength=outputs.shape[1]).double() for each in groups]
 
 
 def balanced_accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
@@ -85,10 +79,7 @@ def are_probabilities(outputs: Tensor) -> bool:
     return bool((outputs >= 0).all()) and torch.allclose(outputs.sum(1), outputs.new_ones(()), atol=0.01)
 
 
-METRICS = {
-    function.__name__: Metric(function.__name__, function)
-    for function in (accuracy, balanced_accuracy, f1, auc, top5)
-}
+METRICS = {fn.__name__: Metric(fn.__name__, fn) for fn in (accuracy, balanced_accuracy, f1, auc, top5)}
 METRICS["loss"] = Metric("loss", None, higher_is_better=False)  # Every validation takes it anyway.
 
 
@@ -104,19 +95,10 @@ def choose_metric(name: str | None, own: Any, regression: bool) -> Metric:
         return METRICS[name]
     own = own() if isinstance(own, type) else own
     if not callable(own):
-        raise CifarlabError(
-            f"metric is {own!r}. Give a name, a function of (outputs, labels), or a cl.Metric."
-        )
+        raise CifarlabError(f"metric is {own!r}. Give a name, or a function of (outputs, labels).")
     if not isinstance(own, Metric):
         label = getattr(getattr(own, "func", own), "__name__", type(own).__name__)
-        own = Metric(
-            label if label.isidentifier() else "metric",
-            own,
-            getattr(own, "higher_is_better", True) is not False,
-        )
+        higher_is_better = getattr(own, "higher_is_better", True) is not False
+        own = Metric(label if label.isidentifier() else "metric", own, higher_is_better)
     # The columns val_accuracy and val_loss keep their meaning.
-    return (
-        Metric(f"own_{own.name}", own.function, own.higher_is_better)
-        if own.name in ("accuracy", "loss")
-        else own
-    )
+    return replace(own, name=f"own_{own.name}") if own.name in ("accuracy", "loss") else own

@@ -18,9 +18,8 @@ def orthogonalize(matrices: Tensor, steps: int = 3) -> Tensor:
     linear, cubic, quintic = NEWTON_SCHULZ
     for _ in range(steps):
         gram = wide @ wide.mT
-        wide = torch.baddbmm(
-            wide, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), wide, beta=linear
-        )
+        factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        wide = torch.baddbmm(wide, factor, wide, beta=linear)
     return wide.mT if tall else wide
 
 
@@ -47,14 +46,11 @@ class FilterMuon(torch.optim.Optimizer):
     ) -> None:
         self.half_type, self.weight_decay = half_type, weight_decay
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in trained if p.ndim == 4], "momentum": momentum, "gain": None}
-        ]
+        filters = [parameter for parameter in trained if parameter.ndim == 4]
+        groups: list[dict[str, Any]] = [{"params": filters, "momentum": momentum, "gain": None}]
         for dimensions, rate in ((1, bias_rate), (2, head_rate)):
-            parameters = [parameter for parameter in trained if parameter.ndim == dimensions]
-            groups.append(
-                {"params": parameters, "gain": rate * math.sqrt(batch_size), "decay": shrink / rate}
-            )
+            members = [parameter for parameter in trained if parameter.ndim == dimensions]
+            groups.append({"params": members, "gain": rate * math.sqrt(batch_size), "decay": shrink / rate})
         super().__init__(groups, {"lr": lr, "momentum": side_momentum, "gain": 1.0, "decay": 0.0})
 
     @torch.no_grad()

@@ -15,6 +15,7 @@ from cifarlab.models.zoo.fast_cnn import FastCnn
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.muon import FilterMuon
 
+Unused = dict[str, str]  # Settings that can have no effect, each with the reason.
 OF_THIS_DEVICE = ("lr", "fused", "foreach", "capturable")
 OWN_OPTIMIZERS = ("adamw", "sgd", "muon")
 
@@ -54,22 +55,16 @@ class Rates:
 
 
 def make_optimizer(
-    model: nn.Module,
-    weights: dict[str, nn.Parameter],
-    experiment: Experiment,
-    factory: Any,
-    hardware: Hardware,
-    unused: dict[str, str],
+    model: nn.Module, thaws: bool, experiment: Experiment, factory: Any, hardware: Hardware, unused: Unused
 ) -> tuple[torch.optim.Optimizer, float]:
     """The optimiser, and its peak rate: the experiment's, unless the user's own factory fixes another."""
     name = experiment.optimizer
     settings = {key: getattr(experiment, key) for key in ("lr", "weight_decay", "momentum")}
     offered: dict[str, Any] = dict(settings)
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad or thaws}
     trained: Any = list(weights.values())
     if not any(weight.requires_grad for weight in trained):
-        raise CifarlabError(
-            f"model {experiment.model} has no weights to train. Lower freeze, or unfreeze some."
-        )
+        raise CifarlabError(f"model {experiment.model} has no weights to train. Unfreeze some.")
     if factory is not None and not callable(factory):
         raise CifarlabError(
             "optimizer is already bound to weights, but a run trains its own copy of the model. Pass the "

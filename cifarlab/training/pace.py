@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from statistics import mean
+from typing import Any
 
 from cifarlab.accelerate.graphs import EAGER_CALLS
 from cifarlab.errors import CifarlabError, say
@@ -23,9 +24,7 @@ BUDGET_MARGIN = 0.92  # Leaves room for saving, and for a machine that slows dow
 TRAINING_COST = 3  # A training step does about three times the arithmetic of a forward pass.
 
 
-def _seconds_each(
-    training: TrainingState, work: Callable[[], object], warm_ups: int, patience: float
-) -> float:
+def _seconds_each(training: TrainingState, work: Callable[[], Any], warm_ups: int, patience: float) -> float:
     for _ in range(warm_ups):
         work()
     training.hardware.wait()
@@ -47,13 +46,10 @@ def _forward_seconds(training: TrainingState, images: int) -> float:
 
 def _step_seconds(training: TrainingState, patience: float) -> float:
     """The mean over the parts of a run that may differ in cost. The state is left as it was."""
-    experiment, progress, untouched = (
-        training.experiment,
-        training.progress,
-        copy.deepcopy(training.state_dict()),
-    )
+    experiment, progress = training.experiment, training.progress
+    untouched = copy.deepcopy(training.state_dict())
     stages = (0.1, 0.35, 0.6, 0.85) if experiment.start_scale < 1 or experiment.patch_drop else (0.85,)
-    warm_ups = 1 if training.hardware.is_cpu else EAGER_CALLS + 1
+    warm_ups, each = 1 if training.hardware.is_cpu else EAGER_CALLS + 1, patience / len(stages)
     training.progress = pretended = Progress(step=20, steps_per_epoch=progress.steps_per_epoch)
 
     def step(done: float) -> None:
@@ -62,12 +58,10 @@ def _step_seconds(training: TrainingState, patience: float) -> float:
 
     own = training.method, training.callbacks, training.criterion.function, training.augment
     with Snapshot(own, apart=training.shared):
-        seconds = mean(
-            _seconds_each(training, partial(step, done), warm_ups, patience / len(stages)) for done in stages
-        )
+        seconds = [_seconds_each(training, partial(step, at), warm_ups, each) for at in stages]
     training.progress = progress
     training.load_state_dict(untouched)
-    return seconds
+    return mean(seconds)
 
 
 def steps_within(training: TrainingState, budget: float, started: float) -> int:
@@ -99,9 +93,8 @@ class Forecast:
         experiment = training.experiment
         self.is_open, self._steps, self._seconds = not experiment.budget, -1, 0.0
         # Where setting up is slow, real steps come too late, so a rough time is made from a few images.
-        slow = [
-            each for each in (training.method, *training.callbacks.values()) if hasattr(each, "images_first")
-        ]
+        seams = training.method, *training.callbacks.values()
+        slow = [each for each in seams if hasattr(each, "images_first")]
         if self.is_open and slow and training.hardware.is_cpu and not training.has_begun:
             images = sum(each.images_first(training) for each in slow)
             if experiment.freeze != "backbone":

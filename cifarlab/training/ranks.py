@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -30,9 +30,8 @@ def local_rank() -> int | None:
 
 def join() -> None:
     if not distributed.is_initialized():
-        distributed.init_process_group(
-            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
-        )
+        has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
         atexit.register(distributed.destroy_process_group)
 
 
@@ -81,10 +80,10 @@ def alone() -> Iterator[None]:
         _alone.reset(token)
 
 
-def copy_from_leader(tensors: Iterable[Tensor]) -> None:
+def copy_from_leader(weights: list[Tensor], *models: nn.Module) -> None:
     if count() > 1:
         join()
-        for tensor in tensors:
+        for tensor in [*weights, *(each for model in models for each in model.state_dict().values())]:
             distributed.broadcast(tensor.data, 0)
 
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 
@@ -24,14 +25,15 @@ def steps_per_epoch(experiment: Experiment, images: int) -> int:
     return len(batch_edges(images, experiment.batch_size * experiment.accumulate)) - 1
 
 
+@dataclass
 class Schedule:
     """A pure function of the step, so that a resumed or replayed run meets the same rates."""
 
-    def __init__(
-        self, experiment: Experiment, planned: int, per_epoch: int, changes: Sequence[Change]
-    ) -> None:
-        self.experiment, self.planned, self.per_epoch, self.changes = experiment, planned, per_epoch, changes
-        self._torch_rates: dict[tuple[int, float], list[float]] = {}
+    experiment: Experiment
+    planned: int
+    per_epoch: int
+    changes: Sequence[Change]
+    _torch_rates: dict[tuple[int, float], list[float]] = field(default_factory=dict)
 
     def total(self, step: int) -> int:
         """The run's length, as it stood once `step` steps were done."""
@@ -64,9 +66,7 @@ class Schedule:
         name, schedulers = self.experiment.schedule, torch.optim.lr_scheduler
         kind = torch_class("schedule", name, schedulers, schedulers.LRScheduler, (*SHAPES, "one-cycle"))
         if kind is schedulers.ReduceLROnPlateau:
-            raise CifarlabError(
-                f"schedule is {name!r}, which is not supported. Use cosine, perhaps with patience."
-            )
+            raise CifarlabError(f"schedule is {name!r}, which is not supported. Use cosine, with patience.")
         period = 1 if kind.__name__ in STEPPED_EACH_BATCH else self.per_epoch
         count = math.ceil(total / period)
         stand_in = torch.optim.SGD([torch.zeros(1)], lr=peak, momentum=0.9)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -55,19 +56,19 @@ def evaluating(model: nn.Module, hardware: Hardware, seed: int = 0) -> Iterator[
         yield
 
 
+@dataclass(eq=False)
 class Scorer:
     """`model` must be on the hardware. `refused` names the shortcuts that gave way earlier in its run."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        preprocess: Preprocess,
-        hardware: Hardware,
-        fast_paths: bool,
-        refused: Collection[str] = (),
-    ) -> None:
-        self.model, self.preprocess, self.hardware = model, preprocess.to(hardware.device), hardware
-        self.guard, self._is_checked = hardware.guard(model, fast_paths, refused=refused), False
+    model: nn.Module
+    preprocess: Preprocess
+    hardware: Hardware
+    fast_paths: bool
+    refused: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        self.preprocess, self._is_checked = self.preprocess.to(self.hardware.device), False
+        self.guard = self.hardware.guard(self.model, self.fast_paths, refused=self.refused)
 
     def outputs(self, split: Split, tta: bool = False, flip: bool = False) -> Tensor:
         forward = partial(self._run, self.model)

@@ -12,6 +12,7 @@ from cifarlab.training import setup
 from cifarlab.training.batch import Method, usual_step
 from cifarlab.training.callbacks import check_hooks
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.optimizers import Unused
 from cifarlab.training.techniques.average import MovingAverage
 from cifarlab.training.techniques.early_stopping import EarlyStopping
 from cifarlab.training.techniques.first_weights import HeadFitting, Whitening
@@ -20,12 +21,7 @@ from cifarlab.training.techniques.probe import Probe
 
 
 def choose_seams(
-    experiment: Experiment,
-    code: Code,
-    hardware: Hardware,
-    model: nn.Module,
-    head_is_new: bool,
-    unused: dict[str, str],
+    experiment: Experiment, code: Code, hardware: Hardware, model: nn.Module, new_head: bool, unused: Unused
 ) -> tuple[Method, dict[str, Any]]:
     """Callbacks act in this order: the user's see the first weights, and the average sees what theirs did."""
     with hardware.seeded(experiment.seed, -1, 1):
@@ -41,7 +37,7 @@ def choose_seams(
         method, reason = Probe(), "a frozen backbone sees each image once, and its head alone trains"
         unused |= dict.fromkeys(("start_scale", "head_first", "compile", "layer_decay"), reason)
     wanted = {
-        "head": head_is_new and "head_first" not in unused and experiment.head_first and HeadFitting(),
+        "head": new_head and "head_first" not in unused and experiment.head_first and HeadFitting(),
         "whitening": isinstance(model, FastCnn) and Whitening(),
         "growing": "start_scale" not in unused and experiment.start_scale < 1 and GrowingImages(),
         "patches": experiment.patch_drop and FewerPatches(),

@@ -43,10 +43,8 @@ def complete_code(experiment: Experiment, code: Code) -> Code:
 
 def has_own_code(experiment: Experiment, code: Code) -> bool:
     """Whether any of this code is the user's. An instance of one of our classes may hold some."""
-    return any(
-        not (isinstance(value, type | FunctionType) and is_own(getattr(experiment, key)))
-        for key, value in code.items()
-    )
+    definitions = [key for key, value in code.items() if isinstance(value, type | FunctionType)]
+    return not all(key in definitions and is_own(getattr(experiment, key)) for key in code)
 
 
 def own_copy(setting: str, thing: Any) -> Any:
@@ -75,31 +73,22 @@ def unused_settings(experiment: Experiment, data: Data) -> dict[str, str]:
     idle += ["schedule_args"] * (experiment.schedule in (*SHAPES, "one-cycle"))
     unused = dict.fromkeys(idle, f"schedule {experiment.schedule} takes none")
     if data.train.live:
-        unused |= dict.fromkeys(
-            ("flip", "crop", "cutout", "jitter"), "the Dataset has its own random transform"
-        )
+        reason = "the Dataset has its own random transform"
+        unused |= dict.fromkeys(("flip", "crop", "cutout", "jitter"), reason)
     return unused
 
 
 def fresh_model(
-    experiment: Experiment,
-    source: Any,
-    outputs: int,
-    shape: Sequence[int],
-    pretrained: bool,
-    hardware: Hardware,
+    experiment: Experiment, source: Any, outputs: int, shape: Sequence[int], pretrained: bool, on: Hardware
 ) -> nn.Module:
     """A seeded model that shares no weights with anything the user holds."""
-    with hardware.seeded(experiment.seed):
+    with on.seeded(experiment.seed):
         model = build.build_model(experiment.model, source, experiment.model_args, outputs, shape, pretrained)
-    is_factory = source is not None and not isinstance(source, nn.Module)
-    reached = Walk(source, contents=False) if is_factory else None
-    # A factory may wrap a global backbone.
-    shares = reached and (
-        not reached.digest
-        or any(id(each) in reached.seen for each in model.state_dict(keep_vars=True).values())
-    )
-    return build.copied(model) if shares else model
+    if source is None or isinstance(source, nn.Module):
+        return model
+    reached, weights = Walk(source, contents=False), model.state_dict(keep_vars=True).values()
+    shares = not reached.digest or any(id(each) in reached.seen for each in weights)
+    return build.copied(model) if shares else model  # A factory may wrap a global backbone.
 
 
 def input_side(experiment: Experiment) -> int | None:
@@ -123,10 +112,8 @@ def input_shape(data: Data, experiment: Experiment) -> tuple[int, int, int]:
     return 3 if catalogue.wants_colour(experiment.model) else channels, side or height, side or width
 
 
-def normalization(
-    experiment: Experiment, model: nn.Module, data: Data, train: Split
-) -> tuple[list[float], list[float]]:
-    """Images that the user has transformed or standardised are taken as they are."""
+def normalization(experiment: Experiment, model: nn.Module, data: Data, train: Split) -> Sequence[Any]:
+    """The mean and the deviation. Images that the user has transformed or standardised are taken as they are."""
     prepared = train.live or train.dtype != np.uint8
     if experiment.normalize == "none" or (experiment.normalize == "auto" and prepared):
         return [0.0], [1.0]

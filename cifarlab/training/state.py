@@ -108,8 +108,8 @@ class TrainingState:
         self.progress.stopping = True
 
     @property
-    def own_callbacks(self) -> list[str]:
-        return [name for name in self.callbacks if name.startswith("own")]
+    def own_callbacks(self) -> list[Any]:
+        return [each for name, each in self.callbacks.items() if name.startswith("own")]
 
     def attach(self, callback: Any) -> None:
         for name, hook in hooks_of(callback).items():

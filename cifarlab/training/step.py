@@ -19,9 +19,8 @@ def take_step(training: TrainingState, lr: float) -> None:
         training.call("before_step")
         training.rates.set(training.lr)
         training.batch = batch = training.next_batch()
-        training.loss = (
-            training.graph(descend, training, batch) if training.graph else descend(training, batch)
-        )
+        graph = training.graph
+        training.loss = graph(descend, training, batch) if graph else descend(training, batch)
         training.progress.step += 1
         training.call("after_step")
 
@@ -45,10 +44,8 @@ def validate(training: TrainingState) -> Row:
 
     def scores() -> Row:
         assert training.val is not None
-        outputs, labels = (
-            training.val_outputs(training),
-            training.hardware.upload(torch.tensor(training.val.labels)),
-        )
+        outputs = training.val_outputs(training)
+        labels = training.hardware.upload(torch.tensor(training.val.labels))
         metrics = {METRICS["accuracy"], training.metric} if training.data.classes else {training.metric}
         with torch.no_grad():
             loss = training.criterion(outputs, labels, "scoring").item()

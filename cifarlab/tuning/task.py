@@ -111,7 +111,7 @@ class Workshop:
         else:
             store.delete()  # Whatever a kill left of it.
             place = task.name, self.root, self.device
-            run = find_or_make(data, task.resolved, *place, made_in_format=self.made_in_format)
+            run = find_or_make(data, task.resolved, *place, trial_format=self.made_in_format)
         # For a model whose size could not be told before it was built, such as one with lazy layers.
         if run.record.parameters > (self.max_parameters or math.inf):
             raise CifarlabError(f"It has {run.record.parameters:,} parameters, which is over max_parameters.")

@@ -35,9 +35,8 @@ class GrowingImages(Callback):
             raise CifarlabError(f"start_scale needs a model that takes any image size. {error}") from error
 
     def before_step(self, training: TrainingState) -> None:
-        training.size = size_at(
-            _done(training), training.experiment.start_scale, training.scorer.preprocess.size
-        )
+        whole = training.scorer.preprocess.size
+        training.size = size_at(_done(training), training.experiment.start_scale, whole)
 
 
 class DropPatches(nn.Module):
@@ -58,20 +57,16 @@ class FewerPatches(Callback):
     """timm's ViT has a place for this, which is borrowed for the length of a step."""
 
     def check_run(self, training: TrainingState) -> None:
-        if not any(
-            kind.__module__ == "timm.models.vision_transformer" for kind in type(training.model).__mro__
-        ):
-            raise CifarlabError(
-                f"patch_drop needs a plain timm ViT, and {training.experiment.model} is not one."
-            )
+        homes = [kind.__module__ for kind in type(training.model).__mro__]
+        if "timm.models.vision_transformer" not in homes:
+            raise CifarlabError(f"patch_drop needs a plain timm ViT, unlike {training.experiment.model}.")
 
     def before_step(self, training: TrainingState) -> None:
         model: Any = training.model
         training.variant = drops = _done(training) < WHOLE_FROM
         if drops:
-            model.patch_drop = DropPatches(
-                model.patch_drop, model.num_prefix_tokens, training.experiment.patch_drop
-            )
+            share = training.experiment.patch_drop
+            model.patch_drop = DropPatches(model.patch_drop, model.num_prefix_tokens, share)
 
     def after_step(self, training: TrainingState) -> None:
         if isinstance(training.model.patch_drop, DropPatches):
