@@ -78,7 +78,7 @@ def may_reuse(store: Stored, overwrite: bool, differences: Differences[Stored], 
     is_ours = any((store.folder / trace).exists() for trace in store.traces)
     for path in (path for path in store.paths if path.exists()):
         if (is_foreign := path == store.folder and not is_ours) or not overwrite:
-            what = f"has lost its {store.record_name}" if is_ours else f"is not a cifarlab {store.kind}"
+            what = f"has lost its {store.record_name}" if is_ours else "is not cifarlab's"
             remedy = "move it away" if is_foreign else "pass overwrite=True (--overwrite) to replace it"
             raise CifarlabError(f"{path} exists and {what}. Use another name, or {remedy}.")
     return False
