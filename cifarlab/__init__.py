@@ -23,13 +23,13 @@ _HOMES = {
     "SimpleCnn": "models.zoo.simple_cnn",
     "VIT": "models.zoo.classic_vit",
     "compare": "api.compare",
-    "find_lr": "api.lr_finder",
+    "find_lr": "api.previews",
     "load_data": "data.load",
     "open_run": "api.train",
     "open_study": "api.search",
     "runs": "api.compare",
     "search": "api.search",
-    "show_model": "api.show_model",
+    "show_model": "api.previews",
     "train": "api.train",
 }
 __all__ = [*_HOMES, "ui"]

@@ -11,7 +11,7 @@ from typing import Any
 import cifarlab as cl
 from cifarlab import flags
 from cifarlab.errors import CifarlabError, DivergedError, is_follower, say
-from cifarlab.experiment import read_config
+from cifarlab.experiment import is_problem
 from cifarlab.resolving import resolve
 
 Options = dict[str, Any]
@@ -21,13 +21,12 @@ Result = tuple[dict[str, Any], str]  # For --json, and for people.
 def main(arguments: list[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Or Python spends a second on its way out, collecting torch's objects.
     try:
-        options = vars(flags.parse(sys.argv[1:] if arguments is None else arguments))
-        as_json, mode = options.pop("json", False), options.pop("mode")
+        options = flags.parse(sys.argv[1:] if arguments is None else arguments)
+        mode, as_json, quiet = options.pop("mode"), options.pop("json", False), options.pop("quiet", False)
         if mode != "train" and is_follower():
             raise CifarlabError(f"torchrun is for --mode train. Run --mode {mode} without it.")
         if mode in ("train", "search"):
-            options["progress"] = not options.pop("quiet", False)
-        options.pop("quiet", None)
+            options["progress"] = not quiet
         # `module:Name` finds the user's files in the working folder, as it does under `python -m`.
         sys.path.append(str(Path.cwd()))
         with redirect_stdout(sys.stderr):  # Whatever the user's own code prints is not the result.
@@ -51,29 +50,21 @@ def _data(options: Options) -> Any:
 
 def _train(options: Options) -> Result:
     configs = [*options.pop("files", ()), *([options.pop("config")] if "config" in options else [])]
-    if len(configs) > 1 or (configs and configs[0] in flags.ALLOWED):
-        raise CifarlabError(
-            f"Cannot train {' '.join(configs)!r}. Give one YAML file, and the mode as --mode MODE."
-        )
-    config, is_problem = next(iter(configs), None), False
-    if config:
-        from cifarlab.formats.layered import problem as layered
-
-        is_problem = layered.is_problem(read_config(config))
-    if not is_problem:
-        for name in options.keys() & {"visual", "load", "save"}:
-            raise CifarlabError(
-                f"--{name} is for problem files only. To start from weights, use --init-from."
-            )
-        if not config:  # A bad value is reported before the seconds that importing torch takes.
-            resolve({key: options[key] for key in ("recipe", *flags.SETTINGS) if key in options})
+    if len(configs) > 1 or flags.ALLOWED.keys() & configs:
+        given = " ".join(configs)
+        raise CifarlabError(f"Cannot train {given!r}. Give one YAML file, and the mode as --mode MODE.")
+    tests_too = is_problem(config := next(iter(configs), None))
+    for name in () if tests_too else options.keys() & {"visual", "load", "save"}:
+        raise CifarlabError(f"--{name} is for problem files only. To start from weights, use --init-from.")
+    if not config:  # A bad value is reported before the seconds that importing torch takes.
+        resolve({key: options[key] for key in ("recipe", *flags.SETTINGS) if key in options})
     run = cl.train(_data(options), config=config, **options)
     if "seeds" in options:
         return run.summary(), str(run)
     if is_follower():
         return {}, ""
     summary, lines = run.summary(), [str(run)]
-    if is_problem:
+    if tests_too:
         report = run.test()
         summary |= {key: value for key, value in report.summary().items() if key in ("accuracy", "error")}
         lines.append(report.headline + (f"; test error {report.error:.2%}" if report.classes else ""))
@@ -84,10 +75,11 @@ def _train(options: Options) -> Result:
 
 
 def _open(options: Options) -> Any:
+    """The run that `options` name. Those that were used for it are taken out."""
     from cifarlab.models.importing import import_object
     from cifarlab.stored.store import RunStore
 
-    name, root = options.pop("name", None), options.get("root")
+    name, root = options.pop("name", None), options.pop("root", None)
     if name and name.endswith(".rar") and not RunStore(root, Path(name).name).exists():
         name = Path(name).stem
     model = import_object("model", options.pop("model")) if "model" in options else None
@@ -106,7 +98,7 @@ def _test(options: Options) -> Result:
         report = score_classic(classic, _data(options), root, options.get("device"), **how)
         picture = classic.with_name(f"{classic.stem}_confusion.png")
     else:
-        run = _open(options)
+        run = _open(dict(options))
         report, picture = run.test(_data(options), **how), run.store.folder / "confusion.png"
     if not report.classes:
         return report.summary(), str(report)
@@ -120,14 +112,12 @@ def _predict(options: Options) -> Result:
     run, out = _open(options), options.pop("out", None)
     if out is None and (out := Path("predictions.csv")).exists():
         raise CifarlabError(f"{out} exists. Name the file to write with --out.")
-    options.pop("root", None)
     table = run.predict(options.pop("data"), out=out, **options)
     return {"name": run.name, "out": str(out), "images": len(table)}, f"{len(table):,} predictions: {out}"
 
 
 def _export(options: Options) -> Result:
     run = _open(options)
-    options.pop("root", None)
     default = run.store.folder / f"model.{'onnx' if options.get('format', 'onnx') == 'onnx' else 'pt2'}"
     path = run.export(options.pop("out", default), **options)
     return {"name": run.name, "out": str(path)}, f"Exported '{run.name}': {path}"

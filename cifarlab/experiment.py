@@ -14,7 +14,6 @@ from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.yaml_file import read_yaml
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
-DEFAULT_RECIPE = "vit"
 COMMON_SETTINGS = ("epochs", "lr", "batch_size", "weight_decay", "seed", "limit")
 CODE_SETTINGS = ("model", "loss", "optimizer", "augment", "step", "callbacks", "metric")
 AUGMENTATIONS = ("flip", "crop", "cutout", "jitter", "mixup", "cutmix", "augment", "patch_drop")
@@ -24,12 +23,10 @@ Code = dict[str, Any]  # The user's own objects, keyed by the setting that each 
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    match = re.fullmatch(
-        r"\s*(\d*\.?\d+)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?\s*", value
-    )
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(|s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?)\s*", value)
     if not match:
         raise ValueError("give a time such as 90s, 5min or 1.5h")
-    return float(match[1]) * (3600 if match[4] else 60 if match[3] else 1)
+    return float(match[1]) * {"h": 3600, "m": 60}.get(match[2][:1], 1)
 
 
 def _plain(value: Any) -> Any:
@@ -69,12 +66,10 @@ class Change(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    step: int = Field(ge=0, description="Steps done when the change was made.")
-    lr: float | None = Field(None, gt=0, description="The new peak learning rate.")
-    epochs: int = Field(0, ge=0, description="Epochs added.")
-    from_here: bool = Field(
-        False, description="Add them to this step, as after an early stop, not to the end."
-    )
+    step: int = Field(ge=0)  # Steps done when the change was made.
+    lr: float | None = Field(None, gt=0)  # The new peak learning rate.
+    epochs: int = Field(0, ge=0)  # Epochs added.
+    from_here: bool = False  # Add them to this step, as after an early stop, not to the end.
 
 
 class Experiment(BaseModel):
@@ -90,8 +85,7 @@ class Experiment(BaseModel):
     init_from: str | None = Field(None, description="Start from this run's weights, or from a weights file.")
     image_size: int | None = Field(None, ge=2, le=2048, description="Side in pixels that the network sees.")
     normalize: Literal["auto", "data", "none"] = Field(
-        "auto",
-        description="Mean and deviation: the pretrained weights' own or else the data's; the data's; none.",
+        "auto", description="Mean and deviation: a backbone's own or else the data's; the data's; none."
     )
     freeze: Annotated[int, Field(ge=0)] | Literal["backbone"] = Field(
         0, description="Lowest layers of a backbone that do not train; 'backbone' trains the head alone."
@@ -184,26 +178,31 @@ def recipe_names() -> list[str]:
 
 @cache
 def read_recipe(name: str) -> dict[str, Any]:
-    if name not in recipe_names():
-        names = recipe_names()
+    if name not in (names := recipe_names()):
         raise CifarlabError(f"recipe is {name!r}.{did_you_mean(name, names)} Recipes: {', '.join(names)}.")
     settings = read_yaml(RECIPE_FOLDER / f"{name}.yaml")
     return (read_recipe(settings.pop("recipe")) if "recipe" in settings else {}) | settings
 
 
-def setting_key(key: str) -> str:
-    """'Batch-Size' and 'batch size' are batch_size."""
-    return re.sub(r"[\s-]+", "_", key.strip().lower())
+def own_keys(chosen: dict[str, Any]) -> frozenset[str]:
+    """The settings that the user chose. A run's whole `settings` hold its recipe's values too."""
+    recipes = recipe_names() if chosen.keys() >= Experiment.model_fields.keys() - CODE_SETTINGS else []
+    usual = {key for name in recipes for key, value in read_recipe(name).items() if chosen.get(key) == value}
+    return frozenset(chosen) - usual
 
 
 def read_config(config: str | Path | None) -> dict[str, Any]:
-    """The settings in a YAML file, under their schema names."""
+    """The settings in a YAML file, under their schema names: 'Batch-Size' and 'batch size' are batch_size."""
     settings: dict[str, Any] = {}
     for key, value in (read_yaml(config) if config else {}).items():
-        if setting_key(key) in settings:
-            raise CifarlabError(f"{config}: '{setting_key(key)}' is given twice. Keep one.")
-        settings[setting_key(key)] = value
+        if (name := re.sub(r"[\s-]+", "_", key.strip().lower())) in settings:
+            raise CifarlabError(f"{config}: '{name}' is given twice. Keep one.")
+        settings[name] = value
     return settings
+
+
+def is_problem(config: str | Path | None) -> bool:
+    return not read_config(config).keys().isdisjoint(("layers", "cost", "weight_scale", "weight_tying"))
 
 
 def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

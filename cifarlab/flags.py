@@ -1,7 +1,8 @@
 """The command line's flags. Those for settings come from the schema."""
 
 import argparse
-from typing import NoReturn
+import re
+from typing import Any, NoReturn
 
 import cifarlab
 from cifarlab.errors import CifarlabError, did_you_mean
@@ -49,13 +50,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--recipe", help=f"named settings: {', '.join(recipe_names())} (default: vit)")
     add("--config", metavar="FILE", help="a YAML file: settings, a problem, or a search")
     add("--name", help="the run or search (default: a new name, or the latest run)")
-    add("--train_model_name", "--train-model-name", metavar="NAME", help="--name, when training")
-    add(
-        "--test_model_name",
-        "--test-model-name",
-        metavar="NAME",
-        help="--name, when testing; or a classic .rar file",
-    )
+    for mode, use in (("train", "--name, when training"), ("test", "--name, or a classic .rar file to test")):
+        add(f"--{mode}_model_name", f"--{mode}-model-name", metavar="NAME", help=use)
     add("--root", metavar="DIR", help="the project folder")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the fastest)")
     add("--seeds", type=int, metavar="N", help="repeat the experiment with N seeds")
@@ -87,9 +83,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("-l", "--load", metavar="FILE", help="start from these weights")
     add("-s", "--save", metavar="FILE", help="save the weights here")
 
-    add = parser.add_argument_group(
-        "settings", "These override --config, which overrides --recipe."
-    ).add_argument
+    add = parser.add_argument_group("settings", "Flags override --config and --recipe.").add_argument
     for name in SETTINGS:
         field = Experiment.model_fields[name]
         if field.annotation in (bool, bool | None):
@@ -99,30 +93,21 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def parse(arguments: list[str] | None) -> argparse.Namespace:
+def parse(arguments: list[str]) -> dict[str, Any]:
     """Only the flags that were given, each checked to mean something in this mode."""
     parser = make_parser()
     # Flags may be spelt with underscores too, as the settings are.
-    spelt = [_with_hyphens(argument) for argument in arguments or ()]
+    spelt = [re.sub(r"^--[^=]*", lambda name: name[0].replace("_", "-"), argument) for argument in arguments]
     options, unknown = parser.parse_known_intermixed_args(spelt)
     if unknown:
         hint = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
         raise CifarlabError(f"{unknown[0]} is not an option.{hint} See --help.")
-    given = vars(options)
+    given = {name: value for name, value in vars(options).items() if value != []}
     mode = given.setdefault("mode", "train")
-    trained, tested = given.pop("train_model_name", None), given.pop("test_model_name", None)
-    if alias := trained and trained.removesuffix(".rar") if mode == "train" else tested:
+    trained, tested = given.pop("train_model_name", ""), given.pop("test_model_name", "")
+    if alias := {"train": trained.removesuffix(".rar"), "test": tested or trained}.get(mode, tested):
         given.setdefault("name", alias)
-    elif mode == "test" and trained:
-        given.setdefault("name", trained)
-    if not given.get("files"):
-        given.pop("files", None)
     for name in given.keys() - {*ALLOWED[mode], *_EVERYWHERE}:
         what = repr(given["files"][0]) if name == "files" else flag(name)
         raise CifarlabError(f"{what} has no meaning with --mode {mode}. See --help.")
-    return options
-
-
-def _with_hyphens(argument: str) -> str:
-    name, equals, value = argument.partition("=")
-    return name.replace("_", "-") + equals + value if argument.startswith("--") else argument
+    return given

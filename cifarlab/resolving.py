@@ -6,19 +6,10 @@ from typing import Any
 
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import (
-    CODE_SETTINGS,
-    DEFAULT_RECIPE,
-    Code,
-    Experiment,
-    overlay,
-    read_config,
-    read_recipe,
-    recipe_names,
-    separate_code,
-)
+from cifarlab.experiment import Code, Experiment, overlay, own_keys, read_config, read_recipe, separate_code
 from cifarlab.models.catalogue import recipe_for
 
+DEFAULT_RECIPE = "vit"
 # From the recipe and the model that were named, if any, to the recipe to use and its settings.
 Recipes = Callable[[str | None, str | None], tuple[str | None, dict[str, Any]]]
 
@@ -57,9 +48,4 @@ def resolve(keywords: Mapping[str, Any], recipes: Recipes = packaged) -> Resolve
     recipe, base = recipes(recipe, None if chosen.get("model") is None else str(chosen["model"]))
     places = {key: f"{config}: " for key in in_file if key not in typed}
     experiment = checked(Experiment, overlay(overlay(base, in_file), typed), places)
-    given = frozenset(chosen)
-    if (
-        given >= Experiment.model_fields.keys() - CODE_SETTINGS
-    ):  # A run's `settings` hold its recipe's values too.
-        given -= {k for name in recipe_names() for k, v in read_recipe(name).items() if chosen.get(k) == v}
-    return Resolved(experiment, code, recipe, given, data, log_to)
+    return Resolved(experiment, code, recipe, own_keys(chosen), data, log_to)

@@ -1,6 +1,5 @@
 """From what a user types to a run that is ready to train."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from cifarlab.analysis.observers import Observer, choose_observers
@@ -39,7 +38,7 @@ def prepare_run(
     return find_or_make(data_of(resolved, root), resolved, name, root, device, overwrite), observers
 
 
-def unstored(root: Root, device: str | None, keywords: Mapping[str, Any]) -> TrainingState:
+def unstored(root: Root = None, device: str | None = None, **keywords: Any) -> TrainingState:
     """The training state of these keywords, with no run behind it."""
     resolved = _resolve(keywords, root, packaged)
     experiment = resolved.experiment
@@ -54,18 +53,14 @@ def data_of(resolved: Resolved, root: Root) -> Data:
     return reopen(resolved.data | {"root": root})
 
 
-def _resolve(keywords: Mapping[str, Any], root: Root, recipes: Recipes) -> Resolved:
+def _resolve(keywords: dict[str, Any], root: Root, recipes: Recipes) -> Resolved:
     in_file = read_config(config := keywords.get("config"))
     if "pipeline" in in_file:
         raise CifarlabError(f"{config} describes a search. Use --mode search, or cl.search(config=...).")
     given = in_file | {key: value for key, value in keywords.items() if value is not None}
     start = separate_code({"init_from": given.get("init_from")})[0]["init_from"]
-    earlier = (
-        run_named(start, root)
-        if isinstance(start, str) and "model" not in given and recipes is packaged
-        else None
-    )
-    if earlier is None:
+    inherits = isinstance(start, str) and "model" not in given and recipes is packaged
+    if not inherits or (earlier := run_named(start, root)) is None:
         return resolve(keywords, recipes)
     # Weights only fit the network that they came from, so that is the default.
     record, held = earlier.record(), getattr(given["init_from"], "loop", None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.analysis import run_table, scoring
+from cifarlab.analysis import curves, model_view, run_table, scoring, views
 from cifarlab.analysis.observers import Observer
 from cifarlab.analysis.report import Report
 from cifarlab.analysis.terminal import TerminalProgress
@@ -140,9 +140,7 @@ class Run:
         trains, shown = self.status == "unfinished", progress and not is_overheard()
         displays: list[Any] = [TerminalProgress()] if shown and trains else []
         if shown and in_notebook():
-            from cifarlab.analysis.views import LiveCurves
-
-            displays = [LiveCurves()]
+            displays = [views.LiveCurves()]
         with closing(self.loop.steps([*self.observers, *displays])) as steps:
             for _ in steps:
                 pass
@@ -187,15 +185,11 @@ class Run:
 
     def save_curves(self, path: str | Path | None = None) -> Path:
         """Draw accuracy and loss by epoch, into the run's folder unless a path is given."""
-        from cifarlab.analysis.curves import save_curves
-
-        return save_curves(self.loop.progress.rows, path or self.curves_file, self.name)
+        return curves.save_curves(self.loop.progress.rows, path or self.curves_file, self.name)
 
     def show_model(self) -> Any:
         """The layers, with their shapes and parameters."""
-        from cifarlab.analysis.model_view import model_html
-
-        return model_html(self.model, self.loop.record.preprocessing["shape"])
+        return model_view.model_html(self.model, self.loop.record.preprocessing["shape"])
 
     def delete(self) -> None:
         """Remove the run's folder, its history and its log."""
@@ -222,16 +216,11 @@ class Run:
 
     def __str__(self) -> str:
         progress = self.loop.progress
-        parts = (
-            f"{self.name}: {progress.status} at step {progress.step:,}",
-            run_table.best_text(self.loop.record, progress),
-        )
-        return "; ".join(filter(None, parts))
+        best = run_table.best_text(self.loop.record, progress)
+        return f"{self.name}: {progress.status} at step {progress.step:,}" + (f"; {best}" if best else "")
 
     def __repr__(self) -> str:
         return f"<Run {self}>"
 
     def _repr_html_(self) -> str:
-        from cifarlab.analysis.views import run_html
-
-        return run_html(self.store)
+        return views.run_html(self.store)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cifarlab.analysis.observers import choose_observers
+from cifarlab.api.pipeline import run_pipeline
 from cifarlab.api.study import Study
 from cifarlab.checking import checked
 from cifarlab.data.load import load_data
@@ -47,11 +48,8 @@ def search(
         name, root, device, overwrite, log_to: As for `cl.train`.
     """
     if config is not None and is_pipeline(read_config(config)):
-        from cifarlab.api.pipeline import run_pipeline
-
         return run_pipeline(config, data, progress, _given(options), prepare_search)
-    study = prepare_search(data, config=config, **options)
-    return study.run(progress=progress)
+    return prepare_search(data, config=config, **options).run(progress=progress)
 
 
 def prepare_search(
@@ -94,7 +92,7 @@ def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[
     if "trial_budget" in settings:
         settings["budget"] = settings.pop("trial_budget")
     chosen.setdefault("space", default_space(settings))
-    return checked(Options, chosen, ""), settings
+    return checked(Options, chosen), settings
 
 
 def open_study(name: str, root: Root = None, *, data: Any = None, device: str | None = None) -> Study:
@@ -104,8 +102,7 @@ def open_study(name: str, root: Root = None, *, data: Any = None, device: str | 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     """Flags arrive as text. They are read here, so that their lists are searched and '5' is the same as 5."""
-    unset = {key for key in options.keys() & NOT_GIVEN_WHEN_NONE if options[key] is None}
-    given = {key: value for key, value in options.items() if key not in unset}
+    given = {k: v for k, v in options.items() if v is not None or k not in NOT_GIVEN_WHEN_NONE}
     for key in given.keys() & JSON_AS_TEXT:
         with suppress(TypeError, ValueError):
             given[key] = json.loads(given[key])

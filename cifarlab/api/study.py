@@ -88,16 +88,11 @@ class Study:
         """The run that `train_best` trains, not yet started."""
         driver, design = self.driver, self._design(number)
         settings = {key: value for key, value in self.settings(design.number).items() if key not in LENGTHS}
-        settings |= {
-            "limit": None,
-            "root": self.folder.root,
-            "device": driver.device,
-            "log_to": driver.log_to,
-        }
+        place = {"root": self.folder.root, "device": driver.device, "log_to": driver.log_to}
         if options.keys().isdisjoint(LENGTHS):
             experiment = vars(driver.request.resolved(design.point).experiment)
             settings |= {key: 2 * experiment[key] for key in LENGTHS if experiment[key]}
-        return Run(driver.request.data, **settings | options)
+        return Run(driver.request.data, **settings | place | {"limit": None} | options)
 
     def train_best(self, number: int | None = None, *, progress: bool = True, **options: Any) -> Run:
         """Train the leading design from scratch, twice as long and with no `limit`, or as `options` say."""
@@ -106,7 +101,7 @@ class Study:
     def steps(self, trials: int | None = None, budget: Any = None) -> Generator[None, None, None]:
         """Search a moment at a time; closing the generator pauses. The limits are totals."""
         self._check_not_replaced()
-        limits = checked(Options, {"trials": trials, "budget": budget}, "")
+        limits = checked(Options, {"trials": trials, "budget": budget})
         return self.driver.steps(limits.trials, limits.budget)
 
     def run(self, trials: int | None = None, budget: Any = None, progress: bool = True) -> "Study":
@@ -119,7 +114,7 @@ class Study:
 
     def extend(self, trials: int, progress: bool = True) -> "Study":
         """Try this many more designs."""
-        checked(Options, {"trials": trials}, "")
+        checked(Options, {"trials": trials})
         return self.run(len(self.results.designs) + trials, progress=progress)
 
     def delete(self) -> None:

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from cifarlab.analysis.observers import choose_observers
+from cifarlab.api.compare import RunGroup
 from cifarlab.api.run import Run
+from cifarlab.checking import checked
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import CODE_SETTINGS, read_config, separate_code
+from cifarlab.experiment import CODE_SETTINGS, Experiment, is_problem, read_config, separate_code
 from cifarlab.files import Root
-from cifarlab.resolving import resolve
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.reopening import matching_data
 from cifarlab.stored.store import RunStore
@@ -40,37 +41,20 @@ def train(
             `optimizer`, `augment`, `step`, `callbacks` and `metric` also take your own objects.
     """
     if seeds is not None:
-        return _train_seeds(data, recipe, config, name, seeds, progress, options)
-    if config is not None:
-        from cifarlab.formats.layered.problem import is_problem
+        return _train_seeds(data, name, seeds, recipe=recipe, config=config, progress=progress, **options)
+    if config is None or not is_problem(config):
+        return Run(data, recipe, config=config, name=name, **options).fit(progress)
+    if recipe is not None:
+        raise CifarlabError(f"{config} is a problem file, which takes no recipe. Leave the recipe out.")
+    from cifarlab.api.problem import train_problem
 
-        if is_problem(read_config(config)):
-            from cifarlab.api.problem import train_problem
-
-            if recipe is not None:
-                raise CifarlabError(
-                    f"{config} is a problem file, which takes no recipe. Leave the recipe out."
-                )
-            return train_problem(config, data=data, name=name, progress=progress, **options)
-    return Run(data, recipe, config=config, name=name, **options).fit(progress)
+    return train_problem(config, data=data, name=name, progress=progress, **options)
 
 
-def _train_seeds(
-    data: Any,
-    recipe: str | None,
-    config: Any,
-    name: str | None,
-    seeds: Any,
-    progress: bool,
-    options: dict[str, Any],
-) -> Any:
-    from cifarlab.api.compare import RunGroup
-
-    first = options.pop("seed", None)
+def _train_seeds(data: Any, name: str | None, seeds: Any, seed: Any = None, **options: Any) -> RunGroup:
     if isinstance(seeds, int):
-        first = resolve(
-            {"model": "design", "seed": read_config(config).get("seed", 0) if first is None else first}
-        ).experiment.seed
+        seed = read_config(options["config"]).get("seed", 0) if seed is None else seed
+        first = checked(Experiment, {"seed": seed}).seed
         seeds = range(first, first + seeds)
     chosen = list(seeds) if isinstance(seeds, Iterable) else []
     if not chosen or len(set(chosen)) < len(chosen):
@@ -79,8 +63,7 @@ def _train_seeds(
         data = load_data(data, root=options.get("root"))
     runs: list[Run] = []
     for seed in chosen:
-        member = name and f"{name}-seed{seed}"
-        runs.append(train(data, recipe, config=config, name=member, progress=progress, seed=seed, **options))
+        runs.append(train(data, name=name and f"{name}-seed{seed}", seed=seed, **options))
         runs[-1].loop.join_group(name or f"{runs[0].name}-seeds")
     return RunGroup(runs)
 
@@ -99,10 +82,8 @@ def open_run(
     Give `data` if the run's own was in memory or has moved, and your own `model`, `step` and so on
     if they cannot be imported. Its history needs none of them.
     """
-    if unknown := code.keys() - {*CODE_SETTINGS}:
-        raise CifarlabError(
-            f"open_run takes no {', '.join(sorted(unknown))}: a stored run's settings are fixed."
-        )
+    if unknown := ", ".join(sorted(code.keys() - CODE_SETTINGS)):
+        raise CifarlabError(f"open_run takes no {unknown}: a stored run's settings are fixed.")
     store = RunStore.latest(root) if name is None else RunStore.named(name, root)
     if data is not None:
         data = matching_data(store, store.record(), load_data(data, root=root))

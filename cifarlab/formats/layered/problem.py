@@ -1,7 +1,6 @@
 """Problem files, the YAML format of Danijar Hafner's `layered`, read as the data and the recipe of a run."""
 
 import math
-from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,10 +14,9 @@ from cifarlab.checking import checked, one_of
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import read_config, setting_key
+from cifarlab.experiment import read_config
 from cifarlab.files import Root, project_root, replacing
-from cifarlab.formats.layered.dense import dense_network, load_weights
-from cifarlab.formats.layered.tying import Tying
+from cifarlab.formats.layered.dense import Tying, dense_network, load_weights
 from cifarlab.models.design.layers import Size
 from cifarlab.models.design.plan import LayerError, plan
 from cifarlab.resolving import resolve
@@ -83,10 +81,6 @@ class Problem(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_
             "precision": "float32",
             **self.model_dump(include={"epochs", "batch_size", "momentum", "weight_decay", "evaluate_every"}),
         }
-
-
-def is_problem(document: Mapping[str, Any]) -> bool:
-    return any(setting_key(key) in ("layers", "cost", "weight_scale", "weight_tying") for key in document)
 
 
 def read_problem(path: str | Path) -> Problem:

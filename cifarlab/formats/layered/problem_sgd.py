@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from cifarlab.formats.layered.tying import Tying, as_matrices
+from cifarlab.formats.layered.dense import Tying, as_matrices
 
 
 class ProblemSGD(torch.optim.Optimizer):
@@ -20,9 +20,8 @@ class ProblemSGD(torch.optim.Optimizer):
         weight_tying: Sequence[Sequence[str]] = (),
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self.tying = (
-            Tying(as_matrices(self.param_groups[0]["params"]), weight_tying) if weight_tying else None
-        )
+        weights = self.param_groups[0]["params"]
+        self.tying = Tying(as_matrices(weights), weight_tying) if weight_tying else None
 
     def velocities(self) -> list[Tensor]:
         weights = self.param_groups[0]["params"]

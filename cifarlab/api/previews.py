@@ -1,4 +1,4 @@
-"""The learning-rate range test (Smith, 2017)."""
+"""Looking at a model before it is trained: its layers, and the learning-rate range test (Smith, 2017)."""
 
 import math
 from statistics import median
@@ -7,15 +7,23 @@ from typing import Any
 import numpy as np
 
 from cifarlab.analysis.lr_curve import SMOOTHING_WINDOW, LrCurve
+from cifarlab.analysis.model_view import model_html
 from cifarlab.api.preparing import unstored
 from cifarlab.errors import CifarlabError
-from cifarlab.files import Root
+from cifarlab.markup import Html
 from cifarlab.progress_bar import bar
 from cifarlab.training.beginning import begin
 from cifarlab.training.history import Progress
 from cifarlab.training.step import take_step
 
 EXPLODED = 2  # times the first loss
+
+
+def show_model(data: Any, recipe: str | None = None, **settings: Any) -> Html:
+    """The layers, shapes and parameters of the model that `cl.train` would build. It needs no weights."""
+    settings |= {"pretrained": False, "val_fraction": 0, "patience": None, "metric": None}
+    training = unstored(data=data, recipe=recipe, **settings | {"device": "cpu"})
+    return model_html(training.model, training.scorer.preprocess.shape)
 
 
 def find_lr(
@@ -25,8 +33,6 @@ def find_lr(
     low: float = 1e-6,
     high: float = 10.0,
     points: int = 100,
-    root: Root = None,
-    device: str | None = None,
     **settings: Any,
 ) -> LrCurve:
     """Train a throwaway model for up to `points` steps as the rate rises from `low` to `high`.
@@ -38,7 +44,7 @@ def find_lr(
             f"find_lr got low={low}, high={high}, points={points}. It needs 0 < low < high, and "
             f"{2 * SMOOTHING_WINDOW} to 100,000 points."
         )
-    training = unstored(root, device, settings | {"data": data, "recipe": recipe})
+    training = unstored(data=data, recipe=recipe, **settings)
     training.progress = Progress(steps_per_epoch=points, total_steps=points)
     begin(training)
     rates, losses = np.geomspace(low, high, points).tolist(), []
