@@ -90,21 +90,15 @@ class Experiment(BaseModel):
     freeze: Annotated[int, Field(ge=0)] | Literal["backbone"] = Field(
         0, description="Lowest layers of a backbone that do not train; 'backbone' trains the head alone."
     )
-    head_first: int = Field(
-        0, ge=0, description="Images on which a pretrained backbone's head is fitted first."
-    )
+    head_first: int = Field(0, ge=0, description="Images on which a backbone's head is fitted first.")
 
     epochs: int | None = Field(10, ge=1, description="Passes over the training images.")
-    min_batches: int = Field(
-        0, ge=0, description="On small data, shrink the batch to get this many an epoch."
-    )
+    min_batches: int = Field(0, ge=0, description="Shrink the batch to get this many an epoch.")
     steps: int | None = Field(None, ge=1, description="Length of the schedule in steps, in place of epochs.")
     budget: Seconds | None = Field(None, description="Fit the whole schedule into this time: 90s, 5min, 1h.")
     batch_size: int = Field(128, ge=1, description="Images per forward pass.")
     accumulate: int = Field(1, ge=1, description="Batches whose gradients add up to one step.")
-    patience: int | None = Field(
-        None, ge=1, description="Stop after this many validations without a new best."
-    )
+    patience: int | None = Field(None, ge=1, description="Stop after so many validations with no new best.")
     evaluate_every: int | None = Field(None, ge=1, description="Also validate after this many examples.")
 
     optimizer: str = Field("adamw", description="adamw, sgd, muon, a torch.optim class name, or module:Name.")
@@ -112,9 +106,7 @@ class Experiment(BaseModel):
     lr: float = Field(3e-3, gt=0, description="Peak learning rate.")
     weight_decay: float = Field(0.01, ge=0, description="Weight decay.")
     momentum: float = Field(0.9, ge=0, lt=1, description="Momentum of sgd and muon; first beta of adamw.")
-    layer_decay: float = Field(
-        1.0, gt=0, le=1, description="A backbone's rate shrinks by this per layer down."
-    )
+    layer_decay: float = Field(1.0, gt=0, le=1, description="The rate shrinks by this per layer down.")
     grad_clip: float | None = Field(None, gt=0, description="Largest gradient norm.")
     schedule: str = Field(
         "cosine", description="cosine, linear, constant, one-cycle, or a torch.optim.lr_scheduler class name."
@@ -131,17 +123,14 @@ class Experiment(BaseModel):
         (), description="Your own callbacks, as module:Name with commas between them."
     )
     metric: str | None = Field(
-        None,
-        description="What picks the best epoch: accuracy, balanced_accuracy, f1, auc, top5, loss or module:name.",
+        None, description="Ranks epochs: accuracy, balanced_accuracy, f1, auc, top5, loss or module:name."
     )
 
     flip: bool | None = Field(None, description="Mirror images at random; unset follows the data set.")
     crop: int = Field(0, ge=0, description="Largest random shift in pixels, at most an eighth of the side.")
     crop_fill: Literal["reflect", "zeros"] = Field("reflect", description="What a shift uncovers.")
     cutout: int = Field(0, ge=0, description="Side in pixels of a random square filled with the mean colour.")
-    jitter: float = Field(
-        0.0, ge=0, le=1, description="Random change of brightness, contrast and saturation."
-    )
+    jitter: float = Field(0.0, ge=0, le=1, description="Vary brightness, contrast and saturation by this.")
     mixup: float = Field(0.0, ge=0, description="Mixup's alpha; 0 is off.")
     cutmix: float = Field(0.0, ge=0, description="CutMix's alpha; 0 is off.")
     augment: str | None = Field(None, description="Your own batch augmentation, as module:name.")
@@ -149,9 +138,7 @@ class Experiment(BaseModel):
     patch_drop: float = Field(0.0, ge=0, lt=1, description="Share of a ViT's patches left out in training.")
     tta: bool = Field(False, description="Test and predict on mirrored and shifted copies too.")
 
-    seed: int = Field(
-        0, ge=0, lt=2**63, description="Seeds the weights, batch order, augmentation and dropout."
-    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds weights, order, augmentation and dropout.")
     val_fraction: float = Field(0.1, ge=0, lt=1, description="Share held out to pick the best epoch.")
     limit: int | None = Field(None, ge=2, description="Use a stratified sample of this many training images.")
     precision: Literal["auto", "float32", "bfloat16", "float16", "float64"] = Field(

@@ -173,11 +173,11 @@ class Run:
 
         return predict(self.predictor, images, root=self.store.root, **options)
 
-    def export(self, path: str | Path, format: str | None = None, **options: Any) -> Path:
+    def export(self, path: str | Path, format: str | None = None) -> Path:
         """Write an ONNX (.onnx) or torch.export (.pt2) file that runs without cifarlab."""
         from cifarlab.analysis.export import export
 
-        return export(self.predictor, path, format, **options)
+        return export(self.predictor, path, format)
 
     @property
     def curves_file(self) -> Path:

@@ -1,7 +1,6 @@
 """A method for the networks of problem files that needs no autograd."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -92,20 +91,22 @@ class Backpropagation:
     def __init__(self, model: nn.Module, cost: Cost, optimizer: Any) -> None:
         self.cost, self.optimizer = cost, optimizer
         self.layers = [layer for block in model.children() for layer in block.children()]
-        self.forwards = [_forward(layer, nn.functional.linear) for layer in self.layers]
-        self.forwards_of_many = [_forward(layer, onednn_linear) for layer in self.layers]
         self.first = next(index for index, layer in enumerate(self.layers) if type(layer) is nn.Linear)
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Train on one batch, and give its cost and outputs from before the update."""
         values, many = [inputs.flatten(1)], inputs.shape[0] >= MANY_ROWS and has_onednn_linear(inputs)
-        for forward in self.forwards_of_many if many else self.forwards:
-            values.append(forward(values[-1]))
+        linear, group = onednn_linear if many else nn.functional.linear, self.optimizer.param_groups[0]
+        weights = iter(group["params"])  # A module takes microseconds to look up its own.
+        for layer in self.layers:
+            if type(layer) is nn.Linear:
+                values.append(linear(values[-1], weight=next(weights), bias=next(weights)))
+            else:
+                values.append(layer.forward(values[-1]))
         outputs, share = values[-1], 1 / inputs.shape[0]
         targets = as_values(targets, outputs)
         slope = self.cost.slope(outputs, targets)
 
-        group = self.optimizer.param_groups[0]
         if at_once := not group["momentum"] and not self.optimizer.tying:
             # With no velocity to keep, the gradient goes straight into the weights.
             sums, keep = group["params"], 1 - group["weight_decay"]
@@ -128,10 +129,3 @@ class Backpropagation:
             self.optimizer.move(sums)
         total = self.cost.terms(outputs, targets).sum()
         return total if share == 1 else total.mul_(share), outputs
-
-
-def _forward(layer: nn.Module, linear: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
-    """A layer's function, without the microseconds that a module spends looking things up."""
-    if type(layer) is nn.Linear:
-        return partial(linear, weight=layer.weight, bias=layer.bias)
-    return torch.relu if type(layer) is nn.ReLU else layer.forward
