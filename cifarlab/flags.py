@@ -12,12 +12,12 @@ SETTINGS = tuple(name for name in Experiment.model_fields if name != "changes")
 _EVERYWHERE = ("mode", "json", "root", "quiet")
 _READING = ("data", "layout", "label_column")
 _TRAINING = (*_READING, "name", "device", "recipe", "config", "overwrite", "log_to", *SETTINGS)
-_USING = ("name", "device", "model", "tta", "out")
+_USING = ("name", "device", "model", "out")
 SEARCH = ("space", "algorithm", "hurdles", "trials", "workers", "cluster", "max_parameters", "start")
 ALLOWED = {
     "train": (*_TRAINING, "files", "seeds", "visual", "load", "save"),
-    "test": (*_USING, *_READING, "precision"),
-    "predict": (*_USING, "data", "layout", "precision", "probabilities"),
+    "test": (*_USING, *_READING, "tta", "precision"),
+    "predict": (*_USING, "data", "layout", "tta", "precision", "probabilities"),
     "export": (*_USING, "format"),
     "search": (*_TRAINING, *SEARCH),
     "compare": ("files", "name", "split", "out"),

@@ -68,6 +68,7 @@ def test_testing_asks_when_the_data_is_changed_or_gone(command, digits, capsys):
         (["--epocs", "3"], "Did you mean '--epochs'"),
         (["--epochs", "-1", "--lr", "x"], "lr is 'x'"),
         (["--mode", "test", "--lr", "1"], "--lr has no meaning"),
+        (["--mode", "export", "--tta"], "--tta has no meaning"),
         (["--mode", "test"], "no trained runs"),
         (["--mode", "fly"], "invalid choice"),
         (["--config", "missing.yaml"], "missing.yaml"),
