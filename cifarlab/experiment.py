@@ -14,7 +14,6 @@ from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.yaml_file import read_yaml
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
-DEFAULT_RECIPE = "vit"
 COMMON_SETTINGS = ("epochs", "lr", "batch_size", "weight_decay", "seed", "limit")
 CODE_SETTINGS = ("model", "loss", "optimizer", "augment", "step", "callbacks", "metric")
 AUGMENTATIONS = ("flip", "crop", "cutout", "jitter", "mixup", "cutmix", "augment", "patch_drop")
@@ -24,12 +23,10 @@ Code = dict[str, Any]  # The user's own objects, keyed by the setting that each 
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    match = re.fullmatch(
-        r"\s*(\d*\.?\d+)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?\s*", value
-    )
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(|s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?)\s*", value)
     if not match:
         raise ValueError("give a time such as 90s, 5min or 1.5h")
-    return float(match[1]) * (3600 if match[4] else 60 if match[3] else 1)
+    return float(match[1]) * {"h": 3600, "m": 60}.get(match[2][:1], 1)
 
 
 def _plain(value: Any) -> Any:
@@ -69,12 +66,10 @@ class Change(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    step: int = Field(ge=0, description="Steps done when the change was made.")
-    lr: float | None = Field(None, gt=0, description="The new peak learning rate.")
-    epochs: int = Field(0, ge=0, description="Epochs added.")
-    from_here: bool = Field(
-        False, description="Add them to this step, as after an early stop, not to the end."
-    )
+    step: int = Field(ge=0)  # Steps done when the change was made.
+    lr: float | None = Field(None, gt=0)  # The new peak learning rate.
+    epochs: int = Field(0, ge=0)  # Epochs added.
+    from_here: bool = False  # Add them to this step, as after an early stop, not to the end.
 
 
 class Experiment(BaseModel):
@@ -90,27 +85,20 @@ class Experiment(BaseModel):
     init_from: str | None = Field(None, description="Start from this run's weights, or from a weights file.")
     image_size: int | None = Field(None, ge=2, le=2048, description="Side in pixels that the network sees.")
     normalize: Literal["auto", "data", "none"] = Field(
-        "auto",
-        description="Mean and deviation: the pretrained weights' own or else the data's; the data's; none.",
+        "auto", description="Mean and deviation: a backbone's own or else the data's; the data's; none."
     )
     freeze: Annotated[int, Field(ge=0)] | Literal["backbone"] = Field(
         0, description="Lowest layers of a backbone that do not train; 'backbone' trains the head alone."
     )
-    head_first: int = Field(
-        0, ge=0, description="Images on which a pretrained backbone's head is fitted first."
-    )
+    head_first: int = Field(0, ge=0, description="Images on which a backbone's head is fitted first.")
 
     epochs: int | None = Field(10, ge=1, description="Passes over the training images.")
-    min_batches: int = Field(
-        0, ge=0, description="On small data, shrink the batch to get this many an epoch."
-    )
+    min_batches: int = Field(0, ge=0, description="Shrink the batch to get this many an epoch.")
     steps: int | None = Field(None, ge=1, description="Length of the schedule in steps, in place of epochs.")
     budget: Seconds | None = Field(None, description="Fit the whole schedule into this time: 90s, 5min, 1h.")
     batch_size: int = Field(128, ge=1, description="Images per forward pass.")
     accumulate: int = Field(1, ge=1, description="Batches whose gradients add up to one step.")
-    patience: int | None = Field(
-        None, ge=1, description="Stop after this many validations without a new best."
-    )
+    patience: int | None = Field(None, ge=1, description="Stop after so many validations with no new best.")
     evaluate_every: int | None = Field(None, ge=1, description="Also validate after this many examples.")
 
     optimizer: str = Field("adamw", description="adamw, sgd, muon, a torch.optim class name, or module:Name.")
@@ -118,9 +106,7 @@ class Experiment(BaseModel):
     lr: float = Field(3e-3, gt=0, description="Peak learning rate.")
     weight_decay: float = Field(0.01, ge=0, description="Weight decay.")
     momentum: float = Field(0.9, ge=0, lt=1, description="Momentum of sgd and muon; first beta of adamw.")
-    layer_decay: float = Field(
-        1.0, gt=0, le=1, description="A backbone's rate shrinks by this per layer down."
-    )
+    layer_decay: float = Field(1.0, gt=0, le=1, description="The rate shrinks by this per layer down.")
     grad_clip: float | None = Field(None, gt=0, description="Largest gradient norm.")
     schedule: str = Field(
         "cosine", description="cosine, linear, constant, one-cycle, or a torch.optim.lr_scheduler class name."
@@ -137,17 +123,14 @@ class Experiment(BaseModel):
         (), description="Your own callbacks, as module:Name with commas between them."
     )
     metric: str | None = Field(
-        None,
-        description="What picks the best epoch: accuracy, balanced_accuracy, f1, auc, top5, loss or module:name.",
+        None, description="Ranks epochs: accuracy, balanced_accuracy, f1, auc, top5, loss or module:name."
     )
 
     flip: bool | None = Field(None, description="Mirror images at random; unset follows the data set.")
     crop: int = Field(0, ge=0, description="Largest random shift in pixels, at most an eighth of the side.")
     crop_fill: Literal["reflect", "zeros"] = Field("reflect", description="What a shift uncovers.")
     cutout: int = Field(0, ge=0, description="Side in pixels of a random square filled with the mean colour.")
-    jitter: float = Field(
-        0.0, ge=0, le=1, description="Random change of brightness, contrast and saturation."
-    )
+    jitter: float = Field(0.0, ge=0, le=1, description="Vary brightness, contrast and saturation by this.")
     mixup: float = Field(0.0, ge=0, description="Mixup's alpha; 0 is off.")
     cutmix: float = Field(0.0, ge=0, description="CutMix's alpha; 0 is off.")
     augment: str | None = Field(None, description="Your own batch augmentation, as module:name.")
@@ -155,9 +138,7 @@ class Experiment(BaseModel):
     patch_drop: float = Field(0.0, ge=0, lt=1, description="Share of a ViT's patches left out in training.")
     tta: bool = Field(False, description="Test and predict on mirrored and shifted copies too.")
 
-    seed: int = Field(
-        0, ge=0, lt=2**63, description="Seeds the weights, batch order, augmentation and dropout."
-    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds weights, order, augmentation and dropout.")
     val_fraction: float = Field(0.1, ge=0, lt=1, description="Share held out to pick the best epoch.")
     limit: int | None = Field(None, ge=2, description="Use a stratified sample of this many training images.")
     precision: Literal["auto", "float32", "bfloat16", "float16", "float64"] = Field(
@@ -184,26 +165,31 @@ def recipe_names() -> list[str]:
 
 @cache
 def read_recipe(name: str) -> dict[str, Any]:
-    if name not in recipe_names():
-        names = recipe_names()
+    if name not in (names := recipe_names()):
         raise CifarlabError(f"recipe is {name!r}.{did_you_mean(name, names)} Recipes: {', '.join(names)}.")
     settings = read_yaml(RECIPE_FOLDER / f"{name}.yaml")
     return (read_recipe(settings.pop("recipe")) if "recipe" in settings else {}) | settings
 
 
-def setting_key(key: str) -> str:
-    """'Batch-Size' and 'batch size' are batch_size."""
-    return re.sub(r"[\s-]+", "_", key.strip().lower())
+def own_keys(chosen: dict[str, Any]) -> frozenset[str]:
+    """The settings that the user chose. A run's whole `settings` hold its recipe's values too."""
+    recipes = recipe_names() if chosen.keys() >= Experiment.model_fields.keys() - CODE_SETTINGS else []
+    usual = {key for name in recipes for key, value in read_recipe(name).items() if chosen.get(key) == value}
+    return frozenset(chosen) - usual
 
 
 def read_config(config: str | Path | None) -> dict[str, Any]:
-    """The settings in a YAML file, under their schema names."""
+    """The settings in a YAML file, under their schema names: 'Batch-Size' and 'batch size' are batch_size."""
     settings: dict[str, Any] = {}
     for key, value in (read_yaml(config) if config else {}).items():
-        if setting_key(key) in settings:
-            raise CifarlabError(f"{config}: '{setting_key(key)}' is given twice. Keep one.")
-        settings[setting_key(key)] = value
+        if (name := re.sub(r"[\s-]+", "_", key.strip().lower())) in settings:
+            raise CifarlabError(f"{config}: '{name}' is given twice. Keep one.")
+        settings[name] = value
     return settings
+
+
+def is_problem(config: str | Path | None) -> bool:
+    return not read_config(config).keys().isdisjoint(("layers", "cost", "weight_scale", "weight_tying"))
 
 
 def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
