@@ -63,7 +63,7 @@ def _matches(training: TrainingState) -> bool:
         and type(training.optimizer) is ProblemSGD
         and is_plain(model, Network)
         and all(is_plain(layer, nn.Sequential, nn.Linear, *BACKWARD) for layer in [*model.modules()][1:])
-        and len(training.weights) == len([*model.parameters()])
+        and all(weight.requires_grad for weight in model.parameters())
     )
 
 
