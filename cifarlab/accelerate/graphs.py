@@ -19,9 +19,8 @@ Capture = tuple[torch.cuda.CUDAGraph, list[Tensor], Tensors]  # With its inputs 
 
 def can_replay(model: nn.Module) -> bool:
     """A graph freezes Python's side of a step, which is safe only for code that is known to us."""
-    return (
-        type(model).__module__.startswith("cifarlab.") or vit.is_timm(model, "VisionTransformer")
-    ) and all(
+    is_known = type(model).__module__.startswith("cifarlab.") or vit.is_timm(model, "VisionTransformer")
+    return is_known and all(
         type(layer).__module__.startswith(KNOWN_PACKAGES) and is_plain(layer, type(layer))
         for layer in model.modules()
     )

@@ -1,17 +1,18 @@
 """Decides which shortcuts a model gets, checks them against plain torch, and drops those that fail."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cifarlab.accelerate import layout, onednn, pool_first, spectral, vit
-from cifarlab.accelerate.shortcut import Scope, StandIn
+from cifarlab.accelerate.shortcut import Scope, Shortcut, StandIn
 
 # The layout comes first, since those for convolutions build on it.
-SHORTCUTS = [*(module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn)), vit.PATCH_SHORTCUT]
+SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn)]
 # By precision: the relative error allowed in the outputs and in the rest, and a nudge well above its rounding.
 TOLERANCES = {
     "float64": ((1e-7, 1e-6), 1e-11),
@@ -24,52 +25,44 @@ CHAOS = 0.5  # Results that a nudge changes by more than this cannot be compared
 Compute = Callable[[], Sequence[Tensor]]
 
 
-class Guard:
-    """`native_precision` says that `precision` is the hardware's fastest. `refused` shortcuts stay off."""
+@dataclass(eq=False, kw_only=True)
+class Guard(Scope):
+    enabled: bool = True
+    compiled: bool = False
+    refused: list[str] = field(default_factory=list)  # Shortcuts that stay off.
 
-    def __init__(
-        self,
-        model: nn.Module,
-        device: torch.device,
-        precision: str,
-        *,
-        native_precision: bool,
-        enabled: bool = True,
-        compiled: bool = False,
-        refused: Collection[str] = (),
-    ) -> None:
-        self._scope = scope = Scope(model, device, precision, native_precision)
-        self.refused, self._compiled, self._nudge = list(refused), compiled, 0.0
-        self._stand_ins: list[StandIn] = []
-        for shortcut in SHORTCUTS if enabled else []:
-            is_layout = shortcut.name == layout.NAME
-            if shortcut.name not in refused and (is_layout or not compiled) and shortcut.suits(scope):
-                found = list(filter(shortcut.matches, model.modules()))
-                self._stand_ins += [StandIn(shortcut, layer, scope) for layer in found]
-                scope.on += [shortcut.name] if found or is_layout else []
+    def __post_init__(self) -> None:
+        self.refused, self._nudge = list(self.refused), 0.0
+        self._matched: list[tuple[Shortcut, nn.Module]] = []
+        for shortcut in SHORTCUTS if self.enabled else []:
+            is_layout = (name := shortcut.name) == layout.NAME
+            if name not in self.refused and (is_layout or not self.compiled) and shortcut.suits(self):
+                found = [(shortcut, layer) for layer in self.model.modules() if shortcut.matches(layer)]
+                self._matched += found
+                self.on += [name] if found or is_layout else []
 
     @property
     def is_on(self) -> bool:
-        return bool(self._scope.on)
+        return bool(self.on)
 
     @property
     def used(self) -> list[str]:
         """The shortcuts that are on and have done some work, in the check or since."""
-        return [name for name in self._scope.on if name in self._scope.taken]
+        return [name for name in self.on if name in self.taken]
 
     @contextmanager
     def applied(self, *, fixed_weights: bool = False) -> Iterator[None]:
         """Keep a backward pass inside too, since it may run layers again and expect the same steps."""
-        scope, before = self._scope, self._scope.prepared
-        wanted = self._stand_ins if scope.on and (scope.forced or not self._compiled) else []
-        placed = [stand_in for stand_in in wanted if stand_in.layer._compiled_call_impl is None]
+        before = self.prepared
+        wanted = self._matched if self.on and (self.forced or not self.compiled) else []
+        placed = [StandIn(each, layer, self) for each, layer in wanted if layer._compiled_call_impl is None]
         try:
-            scope.prepared = {} if fixed_weights else before
+            self.prepared = {} if fixed_weights else before
             for stand_in in placed:
                 vars(stand_in.layer)["_compiled_call_impl"] = stand_in
             yield
         finally:
-            scope.prepared = before
+            self.prepared = before
             for stand_in in placed:
                 if stand_in.layer._compiled_call_impl is stand_in:
                     del vars(stand_in.layer)["_compiled_call_impl"]
@@ -80,28 +73,28 @@ class Guard:
             images = images + self._nudge * images.detach().std() * noise.to(images)
         if images.dim() != 4:
             return images.contiguous()
-        self._scope.taken.add(layout.NAME)
-        return layout.laid_out(images, layout.NAME in self._scope.on)
+        self.taken.add(layout.NAME)
+        return layout.laid_out(images, layout.NAME in self.on)
 
     def features(self, images: Tensor) -> Tensor:
         """What a timm backbone gives its classifier. It is quicker inside `applied`."""
-        model: Any = self._scope.model
+        model: Any = self.model
         stand_in = model._compiled_call_impl
         if isinstance(stand_in, StandIn) and stand_in.shortcut.name == vit.NAME and stand_in.accepts(images):
-            return vit.features(model, images, self._scope)
+            return vit.features(model, images, self)
         return model.forward_head(model.forward_features(images), pre_logits=True)
 
     def give_way(self) -> bool:
         """Turn every shortcut off, and say whether any was on."""
-        were_on, self._scope.on = self._scope.on, []
+        were_on, self.on = self.on, []
         self.refused += were_on
         return bool(were_on)
 
     def check(self, compute: Compute) -> None:
         """Drop what changes the results of `compute`: outputs first, then any loss and gradients."""
-        if not (names := self._scope.on):
+        if not (names := self.on):
             return
-        tolerances, nudge = TOLERANCES[self._scope.precision]
+        tolerances, nudge = TOLERANCES[self.precision]
         plain = [result.detach().clone() for result in self._run(compute, [])]
 
         def errors(names: list[str], nudge: float = 0.0) -> Tensor:
@@ -120,17 +113,17 @@ class Guard:
             kept: list[str] = []
             for name in names:
                 (kept if (errors([*kept, name]) <= allowed).all() else self.refused).append(name)
-            self._scope.on, self._scope.taken = kept, set()
+            self.on, self.taken = kept, set()
             errors(kept)  # To see which of them still find work.
 
     def _run(self, compute: Compute, names: list[str], nudge: float = 0.0) -> Sequence[Tensor]:
-        scope, before = self._scope, self._scope.on
-        scope.on, scope.forced, self._nudge = names, True, nudge
+        before = self.on
+        self.on, self.forced, self._nudge = names, True, nudge
         try:
             with self.applied(fixed_weights=True):
                 return compute()
         finally:
-            scope.on, scope.forced, self._nudge = before, False, 0.0
+            self.on, self.forced, self._nudge = before, False, 0.0
 
 
 def _errors(results: Sequence[Tensor], plain: Sequence[Tensor]) -> Tensor:

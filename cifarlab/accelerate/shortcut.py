@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 
-@dataclass
+@dataclass(eq=False)
 class Scope:
     """What the shortcuts know about the run, and what they may do at present."""
 
     model: nn.Module
     device: torch.device
     precision: str
-    native_precision: bool
+    native_precision: bool  # Whether `precision` is the hardware's fastest.
     on: list[str] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)  # Each shortcut adds its name when it does its work.
     forced: bool = False  # Stand in even for a batch so small that it does not pay.

@@ -28,9 +28,7 @@ BREAK_EVEN, BREAK_EVEN_WITH_GRADIENTS = 0.5, 1.0
 
 
 @cache
-def _transforms(
-    size: Size, kernel: Size, padding: Size, wanted: Size, dtype: torch.dtype
-) -> tuple[Tensor, ...]:
+def _transforms(size: Size, kernel: Size, padding: Size, wanted: Size, dtype: torch.dtype) -> list[Tensor]:
     """Matrices M, F and B for which B @ ((M @ map) * (F @ filter)) is the wanted corner of the result."""
     period = np.add(size, padding)
 
@@ -50,7 +48,7 @@ def _transforms(
     with torch.inference_mode(False):  # What is cached may later be saved for a gradient.
         matrices = map(np.stack, zip(*products, strict=True))
         of_map, of_filter, back_rows = (torch.from_numpy(matrix).to(dtype) for matrix in matrices)
-        return of_map, of_filter, back_rows.T.contiguous()
+        return [of_map, of_filter, back_rows.T.contiguous()]
 
 
 def spectral_conv(maps: Tensor, weight: Tensor, padding: Size, wanted: Size) -> Tensor:
