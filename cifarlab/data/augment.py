@@ -1,7 +1,7 @@
 """Augmentation of whole batches. The random choices are drawn apart from the work on pixels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -28,16 +28,9 @@ class Augmentation:
         """What an experiment asks for, fitted to the data's size and to whether it may be mirrored."""
         if data.train.live:
             return cls(mixup=experiment.mixup, cutmix=experiment.cutmix)
-        side = min(data.shape[1:])
-        return cls(
-            flip=data.flip if experiment.flip is None else experiment.flip,
-            crop=min(experiment.crop, side // 8),
-            crop_fill=experiment.crop_fill,
-            cutout=min(experiment.cutout, side // 2),
-            jitter=experiment.jitter,
-            mixup=experiment.mixup,
-            cutmix=experiment.cutmix,
-        )
+        asked = cls(**{setting.name: getattr(experiment, setting.name) for setting in fields(cls)})
+        flip, side = data.flip if asked.flip is None else asked.flip, min(data.shape[1:])
+        return replace(asked, flip=flip, crop=min(asked.crop, side // 8), cutout=min(asked.cutout, side // 2))
 
     def draw(self, count: int, seed: int, epoch: int) -> dict[str, np.ndarray]:
         """The random choices for each of `count` images in one epoch."""
@@ -67,10 +60,7 @@ class Augmentation:
             images = (level + contrast * (grey - level + saturation * (images - grey))) * brightness
             images = images.clamp_(0, 1) if bounded else images
         if self.cutout:
-            rows, columns = (
-                self._hole_along(size, share)
-                for size, share in zip(images.shape[2:], choices["hole"].T, strict=True)
-            )
+            rows, columns = map(self._hole_along, images.shape[2:], choices["hole"].T)
             hole = rows[:, None, :, None] & columns[:, None, None, :]
             images = torch.where(hole, images.mean((2, 3), keepdim=True), images)
         return images

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -23,31 +24,25 @@ def batch_edges(count: int, size: int) -> list[int]:
     return edges
 
 
+@dataclass(eq=False)
 class Batches:
-    """Cuts and augments the images for many steps at once, so that a step only takes a slice.
+    """Cuts and augments the images for many steps at once, so that a step only takes a slice."""
 
-    `rows` number the split's images for the user. `upload` moves a tensor to the device, and `resident` holds
-    all the images if they are kept there.
-    """
+    split: Split
+    rows: np.ndarray  # They number the split's images for the user.
+    size: int
+    augmentation: Augmentation
+    seed: int
+    upload: Callable[[Tensor], Tensor]  # Moves a tensor to the device.
+    resident: Tensor | None  # All the images, if they are kept there.
+    chunk_values: int
 
-    def __init__(
-        self,
-        split: Split,
-        rows: np.ndarray,
-        size: int,
-        augmentation: Augmentation,
-        seed: int,
-        upload: Callable[[Tensor], Tensor],
-        resident: Tensor | None,
-        chunk_values: int,
-    ) -> None:
-        self.split, self.augmentation, self.seed, self.upload = split, augmentation, seed, upload
-        self.edges = batch_edges(len(split), size)
+    def __post_init__(self) -> None:
+        self.edges = batch_edges(len(self.split), self.size)
         self.per_epoch = len(self.edges) - 1
-        fitting = min(MOST_STEPS_PER_CHUNK, chunk_values // (size * math.prod(split.shape)))
-        self._steps_per_chunk = 1 if split.live else max(1, fitting)
-        self._images = resident
-        self._labels, self._rows = upload(torch.tensor(split.labels)), upload(torch.tensor(rows))
+        fitting = min(MOST_STEPS_PER_CHUNK, self.chunk_values // (self.size * math.prod(self.split.shape)))
+        self._steps_per_chunk = 1 if self.split.live else max(1, fitting)
+        self._labels, self._rows = (self.upload(torch.tensor(own)) for own in (self.split.labels, self.rows))
         self._epoch = -1
         self._chunk_steps = range(0)
 
@@ -58,12 +53,10 @@ class Batches:
         return self._chunk[step - self._chunk_steps.start]
 
     def _shuffle(self, epoch: int) -> None:
-        self._order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.split))
-        self._device_order = self.upload(torch.from_numpy(self._order))
+        order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.split))
+        self._order, self._device_order = order, self.upload(torch.from_numpy(order))
         choices = self.augmentation.draw(len(self.split), self.seed, epoch)
-        self._choices = {
-            kind: self.upload(torch.from_numpy(drawn[self._order])) for kind, drawn in choices.items()
-        }
+        self._choices = {kind: self.upload(torch.from_numpy(drawn[order])) for kind, drawn in choices.items()}
         self._epoch = epoch
 
     def _cut_chunk(self, step: int) -> None:
@@ -73,8 +66,8 @@ class Batches:
         first = position - position % self._steps_per_chunk
         edges = self.edges[first : first + self._steps_per_chunk + 1]
         span = slice(edges[0], edges[-1])
-        if self._images is not None:
-            stored = self._images[self._device_order[span]]
+        if self.resident is not None:
+            stored = self.resident[self._device_order[span]]
         else:
             draw_seed = int(np.random.SeedSequence([self.seed, 4, step]).generate_state(1)[0])
             stored = self.upload(torch.from_numpy(self.split.take(self._order[span], seed=draw_seed)))

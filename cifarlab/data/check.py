@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.messages import counted, listed
-from cifarlab.data.sides import rows_by_class
 from cifarlab.data.split import Split
 from cifarlab.data.storage import chunks
 
@@ -101,7 +100,7 @@ def may_flip(split: Split) -> bool:
     sample = split.sample(1000)
     step = max(1, max(height, width) // 16)
     shared = total = 0.0
-    for rows in rows_by_class(sample.labels, len(sample)):
+    for rows in sample.rows_by_class():
         images = sample.take(rows)
         leans = images[:, ::step, ::step].astype(np.float32) - images[:, ::step, ::-step]
         own = float(np.square(leans).sum())

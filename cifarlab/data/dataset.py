@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
+from cifarlab.data import display
 from cifarlab.data.check import Findings
-from cifarlab.data.display import data_html, show_augmentation
 from cifarlab.data.frozen import Frozen
 from cifarlab.data.messages import describe_shape
-from cifarlab.data.sides import hold_out
-from cifarlab.data.split import Shape, Split
+from cifarlab.data.split import Shape, Split, hold_out
 from cifarlab.errors import CifarlabError
 
 
@@ -94,7 +93,7 @@ class Data(Frozen):
             train = train.sample(max(1, limit - len(val or ())))
         if val or val_fraction == 0:
             return train, val
-        held = hold_out(train.hashes, train.labels, val_fraction, "validation", trained)
+        held = hold_out(train, val_fraction, "validation", trained)
         if not held.any():
             reason = "too few" if trained is None else "too few that the earlier run did not train on"
             raise CifarlabError(
@@ -107,9 +106,7 @@ class Data(Frozen):
         """Look for class imbalance, duplicates, conflicting labels and images shared between splits."""
         return Findings(self._splits(), self.classes, self.skipped)
 
-    def show_augmentation(self, **settings: Any) -> Any:
-        """A few images beside what training with these settings makes of them."""
-        return show_augmentation(self, **settings)
+    show_augmentation = display.show_augmentation
 
     def _splits(self, val_name: str = "val") -> dict[str, Split]:
         splits = {"train": self.train, val_name: self.val, "test": self.test}
@@ -128,7 +125,7 @@ class Data(Frozen):
 
     def _repr_html_(self) -> str:
         summary = "; ".join(self._summary("validation"))
-        return data_html(self.name, summary, self.train, self.classes, self.check())
+        return display.data_html(self.name, summary, self.train, self.classes, self.check())
 
 
 class UndecodedData(Data):

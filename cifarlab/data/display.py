@@ -70,7 +70,7 @@ def _picture(pixels: np.ndarray, side: int) -> Html:
 
 
 def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) -> Html:
-    """Each row is one image, then what training makes of it in successive epochs."""
+    """A few images, each beside what training with these settings makes of it in successive epochs."""
     import torch
 
     from cifarlab.checking import checked

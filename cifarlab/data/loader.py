@@ -16,9 +16,7 @@ class CIFARLoader(Dataset):
             raise CifarlabError(
                 f"CIFARLoader got {len(image):,} images but {len(label):,} labels. Give one label per image."
             )
-        self.image = image
-        self.label = label
-        self.transform = transform
+        self.image, self.label, self.transform = image, label, transform
 
     def __len__(self) -> int:
         return len(self.image)

@@ -36,16 +36,13 @@ class Preprocess(nn.Module):
 
     def __init__(self, shape: Sequence[int], mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        self.channels, self.size = shape[0], (shape[1], shape[2])
+        self.shape = shape[0], shape[1], shape[2]
+        self.channels, self.size = self.shape[0], self.shape[1:]
         self.settings = {"shape": list(shape), "mean": list(mean), "std": list(std)}
         self.normalizes = any(mean) or any(deviation != 1 for deviation in std)
         scale = 1 / torch.tensor(std, dtype=torch.float32).view(1, -1, 1, 1)
         self.register_buffer("scale", scale)
         self.register_buffer("shift", -torch.tensor(mean, dtype=torch.float32).view(1, -1, 1, 1) * scale)
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.channels, *self.size
 
     def forward(self, images: Tensor) -> Tensor:
         return self.finish(to_float(images))

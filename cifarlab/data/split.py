@@ -1,4 +1,7 @@
-"""Images with their labels and ids: one split of a data set, or a part of one."""
+"""Images with their labels and ids, and which of them are held out or sampled.
+
+That is decided by content, so that no seed or row order plays a part.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,10 +10,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from xxhash import xxh3_64_intdigest
 
 from cifarlab.data.frozen import Frozen, freeze
 from cifarlab.data.messages import describe_shape
-from cifarlab.data.sides import hash_images, stratified_sample
+from cifarlab.data.storage import chunks
 from cifarlab.errors import CifarlabError
 
 Shape = tuple[int, int, int]  # Channels, height and width.
@@ -74,15 +78,21 @@ class Split(Frozen):
         return self._with(labels=labels, ids=ids, hashes=hashes, _rows=rows, _is_whole=False)
 
     def sample(self, count: int) -> "Split":
-        """`count` images, with classes in proportion."""
-        return self.subset(stratified_sample(self.hashes, self.labels, count))
+        """`count` images, with classes in proportion and each present if there is room."""
+        draws, turn = _draw(self.hashes, "limit"), np.empty(len(self))
+        for rows in self.rows_by_class():
+            turn[rows[np.argsort(draws[rows], kind="stable")]] = np.arange(len(rows)) / max(1, len(rows))
+        return self.subset(np.sort(np.lexsort((draws, turn))[:count]))
 
     def without(self, hashes: np.ndarray) -> "Split":
         """The images that are not among `hashes`."""
         return self.subset(~np.isin(self.hashes, hashes))
 
-    def with_labels(self, labels: np.ndarray) -> "Split":
-        return self._with(labels=np.array(labels))
+    def rows_by_class(self) -> list[np.ndarray]:
+        if self.labels is None or self.labels.ndim > 1:
+            return [np.arange(len(self))]
+        order = np.argsort(self.labels, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1)
 
     def rows_in(self, whole: "Split") -> np.ndarray:
         """The position in `whole` of each of these images, which must have been taken from it."""
@@ -106,3 +116,43 @@ def _file_stamp(images: Any) -> tuple[int, str, int, int] | None:
     except (AttributeError, TypeError, OSError):  # Not a mapped file, or one with no name.
         return None
     return stat.st_ino, images.filename, stat.st_size, stat.st_mtime_ns
+
+
+def hash_images(images: np.ndarray) -> np.ndarray:
+    hashes = np.empty(len(images), np.uint64)
+    for rows in chunks(images.shape):
+        block = np.ascontiguousarray(images[rows])
+        hashes[rows] = np.array([xxh3_64_intdigest(image) for image in block], np.uint64)
+    return hashes
+
+
+def _draw(hashes: np.ndarray, purpose: str) -> np.ndarray:
+    """A number in [0, 1) for each image; those drawn for different purposes are independent."""
+    mixed = hashes ^ np.uint64(xxh3_64_intdigest(purpose.encode()))
+    # The finaliser of SplitMix64 (Steele, Lea and Flood, 2014).
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+def hold_out(split: Split, fraction: float, purpose: str, trained: np.ndarray | None = None) -> np.ndarray:
+    """A mask of about `fraction` of each class, with none of the `trained` hashes.
+
+    An image's side depends on that image alone, so copies stay together and additions move nothing.
+    The exception is a class so small that one side would lack it: that side gets its nearest image.
+    """
+    draws = _draw(split.hashes, purpose)
+    # What is left of an earlier split has no low draws at all, which chance would not bring about.
+    while len(np.unique(draws[:10_000])) * fraction > 15 and draws.min() >= fraction:
+        purpose += " again"
+        draws = _draw(split.hashes, purpose)
+    if trained is not None:
+        draws[np.isin(split.hashes, trained)] = np.inf
+    held = draws < fraction
+    for rows in split.rows_by_class():
+        own = draws[rows]
+        if held[rows].all() and len(rows):
+            held[draws == own.max()] = False
+        elif not held[rows].any() and len(rows) and own.min() < own.max():
+            held[draws == own.min()] = True
+    return held

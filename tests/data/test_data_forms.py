@@ -149,7 +149,7 @@ def test_a_file_that_was_cut_short_is_named(form, file, splits, tmp_path):
 
 @pytest.mark.parametrize("batch", [2, 5])
 def test_a_missing_cifar_batch_is_named(batch, splits, tmp_path, monkeypatch):
-    monkeypatch.setattr("cifarlab.data.ingest.cifar.OFFICIAL_BATCH_SIZE", 12)
+    monkeypatch.setattr("cifarlab.data.ingest.array_files.OFFICIAL_BATCH_SIZE", 12)
     forms.write_cifar_python(tmp_path, splits)
     Path(f"cifar-10-batches-py/data_batch_{batch}").unlink()
     with pytest.raises(CifarlabError, match=f"lacks data_batch_{batch}"):

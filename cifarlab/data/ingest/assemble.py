@@ -15,8 +15,7 @@ from cifarlab.data.ingest.matching import Matcher, Reading
 from cifarlab.data.ingest.part import Part, Parts, first_of
 from cifarlab.data.labels import class_indices, class_list, read_labels, with_names
 from cifarlab.data.messages import describe_shape, listed, skipped_notice
-from cifarlab.data.sides import hold_out
-from cifarlab.data.split import Shape, Split
+from cifarlab.data.split import Shape, Split, hold_out
 from cifarlab.data.storage import copy_of
 from cifarlab.errors import CifarlabError, say
 
@@ -142,7 +141,7 @@ class Assembly:
         return split
 
     def _hold_out_test(self, whole: Split) -> tuple[Split, Split]:
-        held = hold_out(whole.hashes, whole.labels, self.options.test_fraction, "test", trained=None)
+        held = hold_out(whole, self.options.test_fraction, "test")
         if not held.any():
             raise CifarlabError(
                 f"{self.name}: {len(whole):,} images are too few to hold some out for testing. "

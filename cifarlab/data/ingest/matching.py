@@ -72,8 +72,8 @@ class Matcher:
         if not labelled or split.labels is None:
             return split
         if not data.classes or (self.classes and data.reading.get("numbered")):
-            return split.with_labels(self._indices(split.labels, data.classes, data.name))
-        return split.with_labels(self._indices(np.array(data.classes)[split.labels], None, data.name))
+            return split._with(labels=self._indices(split.labels, data.classes, data.name))
+        return split._with(labels=self._indices(np.array(data.classes)[split.labels], None, data.name))
 
     def match_split(self, split: Split) -> Split:
         if split.shape == self.shape and (split.dtype == np.uint8) == (self.reading.scale is not None):

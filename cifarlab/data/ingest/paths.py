@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.ingest import archive, cifar, table
-from cifarlab.data.ingest.array_files import array_name, read_array, read_array_files
+from cifarlab.data.ingest import archive, table
+from cifarlab.data.ingest.array_files import BATCH_NAME, array_name, read_array, read_array_files, read_cifar
 from cifarlab.data.ingest.folders import Listing, is_clutter, is_image, read_folders
 from cifarlab.data.ingest.label_table import add_unlisted, read_label_table
 from cifarlab.data.ingest.memory import role_of
 from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
-from cifarlab.data.ingest.pixel_table import holds_pixels, read_pixel_table
 from cifarlab.data.labels import natural_order
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError, say
@@ -78,8 +77,8 @@ def _read_files(paths: list[Path], place: Path, label_column: str | None) -> Par
     """The forms that keep many images in each file."""
     if arrays := [path for path in paths if path.suffix.lower() == ".npy"]:
         return read_array_files(arrays, place)
-    if batches := [path for path in paths if cifar.BATCH_NAME.fullmatch(path.name)]:
-        return cifar.read_cifar(batches, place)
+    if batches := [path for path in paths if BATCH_NAME.fullmatch(path.name)]:
+        return read_cifar(batches, place)
     if idx_files := list(filter(array_name, paths)):
         return read_array_files(idx_files, place)
     if shards := [path for path in paths if path.suffix.lower() == ".parquet"]:
@@ -110,7 +109,7 @@ def _read_folder(folder: Path, label_column: str | None, labelled: bool) -> Part
 
 def _read_nested(folder: Path, files: list[Path], label_column: str | None, labelled: bool) -> Parts:
     """A folder that only wraps the data, as a torchvision root or an unpacked download does."""
-    is_batch = cifar.BATCH_NAME.fullmatch
+    is_batch = BATCH_NAME.fullmatch
     known = [path for path in files if array_name(path) or path.suffix == ".parquet" or is_batch(path.name)]
     homes = list(dict.fromkeys(path.parent for path in known))
     if len(homes) == 1:
@@ -135,8 +134,8 @@ def _read_tables(paths: list[Path], listing: Listing | None, label_column: str |
         table.check_packed_size(path)
         if not chosen and listing and _is_beside_the_point(path, listing, label_column):
             continue
-        if not (listing and listing.images) and holds_pixels(path):
-            own = {split_named(path.name) or "all": read_pixel_table(path, label_column)}
+        if not (listing and listing.images) and table.holds_pixels(path):
+            own = {split_named(path.name) or "all": table.read_pixel_table(path, label_column)}
         else:
             listing = listing or Listing(path.parent)
             own = read_label_table(path, listing, label_column)

@@ -1,22 +1,31 @@
-"""Many image files to one array: the choice of shape, and decoding on every core."""
+"""Many image files to one array: the choice of shape, decoding on every core, and the cache.
 
+The cache has a pack for each list of files and shape. It is found again by the files' paths, sizes and times.
+When any of those differ, the files are read, and only content that no pack holds is decoded.
+"""
+
+import json
 import os
+import shutil
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_hexdigest
 
 from cifarlab.data.ingest.decode import GREY_MODES, PngStack, Unreadable, decode, open_image
 from cifarlab.data.ingest.part import Part
-from cifarlab.data.ingest.photo_cache import Known, Pack, filled_pack
-from cifarlab.data.sides import hash_images
-from cifarlab.data.split import Shape, Split
-from cifarlab.errors import CifarlabError, is_overheard
+from cifarlab.data.split import Shape, Split, hash_images
+from cifarlab.data.storage import NoRoom, allocate, cached, require_space
+from cifarlab.errors import CifarlabError
+from cifarlab.progress_bar import slow_work
 
 LARGEST_KEPT_SIDE = 128
 DEFAULT_SIDE = 64
@@ -27,6 +36,23 @@ MAX_FILE_BYTES = 2**30
 FIRST_READ = 2**15
 BYTES_PER_TASK = 2**20
 OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+CACHE_FOLDER = "photos-1"  # A change to what decoding gives needs a new number.
+FEWEST_CACHED = 16
+KEPT_SECONDS = 30 * 24 * 3600
+STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+INDEX = np.dtype([("content", np.uint64), ("hash", np.uint64), ("has_colour", bool), ("is_whole", bool)])
+
+
+@dataclass
+class Pack:
+    """One row per file. `failures` gives the reason for each row that is not whole."""
+
+    pixels: np.ndarray
+    index: np.ndarray
+    failures: dict[int, str]
+
+
+Known = dict[int, tuple[Pack, int]]  # For each content, a pack of the same shape and a row that hold it.
 
 
 def _content(part: Part, row: int) -> Any:
@@ -81,7 +107,7 @@ def read_photos(part: Part, shape: Shape, keep_colour: bool = False, keep: bool 
 
     With `keep_colour`, a colour image among grey ones makes them all colour. `keep` puts them in the cache.
     """
-    pack = filled_pack(part, shape, partial(_fill, part, shape), keep)
+    pack = _pack_of(part, shape, keep)
     if keep_colour and shape[0] == 1 and pack.index["has_colour"].any():
         return read_photos(part, (3, shape[1], shape[2]))
     failed = {_name(part, row): reason for row, reason in sorted(pack.failures.items())}
@@ -93,10 +119,9 @@ def read_photos(part: Part, shape: Shape, keep_colour: bool = False, keep: bool 
     return split.subset(pack.index["is_whole"]) if failed else split
 
 
-def _fill(part: Part, shape: Shape, pack: Pack, known: Known) -> None:
-    from tqdm.auto import tqdm
-
-    survey, pixels, every = Survey(part), np.asarray(pack.pixels), range(len(part.images))
+def _decode_all(part: Part, shape: Shape, into: np.ndarray, known: Known) -> Pack:
+    survey, pixels, every = Survey(part), np.asarray(into), range(len(into))
+    pack = Pack(into, np.zeros(len(into), INDEX), {})
     # Threads that all work on tiny files only fight over the interpreter. They take turns instead, and the
     # one that is out of turn decodes its stack.
     are_tiny = max(survey.pixels) <= TINY_PIXELS
@@ -126,8 +151,76 @@ def _fill(part: Part, shape: Shape, pack: Pack, known: Known) -> None:
 
     step = min(512, max(1, BYTES_PER_TASK // survey.most_bytes))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    bar = tqdm(total=len(every), desc="Decoding", unit="image", delay=2, disable=is_overheard())
     # Threads suffice because Pillow decodes outside the interpreter lock, and they cannot hang a notebook.
-    with bar, ThreadPoolExecutor(min(16, cores)) as pool:
+    with slow_work("Decoding", len(every)) as bar, ThreadPoolExecutor(min(16, cores)) as pool:
         for count in pool.map(fill_rows, [every[start : start + step] for start in every[::step]]):
             bar.update(count)
+    return pack
+
+
+def _pack_of(part: Part, shape: Shape, keep: bool) -> Pack:
+    """The pack of a part's files: from the cache, or else decoded, and kept if there is room."""
+    count, (channels, height, width) = len(part.images), shape
+    array_shape = (count, height, width, channels)
+
+    def write(draft: Path) -> None:
+        require_space(draft, int(np.prod(array_shape)))
+        pixels = np.lib.format.open_memmap(draft / "pixels.npy", "w+", np.uint8, array_shape)
+        pack = _decode_all(part, shape, pixels, _known_images(draft.parent))
+        pixels.flush()
+        np.save(draft / "index.npy", pack.index)
+        (draft / "failures.json").write_text(json.dumps(sorted(pack.failures.items())), encoding="utf-8")
+        _prune(draft.parent, pack.index["content"])
+
+    if keep and count >= FEWEST_CACHED:
+        key = f"{CACHE_FOLDER}/{channels}x{height}x{width}/{_digest(part)}"
+        with suppress(NoRoom):
+            folder = cached(key, write)
+            with suppress(OSError):
+                os.utime(folder)
+            if pack := _open_pack(folder) or _open_pack(cached(key, write)):  # Damage removed the first.
+                return pack
+    return _decode_all(part, shape, allocate(array_shape, np.uint8), {})
+
+
+def _digest(part: Part) -> str:
+    if not isinstance(part.images[0], str):
+        return xxh3_128_hexdigest(b"".join(map(xxh3_64_digest, part.images)))
+    paths = [part.root + path for path in part.images]
+    return xxh3_128_hexdigest("\0".join(paths).encode(errors="surrogatepass") + _stamps(paths))
+
+
+def _stamps(paths: list[str]) -> bytes:
+    try:
+        return np.fromiter(map(hash, map(STAMP, map(os.stat, paths))), np.int64, len(paths)).tobytes()
+    except OSError:  # A broken link, which decoding will name.
+        return _stamps(list(filter(os.path.exists, paths)))
+
+
+def _open_pack(folder: Path) -> Pack | None:
+    try:
+        failures = dict(json.loads((folder / "failures.json").read_text(encoding="utf-8")))
+        return Pack(np.load(folder / "pixels.npy", mmap_mode="r"), np.load(folder / "index.npy"), failures)
+    except (OSError, ValueError, EOFError):
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
+
+
+def _known_images(shelf: Path) -> Known:
+    known: Known = {}
+    for pack in filter(None, map(_open_pack, shelf.glob("[!.]*"))):
+        pack.pixels, contents = np.asarray(pack.pixels), pack.index["content"].tolist()
+        known |= {contents[row]: (pack, row) for row in np.flatnonzero(pack.index["is_whole"]).tolist()}
+    return known
+
+
+def _prune(shelf: Path, contents: np.ndarray) -> None:
+    """Remove the packs that these contents have grown out of, and any that have long been unused."""
+    for other in shelf.parent.glob("*/*"):
+        with suppress(OSError, ValueError, EOFError):
+            is_stale = time.time() - other.stat().st_mtime > KEPT_SECONDS
+            if not is_stale and other.parent == shelf and other.name[0] != ".":
+                theirs = np.load(other / "index.npy")["content"]
+                is_stale = np.isin(theirs, contents).sum() >= max(0.9 * len(theirs), 0.5 * len(contents))
+            if is_stale:
+                shutil.rmtree(other)
