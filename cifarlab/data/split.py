@@ -119,11 +119,8 @@ def _file_stamp(images: Any) -> tuple[int, str, int, int] | None:
 
 
 def hash_images(images: np.ndarray) -> np.ndarray:
-    hashes = np.empty(len(images), np.uint64)
-    for rows in chunks(images.shape):
-        block = np.ascontiguousarray(images[rows])
-        hashes[rows] = np.array([xxh3_64_intdigest(image) for image in block], np.uint64)
-    return hashes
+    blocks = (np.ascontiguousarray(images[rows]) for rows in chunks(images.shape))
+    return np.fromiter((xxh3_64_intdigest(image) for block in blocks for image in block), np.uint64)
 
 
 def _draw(hashes: np.ndarray, purpose: str) -> np.ndarray:

@@ -91,14 +91,12 @@ class EvolutionSampler(RandomSearch):
     def _mutant(self, parent: Point, genes: Genes, random: Random) -> Point:
         certain = random.choice([name for name, gene in genes.items() if not gene.single()] or [None])
         chance = min(1 / len(genes), MOST_MUTATION) if self.mutation is None else self.mutation
-        child = {}
+        child = {name: parent.get(name) for name in genes}
         for name, gene in genes.items():
             if name not in parent:  # It failed before this gene was drawn.
                 child[name] = draw(gene, random)
             elif name == certain or random.random() < chance:
                 child[name] = mutate(gene, parent[name], random)
-            else:
-                child[name] = parent[name]
         return child
 
 

@@ -55,6 +55,11 @@ def design_number(trial: FrozenTrial) -> int:
     return int(trial.user_attrs.get(CONTINUES, trial.number))
 
 
+def last_trials(study: Study) -> dict[int, FrozenTrial]:
+    """The latest trial of each design, by the design's number."""
+    return {design_number(trial): trial for trial in study.get_trials(deepcopy=False)}
+
+
 def ended_designs(study: Study, known: Container[int] = ()) -> list[FrozenTrial]:
     """The first trial of each design, but for `known` numbers, in the order in which they ended."""
     fresh = (trial for trial in study.get_trials(deepcopy=False) if trial.number not in known)

@@ -11,15 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cifarlab.errors import CifarlabError
 from cifarlab.tuning.evolution import EvolutionSampler
-from cifarlab.tuning.fitness import (
-    design_number,
-    ended_designs,
-    fitness,
-    is_finalist,
-    outlooks,
-    reading,
-    sign,
-)
+from cifarlab.tuning.fitness import ended_designs, fitness, is_finalist, last_trials, outlooks, reading, sign
 
 HURDLES = "hurdles"  # The study's user attribute: a step, a value and a count of trials for each hurdle.
 FINALISTS = 3
@@ -78,8 +70,7 @@ class HurdlePruner(BasePruner):
 
     def finalists(self, study: Study, count: int = FINALISTS) -> list[FrozenTrial]:
         """Those of the best `count` designs that are not yet trained in full, the most promising first."""
-        latest = {design_number(trial): trial for trial in study.get_trials(deepcopy=False)}
-        scored = [trial for trial in latest.values() if fitness(study, trial) > -math.inf]
+        scored = [trial for trial in last_trials(study).values() if fitness(study, trial) > -math.inf]
         ranked = sorted(zip(outlooks(study, scored), scored, strict=True), key=lambda pair: -pair[0])
         return [trial for _, trial in ranked[:count] if trial.state == TrialState.PRUNED]
 

@@ -10,7 +10,7 @@ import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cifarlab.errors import CifarlabError, say
-from cifarlab.tuning.fitness import CONTINUES, design_number, fitness, is_finalist
+from cifarlab.tuning.fitness import CONTINUES, design_number, fitness, is_finalist, last_trials
 from cifarlab.tuning.folder import SearchStore
 from cifarlab.tuning.hurdles import HurdlePruner
 from cifarlab.tuning.request import Request
@@ -90,7 +90,7 @@ class Ledger:
     def discard_losers(self) -> None:
         """Keep the runs that are going, and the best at each stage, which could be finalists or the winner."""
         on_disk = self.folder.runs_kept()
-        latest = {number: trial for trial in self._trials() if (number := design_number(trial)) in on_disk}
+        latest = {number: trial for number, trial in last_trials(self.study).items() if number in on_disk}
         kept = {number for number, trial in latest.items() if trial.state == TrialState.RUNNING}
         places: Counter[int | None] = Counter()
         for number, trial in sorted(latest.items(), key=lambda item: -fitness(self.study, item[1])):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from cifarlab.tuning.fitness import design_number, is_finalist, sign
+from cifarlab.tuning.fitness import design_number, is_finalist, last_trials, sign
 from cifarlab.tuning.genes import position
 from cifarlab.tuning.hurdles import hurdles_of
 
@@ -37,8 +37,8 @@ class Results:
 
     def __init__(self, study: optuna.Study, measure: str) -> None:
         self.measure, self._sign = measure, sign(study)
-        trials = study.get_trials(deepcopy=False)
-        self.designs = list({design.number: design for design in map(Design, trials)}.values())
+        trials = list(last_trials(study).values())
+        self.designs = list(map(Design, trials))
         self.scored = [design for design in self.designs if design.score is not None]
         self.ranking = sorted(self.designs, key=lambda each: (each.state != "complete", -self._merit(each)))
         self.winner = next((design for design in self.ranking if design.state == "complete"), None)

@@ -5,6 +5,7 @@ import itertools
 import secrets
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -16,10 +17,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cifarlab.tuning.genes import Genes, Point, count_points, draw, draw_point, seeded, shuffled_points
 
-Identify = Callable[[Point], Hashable]
 MAX_DRAWS = 3000  # Random draws that may all be unusable before a space counts as used up.
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RandomSearch(BaseSampler):
     """Uniform draws of points that are new and allowed. A subclass's `proposals` are tried before those.
 
@@ -28,22 +29,16 @@ class RandomSearch(BaseSampler):
     Every draw derives from the seed and the trial's number, so a sampler built anew carries on exactly.
     """
 
-    def __init__(
-        self,
-        *,
-        seed: int | None = None,
-        genes: Genes | None = None,
-        identify: Identify | None = None,
-        allow: Callable[[Point], bool] | None = None,
-        start: Point | None = None,
-    ) -> None:
-        self.seed = secrets.randbits(63) if seed is None else seed
-        self.start = start
-        self._fixed_genes = genes
-        self._identify = identify or (lambda point: tuple(sorted(point.items())))
-        self._allow = allow or (lambda point: True)
+    seed: int | None = None
+    genes: Genes | None = None
+    identify: Callable[[Point], Hashable] = lambda point: tuple(sorted(point.items()))
+    allow: Callable[[Point], bool] = lambda point: True
+    start: Point | None = None
+
+    def __post_init__(self) -> None:
+        self.seed = secrets.randbits(63) if self.seed is None else self.seed
         self._shared = IntersectionSearchSpace(include_pruned=True)
-        self._genes: Genes = {}
+        self._space: Genes = {}
         self._tried: set[Hashable] = set()
         self._read = 0
         self._spare: Point | None = None
@@ -53,17 +48,17 @@ class RandomSearch(BaseSampler):
         return iter(())
 
     def is_usable(self, point: Point) -> bool:
-        return self._identify(point) not in self._tried and self._allow(point)
+        return self.identify(point) not in self._tried and self.allow(point)
 
     def has_untried(self, study: Study) -> bool:
         """Whether `genes` still holds a usable point."""
-        self._note_tried(study, self._fixed_genes or {})
+        self._note_tried(study, self.genes or {})
         if self._spare is None or not self.is_usable(self._spare):
             self._spare = self._random_point(seeded(self.seed, "spare", self._read))
         return self._spare is not None or (self.start is not None and self.is_usable(self.start))
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return dict(self._fixed_genes or self._shared.calculate(study))
+        return dict(self.genes or self._shared.calculate(study))
 
     def sample_relative(self, study: Study, trial: FrozenTrial, search_space: dict[str, Any]) -> Point:
         if not search_space:
@@ -82,19 +77,19 @@ class RandomSearch(BaseSampler):
         return draw(param_distribution, seeded(self.seed, trial.number, param_name))
 
     def _note_tried(self, study: Study, genes: Genes) -> None:
-        if genes != self._genes:
-            self._genes, self._tried, self._read = genes, set(), 0
+        if genes != self._space:
+            self._space, self._tried, self._read = genes, set(), 0
         settled = True
         for trial in study.get_trials(deepcopy=False)[self._read :]:
             if drawn := trial.params.keys() >= genes.keys():
-                self._tried.add(self._identify({name: trial.params[name] for name in genes}))
+                self._tried.add(self.identify({name: trial.params[name] for name in genes}))
             settled = settled and (drawn or trial.state.is_finished())
             self._read += settled
 
     def _random_point(self, random: Random) -> Point | None:
-        points: Iterator[Point] = (draw_point(self._genes, random) for _ in range(MAX_DRAWS))
-        if count_points(self._genes) <= MAX_DRAWS:
-            points = itertools.chain(itertools.islice(points, 20), shuffled_points(self._genes, random))
+        points: Iterator[Point] = (draw_point(self._space, random) for _ in range(MAX_DRAWS))
+        if count_points(self._space) <= MAX_DRAWS:
+            points = itertools.chain(itertools.islice(points, 20), shuffled_points(self._space, random))
         return next(filter(self.is_usable, points), None)
 
 
@@ -105,8 +100,7 @@ class NoRepeats(RandomSearch):
 
     def __init__(self, sampler: BaseSampler | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self._sampler = sampler
-        self._has_proposed = False
+        self._sampler, self._has_proposed = sampler, False
 
     def proposals(self, study: Study, trial: FrozenTrial, genes: Genes, random: Random) -> Iterator[Point]:
         sampler = self._sampler or TPESampler(seed=random.getrandbits(32))
