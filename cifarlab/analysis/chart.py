@@ -47,10 +47,6 @@ class Chart:
     x_end: float | None = None
 
 
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
-
-
 def legend(charts: Sequence[Chart]) -> list[Line]:
     """A line of each label."""
     return list({line.label: line for chart in charts for line in chart.lines if line.label}.values())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from cifarlab import markup
 from cifarlab.analysis import curves, intervals
-from cifarlab.analysis.chart import Chart, charts_html, colour
+from cifarlab.analysis.chart import Chart, charts_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,7 +102,7 @@ class Comparison:
     def charts(self) -> list[Chart]:
         lines = {
             f"validation {measure}": [
-                curves.overlay_line(entry.name, rows, measure, colour(index), faint=len(entry.histories) > 2)
+                curves.overlay_line(entry.name, rows, measure, index, faint=len(entry.histories) > 2)
                 for index, entry in enumerate(self.entries)
                 for rows in entry.histories
             ]

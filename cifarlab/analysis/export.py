@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import logging
-import os
 import warnings
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -24,12 +23,11 @@ from cifarlab.files import replacing
 from cifarlab.stored.predictor import Predictor
 
 ENDINGS = {"onnx": ".onnx", "torch": ".pt2"}
-ALIASES = {"pt2": "torch", "torch.export": "torch"}
 FIRST_BYTES = {"onnx": b"\x08", "torch": b"PK"}
 TOLERANCE = 1e-3
 
 
-def export(predictor: Predictor, path: str | os.PathLike[str] | None, format: str | None = None) -> Path:
+def export(predictor: Predictor, path: str | Path, format: str | None = None) -> Path:
     """Write preprocessing, model and class names to `path`, after checking that the file agrees with the run.
 
     The format, 'onnx' or 'torch', follows the path's ending (.onnx or .pt2) unless it is given.
@@ -40,7 +38,7 @@ def export(predictor: Predictor, path: str | os.PathLike[str] | None, format: st
         """Under another ending than the format's own, an export is known by its metadata."""
         return old.suffix.lower() == ENDINGS[format] or is_marked(old, FIRST_BYTES[format], b"other_sizes")
 
-    target = claim(path or predictor.name + ENDINGS[format], f"an earlier {format} export", is_export)
+    target = claim(path, f"an earlier {format} export", is_export)
     if format == "onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise CifarlabError("ONNX export needs pip install 'cifarlab[onnx]'. A .pt2 file needs nothing more.")
     pipeline: nn.Module = predictor.pipeline()
@@ -61,9 +59,13 @@ def export(predictor: Predictor, path: str | os.PathLike[str] | None, format: st
             pack = _as_onnx if format == "onnx" else _as_torch
             content, outputs = pack(program, metadata, images)
         except Exception as error:  # Tracing a user's model can fail in many ways.
-            raise CifarlabError(
-                f"Run '{predictor.name}' cannot be exported as {format}: {_reason(error, is_scripted)}"
-            ) from error
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + ". "
+            if isinstance(error, GuardOnDataDependentSymNode):
+                reason += "The model must not branch on its input's values. "
+            elif is_scripted:
+                reason += "It holds TorchScript, not all of which torch can convert: train it unscripted. "
+            reason += "run.model is a plain torch module."
+            raise CifarlabError(f"Run '{predictor.name}' cannot be exported as {format}: {reason}") from error
     if not np.allclose(outputs, expected, rtol=TOLERANCE, atol=TOLERANCE):
         raise CifarlabError(
             f"The {format} export of run '{predictor.name}' differs from the run by "
@@ -98,21 +100,10 @@ def _unscripted(module: nn.Module) -> nn.Module:
     return module
 
 
-def _reason(error: Exception, is_scripted: bool) -> str:
-    reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + ". "
-    if isinstance(error, GuardOnDataDependentSymNode):
-        reason += "The model must not branch on its input's values. "
-    elif is_scripted:
-        reason += "The model holds TorchScript, not all of which torch can convert: train it unscripted. "
-    return reason + "run.model is a plain torch module."
-
-
-def _choose_format(path: str | os.PathLike[str] | None, format: str | None) -> str:
-    implied = next((name for name, own in ENDINGS.items() if own == Path(path or "").suffix.lower()), None)
-    if path and not format and not implied:
+def _choose_format(path: str | Path, format: str | None) -> str:
+    implied = next((name for name, own in ENDINGS.items() if own == Path(path).suffix.lower()), None)
+    if not (chosen := (format or implied or "").lower().replace("pt2", "torch")):
         raise CifarlabError(f"Cannot tell the format of {path}. End the name in .onnx or .pt2.")
-    chosen = (format or implied or "onnx").lower()
-    chosen = ALIASES.get(chosen, chosen)
     if chosen not in ENDINGS:
         raise CifarlabError(f"format is {chosen!r}.{did_you_mean(chosen, ENDINGS)} Use 'onnx' or 'torch'.")
     if implied not in (None, chosen):

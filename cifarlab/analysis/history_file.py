@@ -31,9 +31,8 @@ def read_history(path: Path) -> list[dict[str, float]]:
             raise CifarlabError(
                 f"{place} has {len(cells)} values under {len(columns)} headings. Mend or remove the line."
             )
-        row = {
-            key: _number(cell, key, place) for key, cell in zip(columns, cells, strict=False) if key and cell
-        }
+        named = zip(columns, cells, strict=False)
+        row = {key: _number(cell, key, place) for key, cell in named if key and cell}
         rows.append({"epoch": row.pop("index", len(rows)) + 1} | row)
     if not rows:
         raise CifarlabError(f"{path} has headings but no epochs. Give the file of a run that has trained.")

@@ -1,9 +1,10 @@
 """How well a model did on one split: totals, classes, mistakes and calibration."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,20 +12,84 @@ import numpy as np
 
 from cifarlab import markup
 from cifarlab.analysis import intervals
-from cifarlab.analysis.confusion import Tally
 from cifarlab.data.dataset import Split
 from cifarlab.data.display import picture_grid
 from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.markup import Html
 
 if TYPE_CHECKING:
     import pandas as pd
 
 CALIBRATION_BINS = 10
-PRINTED_CLASSES = 30
+PRINTED_CLASSES, LARGEST_MATRIX, LONGEST_TABLE = 30, 20, 100
 DRAWN_CLASSES, DRAWN_OF_MANY = 100, 40
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Tally:
+    """Counts the `pairs` of true and predicted class, without a matrix of all classes by all."""
+
+    def __init__(self, classes: Sequence[Any], labels: np.ndarray, predicted: np.ndarray) -> None:
+        self.classes, self.pairs = classes, Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
+        count = partial(np.bincount, minlength=len(classes))
+        right, true, said = count(labels[labels == predicted]), count(labels), count(predicted)
+        with np.errstate(invalid="ignore"):
+            ratios = {"accuracy": right / true, "precision": right / said, "f1": 2 * right / (true + said)}
+        self.scores: dict[str, np.ndarray] = {"images": true, **ratios}
+
+    def matrix(self, chosen: Sequence[int]) -> np.ndarray:
+        """Counts among the chosen classes: true classes down, predicted classes across."""
+        return np.array([[self.pairs[true, said] for said in chosen] for true in chosen])
+
+    def confusions(self, most: int) -> list[tuple[int, int]]:
+        """The true and the predicted class of the most frequent mistakes."""
+        return [(true, said) for (true, said), _ in self.pairs.most_common() if true != said][:most]
+
+    def weakest(self, most: int) -> list[int]:
+        return np.argsort(self.scores["accuracy"], kind="stable")[:most].tolist()
+
+    def table(self, most: int) -> list[list[str]]:
+        """A header and a row for each class or, if there are over `most`, for the weakest."""
+        rows = [["class", *self.scores]]
+        for i in self.weakest(most) if len(self.classes) > most else range(len(self.classes)):
+            count, *ratios = (column[i] for column in self.scores.values())
+            rows.append([str(self.classes[i]), f"{count:,}", *(markup.percent(ratio, 1) for ratio in ratios)])
+        return rows
+
+    def table_html(self) -> Html:
+        header, *rows = self.table(LONGEST_TABLE)
+        detail = f"the {LONGEST_TABLE} weakest" if len(rows) < len(self.classes) else ""
+        return markup.tag("div", markup.heading("Per class", detail), markup.table(header, rows))
+
+    def matrix_html(self) -> Html:
+        """The matrix or, with more classes than a page can hold, its largest confusions."""
+        names = self.classes
+        if len(names) > LARGEST_MATRIX:
+            pairs = self.confusions(LARGEST_MATRIX)
+            rows = [(names[true], names[said], self.pairs[true, said]) for true, said in pairs]
+            table = markup.table(("true", "predicted", "images"), rows, left=2)
+            return markup.tag("div", markup.heading("Most confused"), table)
+        top = "padding:0;vertical-align:bottom;text-align:center"
+        box = f"min-width:30px;padding:3px 1px;text-align:center;border:{markup.RULE};background-color:"
+        grid = [[markup.tag("th", column_name(name), style=top) for name in ("", *names)]]
+        for true, name in enumerate(names):
+            grid.append([markup.tag("th", name, style="text-align:right;padding:0 8px;font-weight:normal")])
+            for pair in ((true, said) for said in range(len(names))):
+                grid[-1].append(markup.tag("td", self.pairs[pair] or "", style=box + self.colour(*pair)))
+        heading = markup.heading("Confusion", "true class down, predicted across")
+        return markup.tag("div", heading, markup.grid(grid))
+
+    def colour(self, true: int, said: int) -> str:
+        """Blue for right answers, red for wrong. A root keeps rare confusions visible."""
+        strength = 0.6 * (self.pairs[true, said] / max(self.scores["images"][true], 1)) ** 0.5
+        return f"rgba({'47,126,216' if true == said else '226,60,90'},{strength:.2f})"
+
+
+def column_name(name: object) -> Html:
+    turned = "writing-mode:vertical-rl;transform:rotate(180deg);" if len(str(name)) > 3 else ""
+    return markup.tag("span", name, style=f"{turned}display:inline-block;font-weight:normal;margin:3px 0")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Report:
     """A model's outputs on labelled examples. With no classes the task is regression."""
 
@@ -193,14 +258,14 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report {self.headline}>"
 
-    def _repr_html_(self) -> markup.Html:
+    def _repr_html_(self) -> Html:
         parts = [markup.heading(self.headline, self.method)]
         if len(self.classes):
             parts.append(markup.side_by_side(self.tally.matrix_html(), self.tally.table_html()))
             parts.append(self.pictures("Worst mistakes", self.mistakes(), 10))
         return markup.page(*parts)
 
-    def pictures(self, title: str, answers: "pd.DataFrame", most: int, named: bool = True) -> markup.Html:
+    def pictures(self, title: str, answers: "pd.DataFrame", most: int, named: bool = True) -> Html:
         """The images of the first of these `answers`, captioned with their classes if `named`."""
         shown = answers.head(most)
         captions = [

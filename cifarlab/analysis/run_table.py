@@ -1,11 +1,16 @@
-"""What the stored runs are, as plain values. Reading them needs neither torch nor the user's code."""
+"""Stored runs as rows of a table and as entries of a comparison. Reading them needs no torch, nor the user's code."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from xxhash import xxh3_64_hexdigest
+
 from cifarlab import markup
+from cifarlab.analysis.comparison import Entry
 from cifarlab.stored import scores
-from cifarlab.stored.records import Record
+from cifarlab.stored.records import FIRST_WEIGHTS, MODEL_CLASSES, Record
 from cifarlab.stored.store import RunStore
 from cifarlab.training.history import Progress
 
@@ -48,3 +53,62 @@ def table_row(store: RunStore, seen: scores.Seen) -> dict[str, Any]:
         **{key: getattr(record, key) for key in ("recipe", "group", "parameters")},
         "created": datetime.fromtimestamp(int(record.created)),
     } | settings_of(record, progress)
+
+
+def stored_entries(name: str, members: Sequence[Any], split: str, notes: list[str]) -> list[Entry]:
+    """One entry for these runs or stores or, if they are not repeats of one experiment, one for each."""
+    first, *others = entries = [_entry(member, split, notes) for member in members]
+    if not others:
+        return [replace(first, name=name)]
+    by_seed = ("seed", f"{FIRST_WEIGHTS} digest")
+    fixed = [{key: value for key, value in each.settings.items() if key not in by_seed} for each in entries]
+    if any(each != fixed[0] for each in fixed) or any(each.scored_on != first.scored_on for each in others):
+        notes.append(f"The runs of {name} differ in more than their seeds, so each is shown by itself.")
+        return entries
+    histories = [each.histories[0] for each in entries]
+    pooled = {key: [value for each in entries for value in each.scores.get(key, ())] for key in first.scores}
+    settings = fixed[0] | {"seed": [each.settings["seed"] for each in entries]}
+    return [replace(first, name=name, histories=histories, scores=pooled, settings=settings)]
+
+
+def _entry(member: Any, split: str, notes: list[str]) -> Entry:
+    store = getattr(member, "store", member)
+    record, progress = store.record(), store.progress()
+    if progress.status in ("unfinished", "diverged"):
+        notes.append(f"{store.name} is {state_of(store, progress)}: its score is its best so far.")
+    # Digests go in too: an edited class or an added photo changes no setting.
+    settings: dict[str, Any] = {"data": f"{record.data['name']} ({record.data['fingerprint'][:6]})"}
+    digests = {key: digest or "unknown" for key, digest in record.code.items() if key != MODEL_CLASSES}
+    settings |= settings_of(record, progress) | {f"{key} digest": each[:6] for key, each in digests.items()}
+    if split == "test":
+        result = _test_result(store, None if member is store else member, record, progress)
+        found = {"accuracy": result.get("accuracy"), result.get("metric"): result.get("score")}
+        images, hashes = result.get("examples"), store.hashes("test")
+        settings |= {f"test {key}": result.get(key) for key in ("tta", "precision")}
+    else:
+        found = {key: (progress.best or {}).get(f"val_{key}") for key in ("accuracy", record.measure)}
+        images, hashes = record.data["val_images"], store.hashes("validated")
+    hashes.sort()
+    values: Any = {key: [value] for key, value in found.items() if value is not None}
+    scored_on = xxh3_64_hexdigest(hashes)
+    return Entry(store.name, [progress.rows], values, images, scored_on, settings, record.metric)
+
+
+def _test_result(store: RunStore, run: Any, record: Record, progress: Progress) -> dict[str, Any]:
+    """The stored result if it was scored as the run's settings say, which needs no model; else a new one."""
+    result, given = scores.kept(store, record, progress, {}) or {}, run and run.loop.given_data
+    is_usual = result.get("is_usual", result.get("tta") == record.settings["tta"])
+    if is_usual and (given is None or given.test_fingerprint == result["fingerprint"]):
+        return result
+    if progress.best is None:
+        return {}
+    from cifarlab.analysis.scoring import test_report
+    from cifarlab.stored.loop import RunLoop
+    from cifarlab.stored.predictor import Predictor
+    from cifarlab.stored.reopening import recorded_data
+
+    loop, predictor = (run.loop, run.predictor) if run else (RunLoop(store), Predictor.of_run(store))
+    data = given or recorded_data(store, record, None)
+    # The same images with mended labels are scored anew. For others, `test_report` asks.
+    is_own = data.test.hashes.tobytes() == store.hashes("test").tobytes()
+    return test_report(loop, predictor, data if is_own else None, None, None).summary()

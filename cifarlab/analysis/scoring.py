@@ -29,19 +29,10 @@ def score(
 ) -> Report:
     tta = (predictor.tta if tta is None else tta) and has_tta_views(predictor.shape, predictor.flip)
     outputs, probabilities = predictor.scores(examples, tta, precision)
-    is_measurable = metric and metric.function and len(examples) and outputs.isfinite().all()
-    return Report(
-        name=predictor.name,
-        split=split,
-        classes=predictor.classes,
-        examples=examples,
-        probabilities=probabilities,
-        precision=predictor.scorer(precision).hardware.precision,
-        tta=tta,
-        metric=(metric.name, metric(outputs, torch.tensor(examples.labels)))
-        if metric and is_measurable
-        else None,
-    )
+    measured, precision = None, predictor.scorer(precision).hardware.precision
+    if metric and metric.function and len(examples) and outputs.isfinite().all():
+        measured = metric.name, metric(outputs, torch.tensor(examples.labels))
+    return Report(predictor.name, split, predictor.classes, examples, probabilities, precision, tta, measured)
 
 
 def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: str | None) -> Report:
@@ -58,9 +49,9 @@ def test_report(
 ) -> Report:
     """A score on the run's own test images is stored, with the labels and the method that it was taken with."""
     store, side = run.store, input_side(run.experiment)
-    data = (
-        (run.given_data or recorded_data(store, run.record, "test_fingerprint")) if given is None else given
-    )
+    data = run.given_data if given is None else given
+    if data is None:
+        data = recorded_data(store, run.record, "test_fingerprint")
     if (status := run.progress.status) in ("unfinished", "diverged"):
         say(f"{store} is {status}: testing the weights of step {predictor.step:,}.")
     form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}
@@ -80,18 +71,11 @@ def test_report(
 
 def _metric_of(run: RunLoop) -> Metric | None:
     """A report goes without the user's metric if that cannot be had as it was."""
-    record = run.record
+    record, own = run.record, run.code.get("metric")
     with suppress(CifarlabError):
-        own = (
-            recorded_object(run.store, record, "metric", run.code.get("metric"), True)
-            if "metric" in record.code
-            else None
-        )
-        return (
-            choose_metric(record.settings["metric"], own, not record.data["classes"])
-            if record.metric
-            else None
-        )
+        own = recorded_object(run.store, record, "metric", own, True) if "metric" in record.code else None
+        if record.metric:
+            return choose_metric(record.settings["metric"], own, not record.data["classes"])
     return None
 
 
@@ -106,8 +90,6 @@ def _unseen(run: RunLoop, examples: Split) -> Split:
             f"{run.store} has trained or validated on all {len(examples):,} of these images, so they "
             "cannot test it. Give other images, or use predict."
         )
-    if len(unseen) < len(examples):
-        say(
-            f"Leaving out {len(examples) - len(unseen):,} images that these weights were trained or validated on."
-        )
+    if seen := len(examples) - len(unseen):
+        say(f"Leaving out {seen:,} images that these weights were trained or validated on.")
     return unseen

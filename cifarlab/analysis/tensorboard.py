@@ -22,17 +22,14 @@ class TensorBoardLog:
             for value in event.summary.value
             if value.tag == BATCH_LOSS and event.step <= run.progress.step
         }
+        folder = str(run.store.log_folder)
         try:
             # The purge is for a TensorBoard that has already read the earlier files.
-            self._writer = SummaryWriter(
-                str(run.store.log_folder), purge_step=0, flush_secs=5, filename_suffix=LOG_ENDING
-            )
+            self._writer = SummaryWriter(folder, purge_step=0, flush_secs=5, filename_suffix=LOG_ENDING)
             for file in earlier:
                 file.unlink()
         except OSError as error:
-            raise CifarlabError(
-                f"Cannot write {run.store.log_folder}: {error.strerror}. Leave log_to out."
-            ) from error
+            raise CifarlabError(f"Cannot write {folder}: {error.strerror}. Leave log_to out.") from error
         for step, (loss, when) in sorted(kept.items()):
             self._writer.add_scalar(BATCH_LOSS, loss, step, when)
         self._write_rows(run)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from cifarlab.analysis import run_table
 from cifarlab.analysis.comparison import Comparison, Entry
-from cifarlab.analysis.entries import stored_entries
 from cifarlab.analysis.history_file import read_history
+from cifarlab.analysis.run_table import stored_entries
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
 from cifarlab.stored.store import RunStore

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.analysis.lr_curve import SMOOTHING_WINDOW, LrCurve
+from cifarlab.analysis.curves import SMOOTHING_WINDOW, LrCurve
 from cifarlab.api.preparing import unstored
 from cifarlab.errors import CifarlabError
 from cifarlab.files import Root

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from cifarlab.analysis import run_table, scoring
-from cifarlab.analysis.observers import Observer
+from cifarlab.analysis.observers import Observer, TerminalProgress
 from cifarlab.analysis.report import Report
-from cifarlab.analysis.terminal import TerminalProgress
 from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_like
@@ -193,7 +192,7 @@ class Run:
 
     def show_model(self) -> Any:
         """The layers, with their shapes and parameters."""
-        from cifarlab.analysis.model_view import model_html
+        from cifarlab.analysis.views import model_html
 
         return model_html(self.model, self.loop.record.preprocessing["shape"])
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cifarlab.analysis.model_view import model_html
+from cifarlab.analysis.views import model_html
 from cifarlab.api.preparing import unstored
 from cifarlab.files import Root
 from cifarlab.markup import Html

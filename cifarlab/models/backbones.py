@@ -1,9 +1,12 @@
-"""timm's networks, with a new head and at any image size, and the depth of any network's layers."""
+"""timm's networks, with a new head and at any image size, and the depth and order of any network's layers."""
 
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
 from cifarlab.errors import CifarlabError
@@ -27,11 +30,17 @@ def create_backbone(
     fetches = pretrained and not has_own_source
     if fetches and not configuration.has_weights:
         raise CifarlabError(f"timm has no weights for {name!r}. Set pretrained to false to train it anew.")
-    if fetches and configuration.hf_hub_id and not configuration.hf_hub_filename:
-        overlay = {"file": _weights_file(configuration.hf_hub_id), "custom_load": False}
-        arguments = arguments | {"pretrained_cfg_overlay": overlay}
     try:
+        if fetches and configuration.hf_hub_id and not configuration.hf_hub_filename:
+            file = str(hub_file(configuration.hf_hub_id, "model.safetensors"))
+            arguments = arguments | {"pretrained_cfg_overlay": {"file": file, "custom_load": False}}
         model: Any = timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments)
+    except ConnectionError as error:
+        raise CifarlabError(
+            f"The pretrained weights {configuration.hf_hub_id or name} are not on this machine and could not be "
+            f"downloaded from huggingface.co: {error}. Connect to the internet once, or copy ~/.cache/huggingface "
+            "from a machine that has them. To train without pretrained weights, use the recipe 'cnn' (--recipe cnn)."
+        ) from error
     except OSError as error:
         raise CifarlabError(f"The weights of {name!r} could not be loaded: {error}") from error
     except TypeError as error:
@@ -42,17 +51,6 @@ def create_backbone(
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
     return model
-
-
-def _weights_file(repository: str) -> str:
-    try:
-        return str(hub_file(repository, "model.safetensors"))
-    except ConnectionError as error:
-        raise CifarlabError(
-            f"The pretrained weights {repository} are not on this machine and could not be downloaded from "
-            f"huggingface.co: {error}. Connect to the internet once, or copy ~/.cache/huggingface "
-            "from a machine that has them. To train without pretrained weights, use the recipe 'cnn' (--recipe cnn)."
-        ) from error
 
 
 def check_patches(model: nn.Module) -> None:
@@ -92,3 +90,20 @@ def layer_numbers(model: Any) -> dict[str, int]:
     for key, _ in model.named_parameters():
         numbers[key] = depth = depths.get(_owner(key)[0], depth)  # A norm goes with the layer before it.
     return numbers
+
+
+def layers_as_run(model: nn.Module, example: torch.Tensor) -> list[tuple[str, Any]]:
+    """Each layer's name and the shape of its output, if it has one, in the order that they finish."""
+    ran = []
+
+    def note(name: str, _layer: nn.Module, _inputs: Any, output: Any) -> None:
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        ran.append((name, getattr(first, "shape", None)))
+
+    with ExitStack() as afterwards, torch.no_grad():
+        for name, layer in model.named_modules():
+            afterwards.callback(setattr, layer, "training", layer.training)
+            if not isinstance(layer, torch.jit.ScriptModule):  # It takes no hooks.
+                afterwards.callback(layer.register_forward_hook(partial(note, name)).remove)
+        model.eval()(example)
+    return ran

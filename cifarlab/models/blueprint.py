@@ -20,8 +20,8 @@ def describe(module: nn.Module) -> dict[str, Any] | None:
         return None
 
 
-def _path(code: Any) -> str:
-    return f"{code.__module__}:{code.__name__ if not isinstance(code, type) else code.__qualname__}"
+def _path(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
 def _describe(module: nn.Module) -> dict[str, Any]:

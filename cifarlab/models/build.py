@@ -22,11 +22,8 @@ def accepted(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str,
 
 def torch_class(setting: str, name: str, home: Any, base: type, own: tuple[str, ...]) -> Any:
     """The subclass of `base` in the torch module `home` with this name, in any letter case."""
-    classes = {
-        key: found
-        for key, found in vars(home).items()
-        if isinstance(found, type) and issubclass(found, base) and found is not base and key[0] != "_"
-    }
+    members = inspect.getmembers(home, inspect.isclass)
+    classes = {key: found for key, found in members if base in found.__mro__[1:] and key[0] != "_"}
     for key, found in classes.items():
         if key.lower() == name.lower():
             return found
@@ -77,19 +74,14 @@ def _hides_num_classes(source: Any, arguments: dict[str, Any]) -> bool:
 
 
 def build_model(
-    name: str,
-    source: Any,
-    arguments: dict[str, Any],
-    num_classes: int,
-    input_shape: Sequence[int],
-    pretrained: bool,
+    name: str, source: Any, arguments: dict[str, Any], outputs: int, shape: Sequence[int], pretrained: bool
 ) -> nn.Module:
     """`source` is the user's factory or instance, or None when `name` says which model is meant."""
     arguments = copy.deepcopy(arguments)
-    offered: dict[str, Any] = {"num_classes": num_classes, "input_shape": tuple(input_shape)}
+    offered: dict[str, Any] = {"num_classes": outputs, "input_shape": tuple(shape)}
     if source is None:
         if catalogue.is_timm_name(name):
-            return backbones.create_backbone(name, pretrained, num_classes, input_shape, arguments)
+            return backbones.create_backbone(name, pretrained, outputs, shape, arguments)
         source = import_object("model", catalogue.profile(name).builder)
         if name != "cells":
             offered["genome"] = name
@@ -98,13 +90,11 @@ def build_model(
             raise CifarlabError("model_args cannot change a module that is already built. Pass its class.")
         return copied(source)
     if not callable(source):
-        raise CifarlabError(
-            f"model is {source!r}. Give a name, a torch module, or a function that makes one."
-        )
+        raise CifarlabError(f"model is {source!r}. Give a name, a torch module or a function that makes one.")
     if catalogue.wants_colour(name):
-        offered |= {"pretrained": pretrained, "image_size": input_shape[-1]}
+        offered |= {"pretrained": pretrained, "image_size": shape[-1]}
     if _hides_num_classes(source, arguments):
-        arguments["num_classes"] = num_classes
+        arguments["num_classes"] = outputs
     try:
         model = call("model", source, **accepted(source, offered) | arguments)
     except (TypeError, ValueError) as error:

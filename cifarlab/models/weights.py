@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.backbones import mixing_layers
+from cifarlab.models.backbones import layers_as_run, mixing_layers
 
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_(?:checkpoint|fsdp)_wrapped_module)\.")
 _SIDE_HEAD = re.compile(r"(.*\.)?(aux\w*|\w*_dist|dist_\w*)(?=\.|$)", re.IGNORECASE)
@@ -169,19 +168,9 @@ def _head_layers(model: Any, example: Tensor | None) -> list[str]:
     stated = model.get_classifier() if hasattr(model, "get_classifier") else ()
     heads = nn.ModuleList(filter(None, stated if isinstance(stated, tuple) else [stated]))
     main = [name for name in widths if modules[name] in heads.modules()]
-    main = main or _last_run(model, modules, example) or [n for n in widths if not _SIDE_HEAD.match(n)][-1:]
+    is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in modules.values())
+    if not main and example is not None and not is_scripted:
+        main = [name for name, _ in layers_as_run(model, example) if name in widths][-1:]
+    main = main or [name for name in widths if not _SIDE_HEAD.match(name)][-1:]
     sides = {side[0]: name for name in widths if (side := _SIDE_HEAD.match(name))}  # the last layer of each
     return [name for name in (*main, *sides.values()) if main and widths[name] == widths[main[-1]]]
-
-
-def _last_run(model: nn.Module, layers: dict[str, nn.Module], example: Tensor | None) -> list[str]:
-    if example is None or any(isinstance(layer, torch.jit.ScriptModule) for layer in layers.values()):
-        return []  # TorchScript takes no hooks.
-    ran: list[nn.Module] = []
-    with ExitStack() as afterwards, torch.no_grad():
-        for layer in model.modules():
-            afterwards.callback(setattr, layer, "training", layer.training)
-        for layer in layers.values():
-            afterwards.callback(layer.register_forward_hook(lambda layer, *_: ran.append(layer)).remove)
-        model.eval()(example)
-    return [name for name, layer in layers.items() if layer in ran[-1:]]

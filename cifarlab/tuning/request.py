@@ -18,7 +18,7 @@ from cifarlab.experiment import Code, Experiment, Seconds, import_path, read_rec
 from cifarlab.files import Root
 from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.models import build, importing
-from cifarlab.models.design.plan import plan
+from cifarlab.models.design.layers import plan
 from cifarlab.models.zoo.simple_cnn import simple_cnn_layers
 from cifarlab.resolving import Resolved, packaged, resolve
 from cifarlab.stored.origin import find_start, run_named

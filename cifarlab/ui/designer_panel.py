@@ -11,23 +11,19 @@ from cifarlab import markup
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design import design_view, render
+from cifarlab.models.design import render
 from cifarlab.models.design.designer import ModelDesigner, checked_layer
-from cifarlab.models.design.layers import KINDS, SCHEMAS, SPATIAL_KINDS
+from cifarlab.models.design.layers import KINDS, SCHEMAS, SPATIAL_KINDS, LayerError, check_fit
 from cifarlab.models.design.ops import ACTIVATIONS, Planned, Shape, describe
-from cifarlab.models.design.plan import LayerError, check_fit
 from cifarlab.training.setup import output_count
-from cifarlab.ui.parts import button, field_grid, labelled, set_visible
+from cifarlab.ui.parts import button, field_grid, labelled
 from cifarlab.ui.train_panel import TrainPanel
 
 WIDTH = "940px"
 VIEWS = ("table", "pytorch", "lua", "designer calls")
 OPTIONS = {"activation": list(ACTIVATIONS), "mode": ["max", "avg"], "floor": [False, True]}
-WINDOW = {
-    letter + side[0]: f"{part} along the {side}."
-    for letter, part in (("k", "Kernel"), ("s", "Stride"), ("p", "Padding"))
-    for side in ("width", "height")
-}
+PARTS, SIDES = ("Kernel", "Stride", "Padding"), ("width", "height")
+WINDOW = {part[0].lower() + side[0]: f"{part} along the {side}." for part in PARTS for side in SIDES}
 HINTS = WINDOW | {
     "nout": "Outputs; -1 keeps the size. Several values, such as 16, 32, make a search.",
     "bnpar": "The batch norm's epsilon; leave it empty for no norm.",
@@ -62,13 +58,13 @@ class LayerRow:
 
     def show(self, index: int, shape: str, mistake: str) -> None:
         kind = self.layer["kind"]
-        colour = design_view.COLOURS.get(kind, "#a8a8a8")
+        colour = render.COLOURS.get(kind, "#a8a8a8")
         stripe = f"border-left:4px solid {colour};padding-left:5px;white-space:nowrap"
         self.title.value = markup.tag("div", f"{index} ", markup.tag("b", kind), style=stripe)
         self.shape.value = markup.tag("div", shape, style="text-align:right;white-space:nowrap")
         sentence = mistake if "[" in mistake else mistake[:1].upper() + mistake[1:]
         self.mistake.value = markup.alarm(sentence)
-        set_visible(self.mistake, bool(mistake))
+        self.mistake.layout.display = None if mistake else "none"
 
     def _field(self, name: str, value: Any) -> widgets.Widget:
         if name in OPTIONS and not isinstance(value, list):
@@ -188,7 +184,7 @@ class DesignerPanel:
             shape = describe(planned[index].after) if index < len(planned) else "?"
             row.show(index, shape, mistakes.get(index, ""))
         self.mistake.value = markup.alarm(mistakes.get(None))
-        self.diagram.value = markup.page(design_view.diagram(planned)) if planned else ""
+        self.diagram.value = markup.page(render.diagram(planned)) if planned else ""
         self.shown.value = markup.page(self._shown(planned)) if 0 < len(planned) == len(self.rows) else ""
         self.train_button.disabled = bool(mistakes) or not self.data
         self.train_button.description = "Search" if self.designer.choices() else "Train"
@@ -209,7 +205,7 @@ class DesignerPanel:
     def _shown(self, planned: list[Planned]) -> markup.Html:
         view, designer = self.view.value, self.designer
         if view == "table":
-            return design_view.table(planned)
+            return render.table(planned)
         try:
             code = render.calls(designer.to_dict()) if "calls" in view else designer.render(True, view)
         except CifarlabError as error:

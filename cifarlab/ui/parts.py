@@ -43,10 +43,6 @@ def set_enabled(widget: widgets.Widget, enabled: bool) -> None:
         set_enabled(child, enabled)
 
 
-def set_visible(widget: widgets.Widget, visible: bool) -> None:
-    widget.layout.display = None if visible else "none"
-
-
 class JobPanel:
     """A form and buttons over a worker. A subclass has `start`, and `_paint` to show how the worker stands."""
 

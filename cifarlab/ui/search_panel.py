@@ -151,10 +151,8 @@ class SearchForm:
         chosen = options.algorithm if options.algorithm in known else "your own"
         self.algorithm = widgets.Dropdown(options=list(dict.fromkeys([*known, chosen])), value=chosen)
         self.hurdles = widgets.Dropdown(options=YES_NO, value=options.hurdles is not None)
-        self.limits = {
-            key: widgets.Text(str(getattr(options, key) or ""), placeholder=usual)
-            for key, usual in LIMITS.items()
-        }
+        stated = {key: str(getattr(options, key) or "") for key in LIMITS}
+        self.limits = {key: widgets.Text(stated[key], placeholder=usual) for key, usual in LIMITS.items()}
         self._texts = {"name": widgets.Text(name or "", placeholder="automatic"), **self.limits}
         fields = {"network": self.preset, "algorithm": self.algorithm, "hurdles": self.hurdles, **self._texts}
         grid = field_grid([labelled(label, field) for label, field in fields.items()], 170)

@@ -17,7 +17,7 @@ from cifarlab.resolving import resolve
 from cifarlab.stored.store import RunStore
 from cifarlab.ui.as_code import command_line, python_code
 from cifarlab.ui.form import SettingsForm
-from cifarlab.ui.parts import JobPanel, button, field_grid, labelled, set_visible
+from cifarlab.ui.parts import JobPanel, button, field_grid, labelled
 from cifarlab.ui.session import Session, data_name, find_going
 
 MESSAGES_SHOWN = 3
@@ -121,7 +121,7 @@ class TrainPanel(JobPanel):
             "Stop": can_halt or state == "paused",
         }
         self.buttons["Stop"].description = "Stop watching" if watching and session.is_open else "Stop"
-        set_visible(self._changes, can_change)
+        self._changes.layout.display = None if can_change else "none"
         if self._waiting and not session.is_open and state != "idle":
             typed, self._waiting = self._waiting, None
             self.form.load(typed)

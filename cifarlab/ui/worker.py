@@ -6,7 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any, Literal
 
 from cifarlab import errors
@@ -96,9 +96,17 @@ class Worker:
         self.notify()
 
     def _drive(self) -> None:
+        tell_progress = now_and_then(self.notify)
         try:
-            with errors.listening(self._hear):
-                outcome = self._drain()
+            with errors.listening(self._hear), closing(self._steps()) as steps:
+                while True:
+                    with Uninterrupted():  # An interrupt pauses between steps; a second one breaks in.
+                        next(steps)
+                    if self.state == "pausing":
+                        break
+                    tell_progress()
+        except StopIteration:
+            self._enter("finished")
         except KeyboardInterrupt:
             self._enter("paused")
         except errors.CifarlabError as error:
@@ -106,15 +114,4 @@ class Worker:
         except (Exception, SystemExit):
             self._enter("failed", traceback.format_exc(limit=-6))
         else:
-            self._enter(outcome)
-
-    def _drain(self) -> State:
-        tell_progress = now_and_then(self.notify)
-        with closing(self._steps()) as steps, suppress(StopIteration):
-            while True:
-                with Uninterrupted():  # An interrupt pauses between steps; a second one breaks in.
-                    next(steps)
-                if self.state == "pausing":
-                    return self._halted
-                tell_progress()
-        return "finished"
+            self._enter(self._halted)

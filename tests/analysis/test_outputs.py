@@ -19,7 +19,7 @@ from torch import nn
 import cifarlab as cl
 from cifarlab.analysis import curves, predictions, window
 from cifarlab.analysis.export import export
-from cifarlab.analysis.model_view import model_html
+from cifarlab.analysis.views import model_html
 from cifarlab.errors import CifarlabError
 
 IMAGES = np.random.default_rng(0).integers(256, size=(60, 8, 8, 3), dtype=np.uint8)

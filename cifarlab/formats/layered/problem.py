@@ -19,8 +19,7 @@ from cifarlab.experiment import read_config, setting_key
 from cifarlab.files import Root, project_root, replacing
 from cifarlab.formats.layered.dense import dense_network, load_weights
 from cifarlab.formats.layered.tying import Tying
-from cifarlab.models.design.layers import Size
-from cifarlab.models.design.plan import LayerError, plan
+from cifarlab.models.design.layers import LayerError, Size, plan
 from cifarlab.resolving import resolve
 from cifarlab.training import setup
 

@@ -13,10 +13,9 @@ from pydantic import BaseModel, Field
 from cifarlab import markup
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design import design_view, render
-from cifarlab.models.design.layers import KINDS, Size, parse_layer
+from cifarlab.models.design import render
+from cifarlab.models.design.layers import KINDS, LayerError, Size, parse_layer, plan
 from cifarlab.models.design.ops import Planned, Shape
-from cifarlab.models.design.plan import LayerError, plan
 
 if TYPE_CHECKING:
     from torch import nn
@@ -190,13 +189,13 @@ class ModelDesigner:
     def __repr__(self) -> str:
         if not self.layers:
             return f"ModelDesigner({self.channels}, {self.imsize}) with no layers"
-        return f"{design_view.text_table(self.plan())}\n{self._remark()}".rstrip()
+        return f"{render.text_table(self.plan())}\n{self._remark()}".rstrip()
 
     def _repr_html_(self) -> str | None:
         if not self.layers:
             return None
         planned, note = self.plan(), markup.note(self._remark()) if self.choices() else ""
-        return markup.page(design_view.diagram(planned), design_view.table(planned), note)
+        return markup.page(render.diagram(planned), render.table(planned), note)
 
     def _set_input(self, channels: int | None, imsize: Any) -> Self:
         pair = (imsize, imsize) if isinstance(imsize, int) else imsize

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from cifarlab.errors import CifarlabError
 from cifarlab.models.design import modules
+from cifarlab.models.design.layers import by_block, check_fit, plan
 from cifarlab.models.design.ops import Op, Shape
-from cifarlab.models.design.plan import by_block, check_fit, plan
 
 
 def module_for(op: Op) -> nn.Module:

@@ -10,14 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.zoo.cells_genome import (
-    LIGHTWEIGHT_GROUPS,
-    SCALE,
-    STEM_WIDTH,
-    Branch,
-    Genome,
-    read_genome,
-)
+from cifarlab.models.zoo.cells_genome import KERNEL_GROUPS, SCALE, STEM_WIDTH, Branch, Genome, read_genome
 
 GRID = 8  # The most patches along a side.
 MAX_PARAMETERS = 500_000_000
@@ -35,7 +28,7 @@ class LightweightConv(nn.Module):
     def __init__(self, channels: int, size: int) -> None:
         super().__init__()
         self.channels, self.size = channels, size
-        self.weight = nn.Parameter(torch.randn(math.gcd(channels, LIGHTWEIGHT_GROUPS), 1, size * size))
+        self.weight = nn.Parameter(torch.randn(math.gcd(channels, KERNEL_GROUPS), 1, size * size))
 
     def forward(self, grid: Tensor) -> Tensor:
         shared = self.weight.softmax(-1).expand(-1, self.channels // len(self.weight), -1)
@@ -107,9 +100,7 @@ class Cell(nn.Module):
         self.outputs = genome.outputs
         self.wiring = [([branch.input for branch in block.live], block.combiner) for block in genome.blocks]
         live = [branch for block in genome.blocks for branch in block.live]
-        self.branches = nn.ModuleList(
-            _branch(branch, widths[branch.input], scale, dropout) for branch in live
-        )
+        self.branches = nn.ModuleList(_branch(each, widths[each.input], scale, dropout) for each in live)
 
     def forward(self, grid: Tensor) -> Tensor:
         states, branches = [grid], iter(self.branches)

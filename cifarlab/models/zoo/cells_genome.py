@@ -12,7 +12,7 @@ from cifarlab.errors import CifarlabError, did_you_mean
 BLOCKS, MAX_CELLS, MAX_WIDTH = 6, 6, 10
 STEM_WIDTH = 64
 SCALE = STEM_WIDTH // 2  # Channels for each unit of relative width, at which width 2 is the stem's.
-LIGHTWEIGHT_GROUPS = 8
+KERNEL_GROUPS = 8  # Of channels that share a lightweight kernel.
 LAYERS = (
     *("conv1", "conv3"),
     *(f"separable{size}" for size in (3, 5, 7, 9, 11)),
@@ -53,7 +53,7 @@ class Branch(BaseModel, extra="forbid", frozen=True):
         weights = {
             "conv": (area * incoming + 1) * outgoing,
             "separable": area * incoming + affine,
-            "lightweight": area * math.gcd(incoming, LIGHTWEIGHT_GROUPS),
+            "lightweight": area * math.gcd(incoming, KERNEL_GROUPS),
             "attention": 3 * affine + (outgoing + 1) * outgoing,
             "glu": 2 * affine,
             "identity": 0,

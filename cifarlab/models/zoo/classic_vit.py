@@ -14,9 +14,7 @@ class VIT(nn.Module):
 
         super().__init__()
         if image_size % 32:
-            raise CifarlabError(
-                f"image_size is {image_size}, but ViT-B/32 needs a multiple of 32, such as 224."
-            )
+            raise CifarlabError(f"image_size is {image_size}, but ViT-B/32 needs a multiple of 32. Try 224.")
         self.model = vit_b_32(image_size=image_size)
         if pretrained:
             weights = ViT_B_32_Weights.IMAGENET1K_V1

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design.layers import Size
+from cifarlab.models.design.layers import Size, plan
 from cifarlab.models.design.network import module_for
 from cifarlab.models.design.ops import Shape
-from cifarlab.models.design.plan import plan
 
 SMALLEST_POOLED = 4  # shorter sides are kept, so that small images do not shrink to one pixel
 
@@ -34,9 +33,7 @@ class Description(BaseModel, extra="forbid"):
     fully_connect: Head = Head()
 
 
-def simple_cnn_layers(
-    desc: Mapping[str, Any] | None, num_classes: int, input_shape: Shape
-) -> list[dict[str, Any]]:
+def simple_cnn_layers(desc: Any, num_classes: int, input_shape: Shape) -> list[dict[str, Any]]:
     """`desc` is the `custom` section of a Vega file, or a whole model description holding one."""
     custom = (desc.get("custom", desc) if isinstance(desc, Mapping) else desc) or {}
     if not isinstance(custom, Mapping):
@@ -55,12 +52,8 @@ def simple_cnn_layers(
         if stage.relu:  # the same result as before pooling, on a quarter of the values
             layers.append({"kind": "activation", "activation": "relu"})
     units = described.fully_connect.output_unit
-    return [
-        *layers,
-        {"kind": "view"},
-        {"kind": "fc_block", "nout": units, "bnpar": None, "activation": "relu"},
-        {"kind": "fc", "nout": num_classes},
-    ]
+    hidden = {"kind": "fc_block", "nout": units, "bnpar": None, "activation": "relu"}
+    return [*layers, {"kind": "view"}, hidden, {"kind": "fc", "nout": num_classes}]
 
 
 class PooledConv(nn.Sequential):
@@ -71,10 +64,7 @@ class SimpleCnn(nn.Module):
     """Three stages of convolution, batch norm, ReLU and max pooling, then two linear layers."""
 
     def __init__(
-        self,
-        desc: Mapping[str, Any] | None = None,
-        num_classes: int = 10,
-        input_shape: Shape = (3, 32, 32),
+        self, desc: Mapping[str, Any] | None = None, num_classes: int = 10, input_shape: Shape = (3, 32, 32)
     ) -> None:
         super().__init__()
         planned = plan(simple_cnn_layers(desc, num_classes, input_shape), tuple(input_shape))
