@@ -8,7 +8,6 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from cifarlab import markup
-from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.models.design import render
@@ -100,7 +99,10 @@ class DesignerPanel:
         self.settings = settings
         self.data = None if data is None else load_data(data, root=settings.get("root"))
         self.training: Any = None  # the TrainPanel, or for a design with lists the SearchPanel
-        self._needs = _needs(self.data, settings.get("image_size")) if self.data else None
+        self._needs: tuple[Shape, int] | None = None  # The input and the outputs that the data asks for.
+        if self.data:
+            sized = self.data.at_size(side := settings.get("image_size"))
+            self._needs = (sized.shape[0], side, side) if side else sized.shape, output_count(sized)
         self.designer = self.designer or _starter(*self._needs or ((3, 32, 32), 10))
         self.rows = [LayerRow(layer, self._act) for layer in self.designer.layers]
 
@@ -211,13 +213,6 @@ class DesignerPanel:
         except CifarlabError as error:
             return markup.alarm(error)
         return markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0")
-
-
-def _needs(data: Data, image_size: int | None) -> tuple[Shape, int]:
-    """The input shape and the number of outputs that the data asks of a network."""
-    data = data.at_size(image_size)
-    shape = (data.shape[0], image_size, image_size) if image_size else data.shape
-    return shape, output_count(data)
 
 
 def _starter(shape: Shape, outputs: int) -> ModelDesigner:

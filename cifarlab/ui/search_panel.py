@@ -23,8 +23,7 @@ from cifarlab.tuning.display import overview
 from cifarlab.tuning.request import ALGORITHMS, DEFAULT_TRIALS
 from cifarlab.tuning.space import SPACES, Space, simple_cnn_space
 from cifarlab.ui.parts import YES_NO, JobPanel, button, field_grid, labelled
-from cifarlab.ui.session import data_name
-from cifarlab.ui.worker import STARTED, Worker
+from cifarlab.ui.worker import STARTED, Worker, data_name
 
 HINT = "One setting to a line. A list or a range is searched: lr: {low: 1e-4, high: 1e-2, log: true}"
 LIMITS = {"trials": str(DEFAULT_TRIALS), "budget": "none", "max_parameters": "none", "workers": "automatic"}

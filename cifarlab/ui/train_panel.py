@@ -18,7 +18,7 @@ from cifarlab.stored.store import RunStore
 from cifarlab.ui.as_code import command_line, python_code
 from cifarlab.ui.form import SettingsForm
 from cifarlab.ui.parts import JobPanel, button, field_grid, labelled
-from cifarlab.ui.session import Session, data_name, find_going
+from cifarlab.ui.worker import Session, data_name, find_going
 
 MESSAGES_SHOWN = 3
 OFFERED, LATEST = 20, 3  # Runs to overlay.
