@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.analysis import curves, model_view, run_table, scoring, views
-from cifarlab.analysis.observers import Observer
+from cifarlab.analysis import curves, run_table, scoring, views
+from cifarlab.analysis.observers import Observer, TerminalProgress
 from cifarlab.analysis.report import Report
-from cifarlab.analysis.terminal import TerminalProgress
 from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_like
@@ -189,7 +188,7 @@ class Run:
 
     def show_model(self) -> Any:
         """The layers, with their shapes and parameters."""
-        return model_view.model_html(self.model, self.loop.record.preprocessing["shape"])
+        return views.model_html(self.model, self.loop.record.preprocessing["shape"])
 
     def delete(self) -> None:
         """Remove the run's folder, its history and its log."""

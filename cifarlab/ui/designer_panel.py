@@ -8,26 +8,21 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from cifarlab import markup
-from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design import design_view, render
+from cifarlab.models.design import render
 from cifarlab.models.design.designer import ModelDesigner, checked_layer
-from cifarlab.models.design.layers import KINDS, SCHEMAS, SPATIAL_KINDS
+from cifarlab.models.design.layers import KINDS, SCHEMAS, SPATIAL_KINDS, LayerError, check_fit
 from cifarlab.models.design.ops import ACTIVATIONS, Planned, Shape, describe
-from cifarlab.models.design.plan import LayerError, check_fit
 from cifarlab.training.setup import output_count
-from cifarlab.ui.parts import button, field_grid, labelled, set_visible
+from cifarlab.ui.parts import button, field_grid, labelled
 from cifarlab.ui.train_panel import TrainPanel
 
 WIDTH = "940px"
 VIEWS = ("table", "pytorch", "lua", "designer calls")
 OPTIONS = {"activation": list(ACTIVATIONS), "mode": ["max", "avg"], "floor": [False, True]}
-WINDOW = {
-    letter + side[0]: f"{part} along the {side}."
-    for letter, part in (("k", "Kernel"), ("s", "Stride"), ("p", "Padding"))
-    for side in ("width", "height")
-}
+PARTS, SIDES = ("Kernel", "Stride", "Padding"), ("width", "height")
+WINDOW = {part[0].lower() + side[0]: f"{part} along the {side}." for part in PARTS for side in SIDES}
 HINTS = WINDOW | {
     "nout": "Outputs; -1 keeps the size. Several values, such as 16, 32, make a search.",
     "bnpar": "The batch norm's epsilon; leave it empty for no norm.",
@@ -62,13 +57,13 @@ class LayerRow:
 
     def show(self, index: int, shape: str, mistake: str) -> None:
         kind = self.layer["kind"]
-        colour = design_view.COLOURS.get(kind, "#a8a8a8")
+        colour = render.COLOURS.get(kind, "#a8a8a8")
         stripe = f"border-left:4px solid {colour};padding-left:5px;white-space:nowrap"
         self.title.value = markup.tag("div", f"{index} ", markup.tag("b", kind), style=stripe)
         self.shape.value = markup.tag("div", shape, style="text-align:right;white-space:nowrap")
         sentence = mistake if "[" in mistake else mistake[:1].upper() + mistake[1:]
         self.mistake.value = markup.alarm(sentence)
-        set_visible(self.mistake, bool(mistake))
+        self.mistake.layout.display = None if mistake else "none"
 
     def _field(self, name: str, value: Any) -> widgets.Widget:
         if name in OPTIONS and not isinstance(value, list):
@@ -104,7 +99,10 @@ class DesignerPanel:
         self.settings = settings
         self.data = None if data is None else load_data(data, root=settings.get("root"))
         self.training: Any = None  # the TrainPanel, or for a design with lists the SearchPanel
-        self._needs = _needs(self.data, settings.get("image_size")) if self.data else None
+        self._needs: tuple[Shape, int] | None = None  # The input and the outputs that the data asks for.
+        if self.data:
+            sized = self.data.at_size(side := settings.get("image_size"))
+            self._needs = (sized.shape[0], side, side) if side else sized.shape, output_count(sized)
         self.designer = self.designer or _starter(*self._needs or ((3, 32, 32), 10))
         self.rows = [LayerRow(layer, self._act) for layer in self.designer.layers]
 
@@ -188,7 +186,7 @@ class DesignerPanel:
             shape = describe(planned[index].after) if index < len(planned) else "?"
             row.show(index, shape, mistakes.get(index, ""))
         self.mistake.value = markup.alarm(mistakes.get(None))
-        self.diagram.value = markup.page(design_view.diagram(planned)) if planned else ""
+        self.diagram.value = markup.page(render.diagram(planned)) if planned else ""
         self.shown.value = markup.page(self._shown(planned)) if 0 < len(planned) == len(self.rows) else ""
         self.train_button.disabled = bool(mistakes) or not self.data
         self.train_button.description = "Search" if self.designer.choices() else "Train"
@@ -209,19 +207,12 @@ class DesignerPanel:
     def _shown(self, planned: list[Planned]) -> markup.Html:
         view, designer = self.view.value, self.designer
         if view == "table":
-            return design_view.table(planned)
+            return render.table(planned)
         try:
             code = render.calls(designer.to_dict()) if "calls" in view else designer.render(True, view)
         except CifarlabError as error:
             return markup.alarm(error)
         return markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0")
-
-
-def _needs(data: Data, image_size: int | None) -> tuple[Shape, int]:
-    """The input shape and the number of outputs that the data asks of a network."""
-    data = data.at_size(image_size)
-    shape = (data.shape[0], image_size, image_size) if image_size else data.shape
-    return shape, output_count(data)
 
 
 def _starter(shape: Shape, outputs: int) -> ModelDesigner:

@@ -23,8 +23,7 @@ from cifarlab.tuning.display import overview
 from cifarlab.tuning.request import ALGORITHMS, DEFAULT_TRIALS
 from cifarlab.tuning.space import SPACES, Space, simple_cnn_space
 from cifarlab.ui.parts import YES_NO, JobPanel, button, field_grid, labelled
-from cifarlab.ui.session import data_name
-from cifarlab.ui.worker import STARTED, Worker
+from cifarlab.ui.worker import STARTED, Worker, data_name
 
 HINT = "One setting to a line. A list or a range is searched: lr: {low: 1e-4, high: 1e-2, log: true}"
 LIMITS = {"trials": str(DEFAULT_TRIALS), "budget": "none", "max_parameters": "none", "workers": "automatic"}
@@ -151,10 +150,8 @@ class SearchForm:
         chosen = options.algorithm if options.algorithm in known else "your own"
         self.algorithm = widgets.Dropdown(options=list(dict.fromkeys([*known, chosen])), value=chosen)
         self.hurdles = widgets.Dropdown(options=YES_NO, value=options.hurdles is not None)
-        self.limits = {
-            key: widgets.Text(str(getattr(options, key) or ""), placeholder=usual)
-            for key, usual in LIMITS.items()
-        }
+        stated = {key: str(getattr(options, key) or "") for key in LIMITS}
+        self.limits = {key: widgets.Text(stated[key], placeholder=usual) for key, usual in LIMITS.items()}
         self._texts = {"name": widgets.Text(name or "", placeholder="automatic"), **self.limits}
         fields = {"network": self.preset, "algorithm": self.algorithm, "hurdles": self.hurdles, **self._texts}
         grid = field_grid([labelled(label, field) for label, field in fields.items()], 170)

@@ -17,8 +17,7 @@ from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config
 from cifarlab.files import Root, project_root, replacing
 from cifarlab.formats.layered.dense import Tying, dense_network, load_weights
-from cifarlab.models.design.layers import Size
-from cifarlab.models.design.plan import LayerError, plan
+from cifarlab.models.design.layers import LayerError, Size, plan
 from cifarlab.resolving import resolve
 from cifarlab.training import setup
 
