@@ -1,6 +1,5 @@
 """A digest of the user's code that changes whenever the code, or anything it refers to, does."""
 
-import dis
 import hashlib
 import importlib
 import os
@@ -17,7 +16,7 @@ import numpy as np
 import torch
 from xxhash import xxh3_128
 
-from cifarlab.inspection.file_use import lines_of, only_reads, writes
+from cifarlab.inspection.file_use import instructions, lines_of, only_reads, writes
 from cifarlab.moved import first_path
 
 _LIBRARIES = {"cifarlab", "numpy", "timm", "torch", "torchvision"}
@@ -213,7 +212,7 @@ class Walk:
         codes = list(_code_objects(function.__code__))
         names = sorted({name for code in codes for name in code.co_names})
         found = [cell.cell_contents for cell in function.__closure__ or ()]
-        for instruction in (instruction for code in codes for instruction in dis.get_instructions(code)):
+        for instruction in (instruction for code in codes for instruction in instructions(code)):
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 found.append(function.__globals__.get(instruction.argval))
                 self.variables.append((function.__globals__, instruction.argval))

@@ -18,7 +18,7 @@ from cifarlab.models.weights import load_start
 from cifarlab.training import checks, optimizers, setup
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.losses import Criterion, make_loss
-from cifarlab.training.metrics import choose_metric
+from cifarlab.training.metrics import are_probabilities, choose_metric
 from cifarlab.training.scorer import Scorer
 from cifarlab.training.seams import choose_seams
 from cifarlab.training.state import TrainingState
@@ -45,7 +45,7 @@ def assemble(
     train, val = data.partition(experiment.val_fraction, experiment.limit, start.trained)
     experiment = setup.with_fitted_batch(experiment, len(train))
     unused = setup.unused_settings(experiment, data)
-    model, shape, head_is_new = _starting_model(data, experiment, code, hardware, start, model)
+    model, shape, head_is_new, tried = _starting_model(data, experiment, code, hardware, start, model)
     checks.check_batches(model, experiment, len(train))
     is_current = start.made_in_format > 1
     if not is_current:
@@ -62,8 +62,8 @@ def assemble(
     loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), not data.classes, unused)
     criterion = Criterion(setup.placed(loss, hardware), hardware, setup.output_count(data))
     has_own_code = setup.has_own_code(experiment, code)
-    may_hide_softmax = is_current and has_own_code and bool(data.classes)
-    ends_in_softmax = checks.softmax_modes(model, shape, hardware, may_hide_softmax)
+    seen = is_current and has_own_code and bool(data.classes) and are_probabilities(tried)
+    ends_in_softmax = checks.softmax_modes(model, checks.noise(shape, hardware), hardware, seen)
     if criterion.is_cross_entropy and (is_current or experiment.loss == "cross-entropy"):
         criterion.takes_logarithms = ends_in_softmax
     labels = hardware.upload(torch.tensor(np.asarray(train.labels)[[0, 0, 0]]))
@@ -107,8 +107,8 @@ def assemble(
 
 def _starting_model(
     data: Data, experiment: Experiment, code: Code, hardware: Hardware, start: Start, model: Any
-) -> tuple[nn.Module, Sequence[int], bool]:
-    """The model on its hardware, the shape of its input, and whether its head is new on a trained body."""
+) -> tuple[nn.Module, Sequence[int], bool, Tensor]:
+    """The model on its hardware, its input's shape, whether its head is new on a trained body, and some outputs."""
     shape = start.preprocessing.get("shape") or setup.input_shape(data, experiment)
     outputs = setup.output_count(data)
     head_is_new = pretrained = experiment.pretrained and not start.resumed and start.weights is None
@@ -116,18 +116,18 @@ def _starting_model(
         model = setup.fresh_model(experiment, code.get("model"), outputs, shape, pretrained, hardware)
     model.to(hardware.device, hardware.weight_type)
     try:
-        checks.try_out(model, shape, outputs, hardware, experiment.seed)
+        tried = checks.try_out(model, shape, outputs, hardware, experiment.seed)
     except CifarlabError:
         if shape[0] != 1 or build.input_channels(model) != 3:
             raise
         shape = 3, *shape[1:]  # Grey images are repeated.
-        checks.try_out(model, shape, outputs, hardware, experiment.seed)
+        tried = checks.try_out(model, shape, outputs, hardware, experiment.seed)
     if start.weights is not None:
         same_classes = None if start.classes is None else start.classes == data.classes
         images = checks.noise(shape, hardware)
         head_is_new = not load_start(model, start.weights, start.name, same_classes, images)
     _freeze(model, experiment)
-    return model.train(), shape, head_is_new and bool(data.classes)
+    return model.train(), shape, head_is_new and bool(data.classes), tried
 
 
 def _without_what_was_ignored(experiment: Experiment, code: Code, model: nn.Module) -> Experiment:

@@ -34,8 +34,9 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     if not model.training:
         model.train()
     names = list(model.state_dict())
-    with hardware.seeded(experiment.seed, -1, 2):
-        training.call("set_up")
+    if training.acts_at("set_up"):
+        with hardware.seeded(experiment.seed, -1, 2):
+            training.call("set_up")
     if list(model.state_dict()) != names:
         raise CifarlabError("A set_up added or removed weights, which cannot be stored. Do that in model.")
     ranks.copy_from_leader(training.weights, model, training.scored)

@@ -1,7 +1,6 @@
 """Mistakes that would otherwise show only in a step, as a traceback, or never."""
 
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -23,8 +22,10 @@ def noise(shape: Sequence[int], hardware: Hardware) -> Tensor:
     return images.to(hardware.device, hardware.weight_type)
 
 
-def try_out(model: nn.Module, shape: Sequence[int], outputs: int, hardware: Hardware, seed: int = 0) -> None:
-    """Check that the model takes images of this shape and gives `outputs` values. Lazy layers get their sizes."""
+def try_out(
+    model: nn.Module, shape: Sequence[int], outputs: int, hardware: Hardware, seed: int = 0
+) -> Tensor:
+    """The outputs for two images of this shape, checked to be `outputs` each. Lazy layers get their sizes."""
     name = type(model).__name__
     try:
         with evaluating(model, hardware, seed):
@@ -41,17 +42,17 @@ def try_out(model: nn.Module, shape: Sequence[int], outputs: int, hardware: Hard
             f"{name} gives shape {tuple(result.shape)} for 2 images, but the data needs (2, {outputs}). "
             f"Give its last layer {outputs} outputs, or pass a class that takes num_classes."
         )
+    return result
 
 
-def softmax_modes(model: nn.Module, shape: Sequence[int], hardware: Hardware, look: bool) -> Collection[str]:
-    """Whether the model gives probabilities in "scoring" and in "training". Unless we `look`, it must say so."""
+def softmax_modes(model: nn.Module, images: Tensor, hardware: Hardware, seen: bool) -> Collection[str]:
+    """Whether the model gives probabilities in "scoring" and in "training". The first was `seen`, or it says so."""
     if getattr(model, "gives_probabilities", False):
         return "scoring", "training"
-    with evaluating(model, hardware) if look else nullcontext():
-        if not look or not are_probabilities(model(noise(shape, hardware))):
-            return ()
-        with Snapshot(model):
-            outputs = model.train()(noise(shape, hardware))
+    if not seen:
+        return ()
+    with evaluating(model, hardware), Snapshot(model):
+        outputs = model.train()(images)
     always = isinstance(outputs, Tensor) and are_probabilities(outputs)
     return ("scoring", "training") if always else ("scoring",)
 

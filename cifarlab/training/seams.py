@@ -1,6 +1,7 @@
 """Which method and callbacks an experiment asks for: our techniques, and the user's own."""
 
 import inspect
+from contextlib import nullcontext
 from typing import Any
 
 from torch import nn
@@ -24,7 +25,7 @@ def choose_seams(
     experiment: Experiment, code: Code, hardware: Hardware, model: nn.Module, new_head: bool, unused: Unused
 ) -> tuple[Method, dict[str, Any]]:
     """Callbacks act in this order: the user's see the first weights, and the average sees what theirs did."""
-    with hardware.seeded(experiment.seed, -1, 1):
+    with hardware.seeded(experiment.seed, -1, 1) if code.keys() & {"step", "callbacks"} else nullcontext():
         method = _instance("step", code["step"], hardware) if "step" in code else usual_step
         own = [_instance("callbacks", callback, hardware) for callback in code.get("callbacks", ())]
     if not callable(method):
