@@ -12,7 +12,7 @@ from cifarlab.accelerate import layout, onednn, pool_first, spectral, vit
 from cifarlab.accelerate.shortcut import Scope, Shortcut, StandIn
 
 # The layout comes first, since those for convolutions build on it.
-SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn)]
+SHORTCUTS = [*(module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn)), vit.PATCH_SHORTCUT]
 # By precision: the relative error allowed in the outputs and in the rest, and a nudge well above its rounding.
 TOLERANCES = {
     "float64": ((1e-7, 1e-6), 1e-11),

@@ -1,13 +1,18 @@
-"""Vision transformers. In a pass through timm's plain ones, the last block works on the class token alone."""
+"""Vision transformers. In a pass through timm's plain ones, the last block works on the class token alone.
+
+A patch embedding is one matrix product, which is quicker than a convolution with so few channels.
+"""
 
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cifarlab.accelerate.layout import is_channels_last
 from cifarlab.accelerate.shortcut import Scope, Shortcut, is_plain
 
-NAME = "vit-pass"
+NAME, PATCHES = "vit-pass", "patch-embedding"
+SMALLEST_PATCH = 16
 FEW_TOKENS = 128  # Below this many, a CPU multiplies the matrices out faster than its fused attention runs.
 TORCH_PARTS = (nn.Linear, nn.Identity, nn.Dropout, nn.LayerNorm, nn.GELU, nn.SiLU, nn.ReLU)
 TIMM_LAYERS = ("LayerNorm", "RmsNorm", "LayerScale", "DropPath", "Mlp", "GluMlp", "SwiGLU")
@@ -85,4 +90,23 @@ def _run(model: Any, images: Tensor, scope: Scope) -> Tensor:
     return model.head(features(model, images, scope))
 
 
+def _cuts_patches(layer: Any) -> bool:
+    return (
+        is_plain(layer, nn.Conv2d)
+        and layer.stride == layer.weight.shape[2:]
+        and min(layer.stride) >= SMALLEST_PATCH
+        and (layer.padding, layer.dilation, layer.groups) == ((0, 0), (1, 1), 1)
+    )
+
+
+def _embed(layer: nn.Conv2d, images: Tensor, scope: Scope) -> Tensor | None:
+    if not is_channels_last(images):
+        return None
+    scope.taken.add(PATCHES)
+    height, width = layer.stride
+    patches = images.unfold(2, height, height).unfold(3, width, width).movedim(1, 3).flatten(3)
+    return functional.linear(patches, layer.weight.flatten(1), layer.bias).movedim(3, 1)
+
+
+PATCH_SHORTCUT = Shortcut(PATCHES, lambda scope: scope.device.type == "cpu", _cuts_patches, _embed)
 SHORTCUT = Shortcut(NAME, lambda scope: True, _matches, _run)

@@ -22,8 +22,8 @@ TAKEN = {
     generated.pooled: [LAYOUT, POOL],
     generated.wide: [LAYOUT, POOL, SPECTRAL],
     generated.fast_cnn: [LAYOUT, POOL],
-    generated.patches: [LAYOUT],
-    generated.vit: [LAYOUT, "vit-pass"],
+    generated.patches: [LAYOUT, "patch-embedding"],
+    generated.vit: [LAYOUT, "patch-embedding", "vit-pass"],
 }
 
 
