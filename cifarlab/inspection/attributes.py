@@ -33,7 +33,8 @@ class Keeper:
     def restore(self, state: State) -> None:
         # A file can name no class but those that the object's own code refers to.
         reached = (each for _, each in reversed(Walk(self.thing, False, self.shared).further().seen.values()))
-        self._classes = {each.__qualname__: each for each in reached if isinstance(each, type)}
+        own = {each.__qualname__: each for each in reached if isinstance(each, type)}
+        self._classes: dict[str, Any] = own | SEQUENCES | {"SimpleNamespace": SimpleNamespace}
         self._restored(self.thing, state, type(self.thing).__name__)
 
     def _state(self, value: Any, name: str, above: tuple[Any, ...]) -> State:
@@ -76,7 +77,7 @@ class Keeper:
             known = [key for key in states if states[key] is not None or key in items]
             return {key: self._restored(items.get(key), states[key], f"{name}.{key}") for key in known}
 
-        classes: dict[str, Any] = self._classes | SEQUENCES | {"SimpleNamespace": SimpleNamespace}
+        classes = self._classes
         match state:
             case None:
                 return value

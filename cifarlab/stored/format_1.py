@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cifarlab.moved import current_path
+from cifarlab.stored.records import as_list
 
 RENAMED_RECIPES = {("0.1.0", "cnn-94"): "cnn-94-gpu"}
 RECIPES_FILE = Path(__file__).with_name("format_1_recipes.yaml")
@@ -28,17 +29,13 @@ def upgrade_search(record: dict[str, Any]) -> None:
 
     record["plan"] = plan = _moved(record["plan"])
     settings, recipes = plan["settings"], read_yaml(RECIPES_FILE)
-    named, models = listed(settings.get("recipe")), listed(settings.get("model"))
+    named, models = as_list(settings.get("recipe")), as_list(settings.get("model"))
     if "recipe" in settings:
         named = [RENAMED_RECIPES.get((record["cifarlab"], name), name) for name in named]
         settings["recipe"] = named if len(named) > 1 else named[0]
     suited = {model: _suited(model) for model in models if isinstance(model, str) and None in named}
     record |= {"recipes": {name: recipes[""] | each for name, each in recipes.items()}, "suited": suited}
     record["made_in_format"] = 1
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _suited(model: str) -> str | None:

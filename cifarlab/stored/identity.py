@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from cifarlab.errors import CifarlabError
 from cifarlab.files import Root
 from cifarlab.stored.folder import Store
+from cifarlab.stored.records import FIRST_WEIGHTS
 from cifarlab.stored.rehearsal import Evidence, replays_agree
 
 Stored = TypeVar("Stored", bound=Store)
@@ -42,7 +43,7 @@ def evidence_differences(stored: Evidence | None, wanted: Evidence | None) -> li
     """What was stored before there were rehearsals has no evidence, and is known by its digests alone."""
     if stored is None or wanted is None:
         return []
-    if stored.get("first_weights") != wanted.get("first_weights"):
+    if stored.get(FIRST_WEIGHTS) != wanted.get(FIRST_WEIGHTS):
         return ["model: it now starts from other weights"]
     if not replays_agree(stored, wanted):
         return ["your code: one step on a few images now gives another loss or other gradients"]
@@ -78,7 +79,9 @@ def may_reuse(store: Stored, overwrite: bool, differences: Differences[Stored], 
     is_ours = any((store.folder / trace).exists() for trace in store.traces)
     for path in (path for path in store.paths if path.exists()):
         if (is_foreign := path == store.folder and not is_ours) or not overwrite:
-            what = f"has lost its {store.record_name}" if is_ours else "is not cifarlab's"
+            what = (
+                f"has lost its {store.record_name}" if is_ours else f"is not part of a cifarlab {store.kind}"
+            )
             remedy = "move it away" if is_foreign else "pass overwrite=True (--overwrite) to replace it"
             raise CifarlabError(f"{path} exists and {what}. Use another name, or {remedy}.")
     return False

@@ -122,7 +122,8 @@ def add_evidence(store: RunStore, data: Data, code: Code, device: str | None) ->
     if (record := store.record()).evidence is None and record.made_in_format > 1:
         resolved = Resolved(record.experiment, setup.complete_code(record.experiment, code))
         wanted = _describe(data, resolved, Start(), device, True)
-        store.write_record(replace(record, evidence=wanted.evidence, code=wanted.digests | record.code))
+        if wanted.evidence:
+            store.write_record(replace(record, evidence=wanted.evidence, code=wanted.digests | record.code))
 
 
 def _precedence(store: RunStore) -> tuple[int, float]:

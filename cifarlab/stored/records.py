@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 FIRST_WEIGHTS, EDITED, MODEL_CLASSES = "first_weights", "edited_by_hand", "model_classes"
 
 
+def as_list(value: Any) -> list[Any]:
+    """A record holds some things as one value or as several."""
+    return value if isinstance(value, list) else [value]
+
+
 @dataclass(kw_only=True)
 class Record:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

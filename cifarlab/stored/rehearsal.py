@@ -17,6 +17,7 @@ from cifarlab.errors import CifarlabError, listening
 from cifarlab.experiment import Code, Experiment
 from cifarlab.inspection.fingerprint import Walk, fingerprint
 from cifarlab.inspection.snapshot import Snapshot
+from cifarlab.stored.records import FIRST_WEIGHTS
 from cifarlab.training import ranks, setup
 from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.beginning import begin, few_images
@@ -64,7 +65,7 @@ def _step(data: Data, experiment: Experiment, code: Code, device: str, evidence:
     model = setup.fresh_model(experiment, source, outputs, shape, False, Hardware.choose("cpu"))
     is_made = source is not None and not isinstance(source, nn.Module)
     if is_made:  # A factory may read a file, which its code does not show.
-        evidence["first_weights"] = fingerprint(tuple(model.state_dict(keep_vars=True).values()))
+        evidence[FIRST_WEIGHTS] = fingerprint(tuple(model.state_dict(keep_vars=True).values()))
     measure = _Measure()
     training = assemble(data, experiment, code, device, Start(), model)
     training.attach(measure)

@@ -11,8 +11,7 @@ from cifarlab.experiment import CODE_SETTINGS, Code
 from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.models import blueprint
 from cifarlab.models.importing import import_object, is_own
-from cifarlab.stored.format_1 import listed
-from cifarlab.stored.records import EDITED, MODEL_CLASSES, Record
+from cifarlab.stored.records import EDITED, MODEL_CLASSES, Record, as_list
 from cifarlab.stored.rehearsal import rehearse, replays_agree
 from cifarlab.stored.store import RunStore
 from cifarlab.training.setup import complete_code, input_side
@@ -63,7 +62,7 @@ def recorded_object(store: RunStore, record: Record, key: str, given: Any, uncha
         if was_instance:
             found = blueprint.rebuild(record.blueprint or {}, given)
         else:
-            found = [import_object(key, each) for each in listed(path)]
+            found = [import_object(key, each) for each in as_list(path)]
             found = found if key == "callbacks" else found[0]
     except (CifarlabError, ImportError, AttributeError, ValueError, KeyError) as error:
         raise CifarlabError(f"{store} needs its {key} {path}, which cannot be imported. {ask}") from error

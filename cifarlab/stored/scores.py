@@ -10,8 +10,7 @@ from xxhash import xxh3_64
 
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
-from cifarlab.stored.format_1 import listed
-from cifarlab.stored.records import Record
+from cifarlab.stored.records import Record, as_list
 from cifarlab.stored.store import RunStore, write_hashes
 from cifarlab.training.history import Progress
 
@@ -61,14 +60,15 @@ def kept(store: RunStore, record: Record, progress: Progress, seen: Seen) -> dic
 def _stamp(source: dict[str, Any] | None, read_at: float = math.inf) -> str | None:
     """The sizes and times of a source's files. None if there are none, or if any changed after `read_at`."""
     places = [(source or {}).get(key) for key in ("what", "test", "val")]
-    paths = [Path(path) for place in places for path in listed(place) if isinstance(path, str)]
+    paths = [Path(path) for place in places for path in as_list(place) if isinstance(path, str)]
     if not paths or not all(path.exists() for path in paths):
         return None
     digest = xxh3_64()
     for path in paths:
-        tree = sorted(os.walk(path)) if path.is_dir() else [(str(path.parent), [], [path.name])]
+        itself = [""] if path.is_dir() else []  # A folder's own time shows that a file has left it.
+        tree = sorted(os.walk(path)) if itself else [(str(path.parent), [], [path.name])]
         for folder, _, names in tree:
-            for name in [*sorted(names), *[""] * path.is_dir()]:
+            for name in [*sorted(names), *itself]:
                 with suppress(OSError):
                     status = os.stat(os.path.join(folder, name))  # noqa: PTH116, PTH118 - Path takes thrice as long.
                     if max(status.st_mtime_ns, status.st_ctime_ns) > read_at:

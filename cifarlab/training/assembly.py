@@ -63,7 +63,7 @@ def assemble(
     criterion = Criterion(setup.placed(loss, hardware), hardware, setup.output_count(data))
     has_own_code = setup.has_own_code(experiment, code)
     seen = is_current and has_own_code and bool(data.classes) and are_probabilities(tried)
-    ends_in_softmax = checks.softmax_modes(model, checks.noise(shape, hardware), hardware, seen)
+    ends_in_softmax = checks.softmax_modes(model, shape, hardware, seen)
     if criterion.is_cross_entropy and (is_current or experiment.loss == "cross-entropy"):
         criterion.takes_logarithms = ends_in_softmax
     labels = hardware.upload(torch.tensor(np.asarray(train.labels)[[0, 0, 0]]))

@@ -45,14 +45,14 @@ def try_out(
     return result
 
 
-def softmax_modes(model: nn.Module, images: Tensor, hardware: Hardware, seen: bool) -> Collection[str]:
+def softmax_modes(model: nn.Module, shape: Sequence[int], hardware: Hardware, seen: bool) -> Collection[str]:
     """Whether the model gives probabilities in "scoring" and in "training". The first was `seen`, or it says so."""
     if getattr(model, "gives_probabilities", False):
         return "scoring", "training"
     if not seen:
         return ()
     with evaluating(model, hardware), Snapshot(model):
-        outputs = model.train()(images)
+        outputs = model.train()(noise(shape, hardware))
     always = isinstance(outputs, Tensor) and are_probabilities(outputs)
     return ("scoring", "training") if always else ("scoring",)
 

@@ -101,21 +101,24 @@ def _finish_own(training: TrainingState, loss: Tensor, share: float) -> None:
     """The user's step may have run backward itself, knowing nothing of pieces or of float16's scale."""
     made = [weight.grad for weight in training.weights if weight.grad is not None]
     factor = training.scaler.scale(torch.full_like(loss, share, dtype=training.hardware.weight_type))
-    if made and (share != 1 or training.scaler.is_enabled()):
+    if not made:
+        if not loss.requires_grad:
+            raise CifarlabError("step's loss has no gradient, and step did not call backward itself.")
+        (loss * factor).backward()
+        return
+    if share != 1 or training.scaler.is_enabled():
         torch._foreach_mul_(made, factor)
     if not loss.requires_grad:
-        if not made:
-            raise CifarlabError("step's loss has no gradient, and step did not call backward itself.")
         return
     # If its backward was on this very loss, ours fails; or, where it kept the graph, doubles the gradients.
-    before = _norms(made) if made else loss
+    before = _norms(made)
     try:
         (loss * factor).backward()
     except RuntimeError as error:
-        if not (made and "a second time" in str(error)):
+        if "a second time" not in str(error):
             raise
     else:
-        if made and torch.allclose(_norms(made), 2 * before, 1e-3, 0):
+        if torch.allclose(_norms(made), 2 * before, 1e-3, 0):
             torch._foreach_div_(made, 2)
 
 

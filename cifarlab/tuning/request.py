@@ -149,7 +149,7 @@ class Request:
             plan=planned,
             recipes=self._recipes,
             suited=self._suited,
-            metric={"name": metric.name, "higher_is_better": metric.higher_is_better},
+            metric=metric.described,
             sampler=sampler,
             pruner=None if options.hurdles is None else self._pruner(hurdles, expected),
             paced_by_time=paced,

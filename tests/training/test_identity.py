@@ -95,7 +95,7 @@ def test_a_taken_name_lists_the_differences(digits):
 def test_a_history_file_of_the_classic_script_is_not_overwritten(digits):
     Path("history_csv").mkdir()
     Path("history_csv/VIT_CIFAR.csv").write_text("mine")
-    with pytest.raises(cl.CifarlabError, match="is not cifarlab's"):
+    with pytest.raises(cl.CifarlabError, match="not part of a cifarlab run"):
         cl.train(digits, model=Mlp, name="VIT_CIFAR", **QUICK)
     assert Path("history_csv/VIT_CIFAR.csv").read_text() == "mine"
 
