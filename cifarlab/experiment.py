@@ -140,6 +140,12 @@ class Experiment(BaseModel):
 
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds weights, order, augmentation and dropout.")
     val_fraction: float = Field(0.1, ge=0, lt=1, description="Share held out to pick the best epoch.")
+    folds: int | None = Field(
+        None, ge=2, le=100, description="Cross-validate: train a run for each of so many."
+    )
+    fold: int | None = Field(
+        None, ge=0, description="The one of the folds that this run validates on, from 0."
+    )
     limit: int | None = Field(None, ge=2, description="Use a stratified sample of this many training images.")
     precision: Literal["auto", "float32", "bfloat16", "float16", "float64"] = Field(
         "auto", description="Arithmetic; auto follows the hardware."

@@ -115,12 +115,13 @@ def _described_input(predictor: Predictor) -> tuple[Tensor, dict[str, str]]:
     """Three images of noise, and the file's metadata."""
     channels, height, width = predictor.shape
     noise = torch.rand(3, height, width, channels, generator=torch.Generator().manual_seed(3))
-    takes_bytes = Reading.from_json(predictor.reading or {}, (channels, height, width)).scale is not None
+    reading = Reading.from_json(predictor.reading or {}, (channels, height, width))
+    takes_bytes = reading.scale is not None
     described = {
         "shape": ["batch", height, width, channels],
         "dtype": "uint8" if takes_bytes else "float32",
         "values": "0-255, RGB or grey" if takes_bytes else "standardised as the training data was",
-        "other_sizes": "turn upright, crop the centre to these proportions and resize (bicubic)",
+        **reading.for_export,
     }
     metadata = {"classes": json.dumps(list(predictor.classes)), "input": json.dumps(described)}
     return (noise * 256).to(torch.uint8) if takes_bytes else noise, metadata

@@ -101,6 +101,10 @@ class Report:
     precision: str = "float32"
     tta: Any = None
     metric: tuple[str, float] | None = None  # The run's own metric, and its value on these examples.
+    left_out: int = 0  # Exact copies of training images, which are not among the examples.
+    related: np.ndarray | None = (
+        None  # A mask of the examples that have a near-copy or their group in training.
+    )
 
     def __post_init__(self) -> None:
         if self.examples.labels is None or not len(self.examples):

@@ -15,6 +15,7 @@ from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.predictor import Predictor
 from cifarlab.stored.reopening import recorded_data, recorded_object
 from cifarlab.training.metrics import Metric, choose_metric
+from cifarlab.training.partition import partition
 from cifarlab.training.scorer import has_tta_views
 from cifarlab.training.setup import input_side
 
@@ -38,7 +39,7 @@ def score(
 def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: str | None) -> Report:
     experiment = run.experiment
     inherited = run.store.hashes("inherited") if experiment.init_from else None
-    _, examples = run.data.partition(experiment.val_fraction, experiment.limit, inherited)
+    _, examples = partition(run.data, experiment, inherited)
     if examples is None:
         raise CifarlabError(f"{run.store} has no validation images, since its val_fraction is 0.")
     return score(predictor, examples, "validation", tta, precision, _metric_of(run))

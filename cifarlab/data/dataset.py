@@ -30,10 +30,14 @@ class Data(Frozen):
     train: Split
     test: Split
     val: Split | None = None
+    whole: Split | None = (
+        None  # All the images in their order, if it was we who held the test split out of them.
+    )
     classes: list[Any] = field(default_factory=list)
     flip: bool = False
     source: dict[str, Any] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
+    read_as: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     decode: Callable[[int | None], "Data"] | None = None
     read_at: int = field(default_factory=time.time_ns)
@@ -78,7 +82,7 @@ class Data(Frozen):
             train = Split(train.images, train.labels, train.ids, hashes=train.hashes)
         test = Split(np.empty((0, 0, 0, 0), np.uint8), hashes=self.test.hashes)
         prints = {"fingerprint": self.fingerprint, "test_fingerprint": self.test_fingerprint}
-        return self._with(train=train, test=test, decode=None, **prints)
+        return self._with(train=train, test=test, whole=None, decode=None, **prints)
 
     def partition(
         self, val_fraction: float, limit: int | None = None, trained: np.ndarray | None = None

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ import numpy as np
 from cifarlab.data import named
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.ingest.arrays import check_layout
-from cifarlab.data.ingest.assemble import Assembly, LoadOptions
+from cifarlab.data.ingest.assemble import Assembly
 from cifarlab.data.ingest.matching import Matcher, Reading
 from cifarlab.data.ingest.memory import is_picture, read_keyed, read_objects
+from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Parts, first_of
-from cifarlab.data.ingest.paths import read_labelled_path, read_path
+from cifarlab.data.ingest.paths import read_frame, read_labelled_path, read_path
 from cifarlab.data.storage import DISK_FULL, NoRoom
 from cifarlab.errors import CifarlabError, did_you_mean, say
 from cifarlab.files import Root, project_root
@@ -34,11 +34,17 @@ def load_data(
     classes: Sequence[Any] | None = None,
     layout: str | None = None,
     image_shape: int | tuple[int, ...] | None = None,
-    scale: float | None = None,
+    scale: Any = None,
+    fit: str | None = None,
     label_column: str | None = None,
+    image_column: str | None = None,
+    split_column: str | bool | None = None,
+    encoding: str | None = None,
+    groups: Any = None,
     test_fraction: float | None = None,
     flip: bool | None = None,
     regression: bool = False,
+    format_1: bool = False,
 ) -> Data:
     """Load a named set, a file or folder, arrays or a torch Dataset. docs/data.md lists the forms.
 
@@ -79,13 +85,28 @@ def load_data(
     classes = None if classes is None else [c.item() if hasattr(c, "item") else c for c in classes]
     image_shape = (image_shape, image_shape) if isinstance(image_shape, int) else image_shape
     test_fraction = test_fraction or LoadOptions.test_fraction
-    options = LoadOptions(classes, layout, image_shape, scale, label_column, test_fraction, flip, regression)
+    options = LoadOptions(
+        classes,
+        layout,
+        image_shape,
+        scale,
+        fit,
+        label_column,
+        image_column,
+        split_column,
+        encoding,
+        groups,
+        test_fraction,
+        flip,
+        regression,
+        format_1,
+    )
     what = what if labels is None else (what, labels)
     test = test if x_test is None else (x_test, y_test)
     others = {split: own for split, own in (("test", test), ("val", val)) if own is not None}
-    parts = _find(what, root, label_column)
+    parts = _find(what, root, options)
     for split, own in others.items():
-        extra = _find(own, root, label_column, may_be_live=False)
+        extra = _find(own, root, options, may_be_live=False)
         parts[split] = extra.get(split) or first_of(extra)
     name = name or _name_of(what)
     return Assembly(parts, name, _source({"what": what, **others}, name, root, options), options).data()
@@ -120,7 +141,9 @@ def load_like(
     if isinstance(what, Data) or _is_name(what):
         return matcher.match_data(load_data(what, root=root), labelled)
     check_layout(layout)
-    parts = _find(what, root, label_column or matcher.reading.label_column, labelled)
+    parts = _find(
+        what, root, LoadOptions(label_column=label_column or matcher.reading.label_column), labelled
+    )
     for part in parts.values():
         part.layout = layout or part.layout
     return matcher.match_parts(parts, labelled)
@@ -163,7 +186,7 @@ def _existing(what: Any) -> Path:
 
 
 def _find(
-    what: Any, root: Root, label_column: str | None, labelled: bool = True, may_be_live: bool = True
+    what: Any, root: Root, options: LoadOptions, labelled: bool = True, may_be_live: bool = True
 ) -> Parts:
     is_pair = isinstance(what, tuple) and len(what) == 2 and (labelled or _has_labels(what))
     images, labels = what if is_pair else (what, None)
@@ -171,10 +194,14 @@ def _find(
         if _is_name(what):
             return named.read_named(named.canonical(what), project_root(root) / "data")
         if _is_path(what):
-            return read_path(_existing(what), label_column, labelled)
+            return read_path(_existing(what), options, labelled)
+        if hasattr(labels, "columns") and _is_path(images) and _existing(images).is_dir():
+            return read_frame(labels, _existing(images), options, labelled)
+        if hasattr(what, "columns"):
+            return read_frame(what, None, options, labelled)
         if _is_path(images):
             labels = _existing(labels) if _is_path(labels) else labels
-            return read_labelled_path(_existing(images), labels, label_column)
+            return read_labelled_path(_existing(images), labels, options)
         if isinstance(what, Mapping):
             return read_keyed(what, "The arrays")
         part = read_objects(images)
@@ -211,8 +238,10 @@ def _name_of(what: Any) -> str:
 
 def _source(inputs: dict[str, Any], name: str, root: Root, options: LoadOptions) -> dict[str, Any] | None:
     """The keywords that load this data again from any working folder, unless some of it is only in memory."""
-    source = {key: value for key, value in asdict(options).items() if value != getattr(LoadOptions, key)}
+    source = {key: value for key, value in vars(options).items() if value is not getattr(LoadOptions, key)}
     source["name"] = name
+    if not isinstance(options.groups, str | bool | None):
+        return None
     for key, value in inputs.items():
         if key == "what" and _is_name(value):
             source |= {"what": {"set": named.canonical(value)}, "root": str(project_root(root))}

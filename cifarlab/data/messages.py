@@ -32,6 +32,10 @@ def describe_shape(shape: Sequence[int]) -> str:
     return f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
 
 
+def reading_line(read_as: Mapping[str, str]) -> str:
+    return "; ".join(read_as.values()) + "."
+
+
 def skipped_notice(skipped: Mapping[str, str], most: int = 10) -> str:
     named = "; ".join(f"{name} ({reason})" for name, reason in list(skipped.items())[:most])
     more = f"; and {len(skipped) - most:,} more" if len(skipped) > most else ""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cifarlab.data import hub
+from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.ingest.paths import read_path
 from cifarlab.data.ingest.photos import Survey, read_photos
@@ -57,11 +58,11 @@ def read_named(name: str, data_folder: Path) -> Parts:
     spare = cache_root() / "sets" / name  # For a project that is read-only, or on a full disk.
     for place in (folder, theirs, spare):
         if place.is_dir() and any(place.iterdir()):
-            return read_path(place)
+            return read_path(place, LoadOptions())
     for place in (folder, spare):
         try:
             _download(name, place)
-            return read_path(place)
+            return read_path(place, LoadOptions())
         except (ConnectionError, CifarlabError) as error:
             why = f"what arrived is not the data set ({error})" if isinstance(error, CifarlabError) else error
             raise CifarlabError(
@@ -85,7 +86,7 @@ def _download(name: str, folder: Path) -> None:
         hub.download(known.repository, file, "dataset", notice, downloads)
     try:
         with building(folder) as draft:
-            for split, part in read_path(downloads / known.folder).items():
+            for split, part in read_path(downloads / known.folder, LoadOptions()).items():
                 images = read_photos(part, Survey(part).shape(None), keep=False).images
                 np.save(draft / f"x_{split}.npy", images)
                 np.save(draft / f"y_{split}.npy", part.labels)

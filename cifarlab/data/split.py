@@ -66,6 +66,11 @@ class Split(Frozen):
         """A uint64 for each image, the same for its copies and at any photo size."""
         return freeze(hash_images(self._stored()))
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """A uint64 for each image, the same for all that must stay on one side of a split."""
+        return self.hashes
+
     def take(self, indices: Any, seed: int = 0) -> np.ndarray:
         """A new array of the images that a slice, a mask or a list of rows chooses."""
         rows = self._rows[indices]
@@ -75,7 +80,9 @@ class Split(Frozen):
         """The chosen images, which stay in this split's storage."""
         ids, hashes, rows = self.ids[indices], self.hashes[indices], self._rows[indices]
         labels = None if self.labels is None else self.labels[indices]
-        return self._with(labels=labels, ids=ids, hashes=hashes, _rows=rows, _is_whole=False)
+        return self._with(
+            labels=labels, ids=ids, hashes=hashes, groups=self.groups[indices], _rows=rows, _is_whole=False
+        )
 
     def sample(self, count: int) -> "Split":
         """`count` images, with classes in proportion and each present if there is room."""

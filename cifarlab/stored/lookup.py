@@ -27,6 +27,7 @@ from cifarlab.stored.store import RunStore, write_hashes
 from cifarlab.training import ranks, setup
 from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.hardware import choose_device
+from cifarlab.training.partition import partition
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
 
@@ -108,7 +109,7 @@ def _describe(data: Data, resolved: Resolved, start: Start, device: str | None, 
     if start.weights is not None:
         digests["init_from"] = fingerprint(sorted(start.weights.items(), key=lambda item: item[0]))
     if experiment.min_batches:
-        train, _ = data.partition(experiment.val_fraction, experiment.limit, start.trained)
+        train, _ = partition(data, experiment, start.trained)
         experiment = setup.with_fitted_batch(experiment, len(train))
     rehearses &= setup.has_own_code(experiment, code)
     evidence = rehearse(data, experiment, code, device) if rehearses else None

@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, cast
 
 from torch import Tensor, nn
@@ -303,7 +304,9 @@ class RunLoop:
         with Uninterrupted():
             self._is_midway = True
             progress.seconds += time.perf_counter() - started
-            row = progress.add_row(scores, training.metric.merit)
+            # A fold's score would flatter if the fold had also picked the epoch, so the last one is kept.
+            merit = itemgetter("step") if self._settings.folds else training.metric.merit
+            row = progress.add_row(scores, merit)
             training.reset_means()
             if progress.best_step == progress.step:
                 progress.witness = witness.take(training)

@@ -19,6 +19,7 @@ from cifarlab.training import checks, optimizers, setup
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.losses import Criterion, make_loss
 from cifarlab.training.metrics import are_probabilities, choose_metric
+from cifarlab.training.partition import partition
 from cifarlab.training.scorer import Scorer
 from cifarlab.training.seams import choose_seams
 from cifarlab.training.state import TrainingState
@@ -42,7 +43,7 @@ def assemble(
 ) -> TrainingState:
     """`code` must be complete. A `model` is taken over in place of a fresh one."""
     hardware, data = Hardware.choose(device, experiment.precision), data.at_size(setup.input_side(experiment))
-    train, val = data.partition(experiment.val_fraction, experiment.limit, start.trained)
+    train, val = partition(data, experiment, start.trained)
     experiment = setup.with_fitted_batch(experiment, len(train))
     unused = setup.unused_settings(experiment, data)
     model, shape, head_is_new, tried = _starting_model(data, experiment, code, hardware, start, model)

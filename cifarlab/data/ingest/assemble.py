@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,14 @@ from cifarlab.data.dataset import Data, UndecodedData
 from cifarlab.data.ingest import photos
 from cifarlab.data.ingest.arrays import UNORDERED, channels_last, choose_scale, rescale
 from cifarlab.data.ingest.matching import Matcher, Reading
+from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts, first_of
+from cifarlab.data.ingest.sides import Sides
 from cifarlab.data.labels import class_indices, class_list, read_labels, with_names
-from cifarlab.data.messages import describe_shape, listed, skipped_notice
-from cifarlab.data.split import Shape, Split, hold_out
+from cifarlab.data.messages import describe_shape, listed, reading_line, skipped_notice
+from cifarlab.data.split import Shape, Split
 from cifarlab.data.storage import copy_of
 from cifarlab.errors import CifarlabError, say
-
-
-@dataclass
-class LoadOptions:
-    """The keywords of `load_data` that say how to read."""
-
-    classes: Sequence[Any] | None = None
-    layout: str | None = None
-    image_shape: Any = None
-    scale: float | None = None
-    label_column: str | None = None
-    test_fraction: float = 0.1
-    flip: bool | None = None
-    regression: bool = False
 
 
 class Assembly:
@@ -68,6 +56,7 @@ class Assembly:
         self.reading = Reading(numbered=numbered, ids_are_stems=main.ids_are_stems)
         self.reading.label_column = options.label_column
         self.classes = [] if options.regression else self._index_labels(names, order)
+        self.sides = Sides(name, {"train": main, **self.others}, options)
         self.survey = photos.Survey(main) if main.is_encoded else None
 
     def _index_labels(self, names: Sequence[Any] | None, order: Sequence[Any] | None) -> list[Any]:
@@ -112,14 +101,16 @@ class Assembly:
         skipped = {file: reason for part in self.parts for file, reason in part.skipped.items()}
         if skipped and not self.built:
             say(skipped_notice(skipped) + " All are listed in data.skipped.")
-        if "test" not in splits:
-            train, splits["test"] = self._hold_out_test(train)
+        settled = self.sides.settle({"train": train, **splits})
+        read_as = main.read_as | self.sides.read_as
+        if read_as and not self.built:
+            say(f"{self.name}: {reading_line(read_as)}")
         self.built[shape] = Data(
             name=self.name,
-            train=train,
-            **splits,
+            **settled,
+            read_as=read_as,
             classes=self.classes,
-            flip=may_flip(train) if flip is None else flip,
+            flip=may_flip(settled["train"]) if flip is None else flip,
             source=self.source,
             reading=asdict(self.reading),
             skipped=skipped,
@@ -139,15 +130,3 @@ class Assembly:
             order = f" in layout '{layout}'" if split.shape[0] == 3 else ""
             say(f"{part.place}: flat rows are read as {describe_shape(split.shape)}{order}.")
         return split
-
-    def _hold_out_test(self, whole: Split) -> tuple[Split, Split]:
-        held = hold_out(whole, self.options.test_fraction, "test")
-        if not held.any():
-            raise CifarlabError(
-                f"{self.name}: {len(whole):,} images are too few to hold some out for testing. "
-                "Give several different images of each class."
-            )
-        if not self.built:
-            share = f"{held.sum():,} of its {len(whole):,} images"
-            say(f"{self.name} has no labelled test split, so {share} are held out for testing.")
-        return whole.subset(~held), whole.subset(held)

@@ -29,6 +29,11 @@ class Reading:
     numbered: bool = False
     ids_are_stems: bool = False
 
+    @property
+    def for_export(self) -> dict[str, str]:
+        """How to bring other pictures to a run's stored form."""
+        return {"other_sizes": "turn upright, crop the centre to these proportions and resize (bicubic)"}
+
     @classmethod
     def from_json(cls, stored: dict[str, Any], shape: Shape) -> "Reading":
         if not stored and shape[:2] == (1, 1):
