@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cifarlab.data.ingest import table
+from cifarlab.data.ingest.table_text import Row, Text
 from cifarlab.errors import CifarlabError
 
 LARGEST_FILE = 20_000_000
@@ -17,10 +17,9 @@ def read_history(path: Path) -> list[dict[str, float]]:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise CifarlabError(f"{path} is over {LARGEST_FILE:,} bytes. Give a file with one row an epoch.")
-        table.check_packed_size(path)
-        lines = table.read_rows(path)
+        lines = Text(path).rows()
     except OSError as error:
-        raise CifarlabError(f"Cannot read {path}: {error}. Give a history file saved as UTF-8 CSV.") from None
+        raise CifarlabError(f"Cannot read {path}: {error}. Give a history file saved as CSV.") from None
     start, columns = _header(path, lines)
     rows: list[dict[str, float]] = []
     for line, cells in lines[start + 1 :]:
@@ -45,7 +44,7 @@ def _names(cells: list[str]) -> list[str]:
     return ["index" if i == 0 and k in ("", "unnamed:_0") else COLUMNS.get(k, "") for i, k in enumerate(keys)]
 
 
-def _header(path: Path, lines: list[table.Row]) -> tuple[int, list[str]]:
+def _header(path: Path, lines: list[Row]) -> tuple[int, list[str]]:
     for position, (line, cells) in enumerate(lines[:20]):
         known = list(filter(None, columns := _names(cells)))
         if len(known) > len(set(known)):

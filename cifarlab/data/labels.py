@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError, did_you_mean
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# 1,000 and 1.000 may be a thousand, and 1E2 a code. The last form is numpy.savetxt's.
+PLAINLY_WHOLE = re.compile(r"[-+]?\d+([.,](?!000$)0*)?|-?\d\.\d{6,}e\+\d\d")
 MOST_FRACTIONAL_CODES = 20
 GAPS = ("None", "nan", "<NA>", "NaT")
 MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#DIV/0!")
@@ -87,7 +89,9 @@ def _from_one_hot(labels: np.ndarray, place: str) -> np.ndarray:
     return labels.argmax(axis=1)
 
 
-def typed_labels(texts: Sequence[str], lines: Sequence[int], place: str) -> np.ndarray:
+def typed_labels(
+    texts: Sequence[str], lines: Sequence[int], place: str, format_1: bool = False
+) -> np.ndarray:
     """Labels from the given lines of a table: numbers if all are written as such, else the text."""
     counts = Counter(texts)
     words = [text for text in counts if not NUMBER.fullmatch(text)]
@@ -99,7 +103,8 @@ def typed_labels(texts: Sequence[str], lines: Sequence[int], place: str) -> np.n
                 "Fill it in or remove the row."
             )
     # 007 is a code, and 1.1 and 1.10 are two; so only whole numbers, plainly written, become numbers.
-    if not words and not any(re.match(r"0\d|\d{16}", text) for text in counts):
+    are_plain = format_1 or all(map(PLAINLY_WHOLE.fullmatch, counts)) or counts.keys() & {"0.000", "0,000"}
+    if not words and are_plain and not any(re.match(r"0\d|\d{16}", text) for text in counts):
         numbers = {text: float(text.replace(",", ".")) for text in counts}
         if all(number.is_integer() and abs(number) < 2**53 for number in numbers.values()):
             return np.array([numbers[text] for text in texts]).astype(np.int64)
@@ -121,7 +126,12 @@ def natural_order(name: object) -> list[Any]:
 
 
 def class_list(*labels: np.ndarray) -> list[Any]:
-    distinct = {_key(label): label for array in labels for label in np.unique(array).tolist()}.values()
+    known: dict[str, Any] = {}
+    for array in labels:
+        own = np.unique(array).tolist()
+        respelt = _respelt(own, known)
+        known |= {_key(label): label for label in own if _key(label) not in respelt}
+    distinct = known.values()
     if any(isinstance(label, str) for label in distinct):
         return sorted(map(str, distinct), key=lambda label: (natural_order(label), label))
     return sorted(distinct)
@@ -142,12 +152,27 @@ def with_names(labels: np.ndarray, names: Sequence[Any], place: str) -> np.ndarr
 def class_indices(labels: np.ndarray, classes: Sequence[Any], place: str) -> np.ndarray:
     index = {_key(label): position for position, label in enumerate(classes)}
     distinct, inverse = np.unique(labels, return_inverse=True)
+    index |= {label: index[known] for label, known in _respelt(distinct.tolist(), index).items()}
     if unknown := [label for label in distinct.tolist() if _key(label) not in index]:
         raise CifarlabError(
             f"{place} has the class {listed(unknown)}, unknown to training, whose classes are "
             f"{listed(classes, 12)}.{did_you_mean(unknown[0], classes)} Rename or remove those images."
         )
     return np.array([index[_key(label)] for label in distinct.tolist()], np.int64)[inverse]
+
+
+def _respelt(labels: Iterable[Any], known: Collection[str]) -> dict[str, str]:
+    """The known class that a new label is but for leading zeros, if neither side spells that number twice."""
+    own, theirs = _by_number(map(_key, labels)), _by_number(known)
+    pairs = (own[number] + theirs[number] for number in own.keys() & theirs.keys())
+    return {pair[0]: pair[1] for pair in pairs if len(pair) == 2 and pair[0] != pair[1]}
+
+
+def _by_number(keys: Iterable[str]) -> dict[str, list[str]]:
+    spellings: dict[str, list[str]] = {}
+    for key in filter(str.isdecimal, keys):
+        spellings.setdefault(key.lstrip("0"), []).append(key)
+    return spellings
 
 
 def _key(label: Any) -> str:

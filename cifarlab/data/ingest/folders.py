@@ -1,4 +1,4 @@
-"""Folders of image files: one per class, with or without train, val and test above them."""
+"""What lies under a folder, without the clutter."""
 
 import os
 import re
@@ -7,11 +7,6 @@ from functools import cached_property
 from itertools import chain, filterfalse
 from pathlib import Path
 
-import numpy as np
-
-from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, split_named
-from cifarlab.data.messages import listed
-from cifarlab.errors import CifarlabError, say
 from cifarlab.files import RUN_FOLDERS
 
 IMAGE_ENDINGS = (
@@ -20,7 +15,11 @@ IMAGE_ENDINGS = (
 )
 NUMBER = re.compile(r"\d+")
 DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
-Nesting = dict[str, list[str]]  # For each folder of images, the names on the way down to it.
+# Names that say what kind of file a folder holds, and not what its pictures show.
+PICTURES = re.compile(r"(jpeg)?(images?|imgs?)|unlabell?ed|unsorted", re.IGNORECASE)
+COMPANIONS = re.compile(
+    r"annotations?|masks?|labels?|segmentation\w*|trimaps|ground.?truth|gt|thumb(nail)?s", re.I
+)
 
 
 def is_image(name: str) -> bool:
@@ -47,6 +46,7 @@ class Listing:
         self.folder, self.root = folder, f"{folder}{os.sep}"
         self.images: dict[str, list[str]] = {}
         self.others: list[str] = []
+        self.folders: list[str] = []
         self._visit("", set())
 
     @cached_property
@@ -56,10 +56,19 @@ class Listing:
             paths.setdefault(file_key(path), []).append(path)
         return paths
 
+    @cached_property
+    def companions(self) -> tuple[str, ...]:
+        """Folders such as masks/ beside images/, which say something about the pictures."""
+        ways = [folder[:-1].rpartition("/") for folder in self.folders]
+        homes = {above for above, _, name in ways if PICTURES.fullmatch(name)}
+        beside = ("".join(way) + "/" for way in ways if way[0] in homes and COMPANIONS.fullmatch(way[2]))
+        return tuple(top for top in beside if any(folder.startswith(top) for folder in self.images))
+
     def _visit(self, folder: str, above: set[str]) -> None:
         real = os.path.realpath(self.root + folder)
         if real in above:  # A link back to a folder above.
             return
+        self.folders.append(folder)
         names = sorted(os.listdir(real))  # noqa: PTH208
         # Numbered files share a few patterns, and judging those is many times faster than judging each name.
         patterns = set("/".join(names).translate(DIGITS_TO_ZERO).split("/"))
@@ -83,59 +92,3 @@ class Listing:
 
 def _with_padded_numbers(name: str) -> str:
     return NUMBER.sub(lambda digits: digits[0].zfill(20), name)
-
-
-def read_folders(listing: Listing, labelled: bool) -> Parts:
-    place, nesting = listing.folder, _unwrapped({folder: folder.split("/")[:-1] for folder in listing.images})
-    tops = {way[0] for way in nesting.values() if way}
-    named = {top: split_named(top) or SPLIT_WORDS.get(top.lower()) for top in sorted(tops)}
-    splits = {top: split for top, split in named.items() if split}
-    if not _are_splits(splits, tops, deep={way[0] for way in nesting.values() if len(way) > 1}):
-        if labelled and len(tops) > 1 and (test := [top for top in tops if top.lower() == "test"]):
-            raise CifarlabError(
-                f"{place} has {test[0]}/ beside its class folders. Move those into a folder named train, "
-                "or rename it if it is a class."
-            )
-        return {"all": _read_classes(place, listing, nesting, labelled, {})}
-    if ignored := sorted(tops - set(splits)):
-        say(f"{place}: {listed(ignored)} is not named train, val or test, and is left out.")
-    loose = [path for folder, way in nesting.items() if not way for path in listing.images[folder]]
-    parts, skipped = {}, dict.fromkeys(loose, "not in a split's folder")
-    for top in dict.fromkeys(way[0] for way in nesting.values() if way and way[0] in splits):
-        if len(rivals := [other for other in splits if splits[other] == splits[top]]) > 1:
-            raise CifarlabError(f"{place}: {listed(rivals)} could each be the {splits[top]} split. Keep one.")
-        below = {folder: way[1:] for folder, way in nesting.items() if way[:1] == [top]}
-        parts[splits[top]] = _read_classes(place / top, listing, below, labelled, skipped)
-    return parts
-
-
-def _are_splits(splits: dict[str, str], tops: set[str], deep: set[str]) -> bool:
-    """A class may be called 'train' too, but then it has no folders of its own nor a 'test' beside it."""
-    plain = {top for top in splits if top.lower() in SPLIT_WORDS}
-    has_deep_training = any(splits.get(top) == "train" for top in deep)
-    counted = splits if len(splits) == len(tops) or has_deep_training else plain
-    return len({splits[top] for top in counted}) > 1 or bool(plain & deep)
-
-
-def _unwrapped(nesting: Nesting) -> Nesting:
-    """Without the folders that only wrap the rest, as in photos.zip/photos/ or train/train/."""
-    while all(len(way) > 1 for way in nesting.values()) and len({way[0] for way in nesting.values()}) == 1:
-        nesting = {folder: way[1:] for folder, way in nesting.items()}
-    return nesting
-
-
-def _read_classes(place: Path, listing: Listing, nesting: Nesting, labelled: bool, skipped: dict) -> Part:
-    classes = {folder: way[0] for folder, way in _unwrapped(nesting).items() if way}
-    names = set(classes.values())
-    # A lone folder such as test/test/ or test/images/ holds the images, and is not their class.
-    is_holder = len(names) == 1 and any(n.lower() in ("images", "unknown") or split_named(n) for n in names)
-    folders, labels = list(nesting), None
-    if labelled and classes and not is_holder:
-        loose = [path for folder in folders if folder not in classes for path in listing.images[folder]]
-        skipped |= dict.fromkeys(loose, "not in a class folder")
-        folders = list(classes)
-        labels = np.repeat(list(classes.values()), [len(listing.images[folder]) for folder in folders])
-    inside = tuple(classes if labelled else nesting)
-    skipped |= {path: "not an image" for path in listing.others if path.startswith(inside)}
-    paths = [path for folder in folders for path in listing.images[folder]]
-    return Part(str(place), paths, labels, paths, listing.root, skipped)

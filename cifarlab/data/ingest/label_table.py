@@ -1,148 +1,230 @@
-"""A table of ids and labels, joined to image files by id."""
+"""From a table to parts: its images, its labels, its splits and its other columns."""
 
-from collections import Counter
-from collections.abc import Callable
-from itertools import chain, zip_longest
+import os
+from collections.abc import Collection, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from cifarlab.data.ingest import table
-from cifarlab.data.ingest.folders import Listing, file_key, is_image
-from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, first_of, split_named
-from cifarlab.data.ingest.table import Row
+import numpy as np
+
+from cifarlab.data.ingest import table_labels as labelling
+from cifarlab.data.ingest.class_folders import BY_FOLDER
+from cifarlab.data.ingest.folders import is_image
+from cifarlab.data.ingest.options import LoadOptions
+from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, split_named
+from cifarlab.data.ingest.table import (
+    ID_NAMES,
+    LABEL_NAMES,
+    ROW_NUMBER,
+    Table,
+    asked_column,
+    distinct,
+    image_column_among,
+    is_blank,
+    named,
+    plain_name,
+)
+from cifarlab.data.ingest.table_join import Finder, join, split_of
+from cifarlab.data.ingest.table_splits import SPLIT_NAMES, is_split_column, read_splits, split_spelt
 from cifarlab.data.labels import typed_labels
 from cifarlab.data.messages import listed
-from cifarlab.errors import CifarlabError, say
+from cifarlab.errors import CifarlabError
 
-CROSSED = {("train", "test"), ("test", "train"), ("val", "test")}
-SPLIT_NAMES = ("split", "set", "subset", "partition", "usage")
-Finder = Callable[[str], list[str]]
+WITHHELD = ("", "None", "-1")
+FOLD_NAMES = ("fold", "kfold", "cvfold", "foldid")
 
 
-def read_label_table(path: Path, listing: Listing, label_column: str | None) -> Parts:
-    """The parts that the table describes: none, if it does not speak of these files."""
-    is_below = listing.folder in path.parent.parents
-    beside = f"{path.parent.relative_to(listing.folder).as_posix()}/" if is_below else ""
-    split = split_named(path.name) or split_named(beside)
-    find = _finder(listing, split, beside)
-    header, id_column, rows = _find_start(table.read_rows(path), find)
-    if not rows:
-        return {}
-    if header and (long := next((row for row in rows if any(row.cells[len(header) :])), None)):
-        raise CifarlabError(
-            f"{path}, line {long.line}: {listed(long.cells)} has more cells than the header. "
-            "Put quotes around text that holds the separator."
+class LabelTable:
+    """A table whose column of images is known. If it has none, `image_column` is empty."""
+
+    def __init__(self, table: Table, find: Finder, options: LoadOptions) -> None:
+        self.table, self.find, self.options = table, find, options
+        self.found: list[list[str]] = []  # For each row, the files that it could mean.
+        if table.images and not table.named(options.image_column):
+            self.image_column = image_column_among(list(table.images), options, table.place)
+        else:
+            self.image_column, self.found = join(table, find, options) or ("", [])
+        filled = [name for name, cells in table.columns.items() if not all(map(is_blank, cells))]
+        self.others = [name for name in filled if name != self.image_column]
+        self.split_columns = self._split_columns()
+
+    def _split_columns(self) -> list[str]:
+        table, options = self.table, self.options
+        if isinstance(options.split_column, str):
+            return table.named(options.split_column)[:1]
+        if options.format_1:
+            return table.named(*SPLIT_NAMES)[:1] if self.found else []
+        names = [name for name in self.others if name not in table.named(*LABEL_NAMES, options.label_column)]
+        is_one_hot = names == self.others and labelling.is_one_hot(table, names)
+        if is_one_hot and len(labelling.marked_classes(table, names, 0)) == 1:
+            names = [name for name in names if plain_name(name) != "train" or all(map(split_spelt, names))]
+        return [name for name in names if is_split_column(name, table.columns[name])]
+
+    def labels(
+        self, is_meant: bool, ruled_out: Collection[str] = ()
+    ) -> tuple[list[str], Sequence[Any] | None]:
+        """The columns that the labels come from, which are none for the folders, and each row's label.
+
+        `is_meant` says that the table is there to give labels, so that it goes before the folders.
+        """
+        table, options, classes = self.table, self.options, self.find.files.classes if self.found else {}
+        folders = [classes.get(files[0] if files else "", "") for files in self.found] if classes else []
+        folders = folders if any(folders) else []
+        if options.label_column == BY_FOLDER and not table.named(BY_FOLDER):
+            return [], folders or None
+        names = [name for name in self.others if name not in ruled_out and self._may_be_labels(name)]
+        if options.label_column is not None and (names or table.named(options.label_column)):
+            name = asked_column(list(table.columns), options.label_column, "label_column", table.place)
+        elif name := labelling.stated_column(table, names, options.format_1) or "":
+            if folders and not is_meant and not options.format_1:
+                labelling.check_column_wins(table, name, folders)
+        elif not names or (folders and not is_meant and "label" not in Path(table.place).name.lower()):
+            if folders and not options.format_1:
+                labelling.check_folders_win(table, names, folders)
+            return [], folders or None
+        elif labelling.is_one_hot(table, names):
+            return names, [self._marked(names, row) for row in range(len(table.columns[names[0]]))]
+        else:
+            name = labelling.only_column(table, names, set(classes.values()))
+        return [name], table.columns[name]
+
+    def _may_be_labels(self, name: str) -> bool:
+        cells = self.table.columns[name]
+        is_id = named([name], *ID_NAMES) and (not self.found or distinct(cells) == len(cells))
+        is_taken = name in self.split_columns or named([name], self.options.groups, *FOLD_NAMES)
+        return not (is_id or is_taken or ROW_NUMBER.fullmatch(plain_name(name)))
+
+    def _marked(self, names: list[str], row: int) -> str:
+        if len(marked := labelling.marked_classes(self.table, names, row)) != 1:
+            raise CifarlabError(
+                f"{self.table.place}, {self.table.at(row)} is multi-hot ({len(marked)} marked). "
+                "Mark one class, or set label_column to one column."
+            )
+        return marked[0]
+
+    @property
+    def states_splits(self) -> bool:
+        """Whether a column or the table's name tells more about splits than the images' folders do."""
+        by_name = split_named(Path(self.table.place).name) and not any(map(split_of, chain(*self.found[:1])))
+        return bool(by_name or (self.split_columns and self.options.split_column is not False))
+
+    def lend_columns(self, parts: Parts) -> None:
+        """A table with no labels may still say whose each image is."""
+        own = [part for part in parts.values() if part.place != self.table.place and part.root]
+        rows = {files[0]: row for row, files in enumerate(self.found) if len(files) == 1} if own else {}
+        for part in own:
+            if any(path in rows for path in part.images):
+                part.followed |= {"image_column", "encoding"}
+                for name in self.others:
+                    cells = (
+                        self.table.columns[name][rows[path]] if path in rows else None for path in part.images
+                    )
+                    part.columns.setdefault(name, np.fromiter(cells, object))
+
+    def parts(self, sources: list[str], cells: Sequence[Any] | None, is_whole: bool = False) -> Parts:
+        """Takes what `labels` gave; or no labels, for prediction. `is_whole` keeps all the rows together."""
+        table, options = self.table, self.options
+        root, images = self._files() if self.found else ("", table.images[self.image_column])
+        splits, split_clause = (["all"] * len(images), "") if is_whole else self._splits(images)
+        sides: dict[str, list[int]] = {}
+        for row, split in enumerate(splits):
+            sides.setdefault(split, []).append(row)
+        labels = self._typed(cells, sides, bool(sources)) if cells is not None else {}
+        ids = next((table.columns[name] for name in table.named(*ID_NAMES) if name not in sources), None)
+        ids = list(map(str, table.columns[self.image_column])) if self.found else ids
+        kept = [n for n in self.others if n not in (*sources, *self.split_columns)] + table.named(
+            options.groups
         )
-    lines, columns = [row.line for row in rows], list(zip_longest(*(row.cells for row in rows), fillvalue=""))
-    titles = header[: len(columns)] or [f"column {at + 1}" for at in range(len(columns))]
-    split_column = table.named_column(titles, SPLIT_NAMES)
-    others = [at for at, title in enumerate(titles) if title and at not in (id_column, split_column)]
-    others = [at for at in others if any(columns[at])]
-    texts = _labels([titles[at] for at in others], [columns[at] for at in others], lines, label_column, path)
-    ids, labels = columns[id_column], typed_labels(texts, lines, str(path)) if texts else None
-    groups: dict[str, dict[str, int]] = {}  # For each split, each file's first row.
-    for at, (line, files) in enumerate(zip(lines, map(find, ids), strict=True)):
-        stated = None if split_column is None else columns[split_column][at]
-        if not files:
-            missing = listed(cell for cell in ids if not find(cell))
-            raise CifarlabError(
-                f"{path}, line {line}: there is no image file for {missing}. Add the files or remove their rows."
-            )
-        if len(files) > 1:
-            raise CifarlabError(
-                f"{path}, line {line}: {ids[at]!r} could be any of {listed(files)}. Write its path."
-            )
-        if stated is not None and stated.lower() not in SPLIT_WORDS:
-            raise CifarlabError(f"{path}, line {line}: the split is {stated!r}. Write train, val or test.")
-        side = SPLIT_WORDS[stated.lower()] if stated else split or _split_of(files[0]) or "all"
-        first = groups.setdefault(side, {}).setdefault(files[0], at)
-        if labels is not None and labels[first] != labels[at]:
-            raise CifarlabError(
-                f"{path} gives {files[0]} the label {texts[first]!r} in line {lines[first]} and "
-                f"{texts[at]!r} in line {line}. Keep one label for each image."
-            )
-    parts = {}
-    for side, group in groups.items():
-        own = None if labels is None else labels[list(group.values())]
-        parts[side] = Part(str(path), list(group), own, [ids[at] for at in group.values()], listing.root)
-    return parts
+        whose = f" of {Path(table.place).name}" if self.find.files.folder and self.found else ""
+        read_as = {
+            "images": f"images from column {self.image_column!r}{whose}",
+            "labels": f"labels from column {listed(sources)}"
+            if sources
+            else "labels from the folders' names",
+            "splits": split_clause,
+            "encoding": table.encoding and f"text read as {table.encoding}",
+        }
+        took = {
+            "image_column": True,
+            "label_column": sources or options.label_column == BY_FOLDER,
+            "split_column": self.split_columns or options.split_column is False,
+            "encoding": table.encoding,
+        }
+        parts = {}
+        for split, rows in sides.items():
+            rows = self._each_once(rows, images, labels) if self.found and rows[0] in labels else rows
+            part = parts[split] = Part(table.place, _taken(images, rows), root=root, layout=table.layout)
+            part.labels = _taken(labels, rows) if rows[0] in labels else None
+            part.ids, part.names = ids and _taken(ids, rows), table.class_names.get("".join(sources))
+            part.ids_are_stems = bool(self.found and ids and not is_image(ids[0]) and "://" not in ids[0])
+            part.columns = {name: np.fromiter(_taken(table.columns[name], rows), object) for name in kept}
+            part.read_as = {key: clause for key, clause in read_as.items() if clause}
+            part.followed = {keyword for keyword in took if took[keyword]}
+        return parts
 
+    def _files(self) -> tuple[str, list[str]]:
+        """A root, and each row's path after it."""
+        table, cells, root = self.table, self.table.columns[self.image_column], self.find.files.root
+        for row, files in enumerate(self.found):
+            if len(files) != 1:
+                missing = listed(cell for cell, own in zip(cells, self.found, strict=True) if not own)
+                fault = (
+                    f"there is no image file for {missing} in column {self.image_column!r}. Add the files, "
+                )
+                fault += "remove their rows, or set image_column to another column."
+                rivals = f"{cells[row]!r} could be any of {listed(files)}. Write its path."
+                raise CifarlabError(f"{table.place}, {table.at(row)}: {rivals if files else fault}")
+        paths = [files[0] for files in self.found]
+        if self.find.files.bases and any(map(os.path.isabs, paths)):
+            paths = [os.path.join(root, path).replace(os.sep, "/") for path in paths]  # noqa: PTH118
+            root = "".join(os.path.commonprefix(paths).rpartition("/")[:2])
+            paths = [path.removeprefix(root) for path in paths]
+        return root, paths
 
-def add_unlisted(parts: Parts, listing: Listing, chosen: bool) -> Parts:
-    """Images that no table lists are an unlabelled test split, or are noted if they lie among the others."""
-    used = {path for part in parts.values() for path in part.images}
-    folders = {path.rpartition("/")[0] for path in used}
-    unlisted = [path for path in chain(*listing.images.values()) if path not in used]
-    skipped = {path: "not in the labels" for path in unlisted if path.rpartition("/")[0] in folders}
-    if not chosen:
-        tables = {Path(part.place).name for part in parts.values() if part.labels is not None}
-        say(f"Labels come from {' and '.join(sorted(tables))}.")
-        if "test" not in parts and (test := [path for path in unlisted if _split_of(path) == "test"]):
-            parts["test"] = Part(listing.root + test[0].rpartition("/")[0], test, None, test, listing.root)
-    for part in parts.values():
-        part.skipped, part.ids_are_stems = skipped, not is_image(first_of(parts).ids[0])
-    return parts
+    def _splits(self, images: Any) -> tuple[list[str], str]:
+        if self.split_columns and (asked := self.options.split_column) is not False:
+            clause = f"splits from column {listed(self.split_columns)}"
+            return read_splits(self.table, self.split_columns, isinstance(asked, str)), clause
+        if self.find.split or not self.found:
+            return [self.find.split or "all"] * len(images), ""
+        splits = list(map(split_of, images))
+        if None in splits and any(
+            splits
+        ):  # Then train/ and test tube/ are classes, and only test/ is a split.
+            plain = (SPLIT_WORDS.keys() & path.lower().split("/") for path in images)
+            splits = [
+                split if split != "train" and word else None
+                for split, word in zip(splits, plain, strict=True)
+            ]
+        return [split or "all" for split in splits], "splits from the files' folders" * (len(set(splits)) > 1)
 
+    def _typed(self, cells: Sequence[Any], sides: dict[str, list[int]], is_written: bool) -> dict[int, Any]:
+        """The label of each row, but for splits whose labels are all withheld: the Hub sets those to -1."""
+        table = self.table
+        labelled = (rows for rows in sides.values() if any(str(cells[r]) not in WITHHELD for r in rows))
+        rows = sorted(row for rows in labelled for row in rows)
+        labels = _taken(cells, rows)
+        if rows and table.lines and is_written and all(isinstance(n, str) for n in labels):
+            labels = typed_labels(
+                labels, _taken(table.lines, rows), table.place, self.options.format_1
+            ).tolist()
+        return dict(zip(rows, labels, strict=True))
 
-def _find_start(rows: list[Row], find: Finder) -> tuple[list[str], int, list[Row]]:
-    """The header (empty if there is none), the id column and the data rows, under any title."""
-    sample = rows[:200]
-    distinct = {(at, cell) for row in sample for at, cell in enumerate(row.cells) if cell}
-    hits = Counter(at for at, cell in distinct if find(cell))
-    # Labels and row numbers can match files called 1.png too; the header says which column is meant.
-    for position, row in enumerate(sample):
-        column = table.named_column(row.cells, table.ID_NAMES)
-        if column is not None and hits[column] and not find(row.cells[column]):
-            below = [other for other in rows[position + 1 :] if other.cells != row.cells]
-            if below and (sum(map(bool, row.cells)) > 1 or len(below[0].cells) == 1):
-                return row.cells, column, below
-    column = max(sorted(hits), key=hits.__getitem__, default=0)
-    if not hits or hits[column] < len(sample) / 4:
-        return [], column, []
-    cells = (row.cells[column] if column < len(row.cells) else "" for row in rows)
-    first = next(at for at, cell in enumerate(cells) if find(cell) or is_image(cell) or cell.isdigit())
-    has_header = first > 0 and sum(map(bool, rows[first - 1].cells)) > 1
-    return rows[first - 1].cells if has_header else [], column, rows[first:]
-
-
-def _labels(names: list[str], columns: list[tuple], lines: list[int], wanted: str | None, path: Path) -> list:
-    """Each row's label as text; none at all if the table has only ids."""
-    is_one_hot = len(columns) > 1 and all(set(column) <= {"0", "1", "0.0", "1.0"} for column in columns)
-    if not is_one_hot or wanted is not None or table.named_column(names, table.LABEL_NAMES) is not None:
-        column = table.choose_label_column(names, wanted, path)
-        return [] if column is None else list(columns[column])
-    labels = []
-    for line, *cells in zip(lines, *columns, strict=True):
-        marked = [name for name, cell in zip(names, cells, strict=True) if cell[0] == "1"]
-        if len(marked) != 1:
-            raise CifarlabError(f"{path}, line {line} is multi-hot ({len(marked)} marked). Mark one class.")
-        labels += marked
-    return labels
-
-
-def _finder(listing: Listing, split: str | None, beside: str) -> Finder:
-    """Finds the files that fit an id best. Those of one name are told apart by folder, split and spelling."""
-
-    def find(cell: str) -> list[str]:
-        wanted = cell.replace("\\", "/").removeprefix("./")
-        matches = listing.by_key.get(file_key(wanted), [])
-        if "/" not in wanted and split:
-            # Kaggle's train/ and test/ both hold a 1.png, and one must never stand in for the other.
-            matches = [path for path in matches if (split, _split_of(path)) not in CROSSED]
-        if len(matches) > 1:
-            for fits in (
-                lambda path: f"/{path}".endswith(f"/{wanted}") or wanted.endswith(f"/{path}"),
-                lambda path: f"/{path.rpartition('.')[0]}".endswith(f"/{wanted}"),
-                lambda path: path.startswith(beside),
-                lambda path: _split_of(path) == (split or "train"),
-                lambda path: path == beside + wanted,
+    def _each_once(self, rows: list[int], paths: list[str], labels: dict[int, Any]) -> list[int]:
+        firsts: dict[str, int] = {}
+        for row in rows:
+            if (first := firsts.setdefault(paths[row], row)) != row and str(labels[first]) != str(
+                labels[row]
             ):
-                matches = [path for path in matches if fits(path)] or matches
-        elif matches and "/" in wanted and "/" in matches[0]:
-            return matches if file_key(wanted.split("/")[-2]) == file_key(matches[0].split("/")[-2]) else []
-        return matches
+                raise CifarlabError(
+                    f"{self.table.place} gives {paths[row]} the label {labels[first]!r} in {self.table.at(first)} "
+                    f"and {labels[row]!r} in {self.table.at(row)}. Keep one label for each image."
+                )
+        return list(firsts.values())
 
-    return find
 
-
-def _split_of(path: str) -> str | None:
-    return split_named(path.rpartition("/")[0])
+def _taken(values: Any, rows: list[int]) -> Any:
+    if isinstance(values, np.ndarray):
+        return values if len(rows) == len(values) else values[rows]
+    return [values[row] for row in rows]

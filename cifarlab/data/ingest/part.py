@@ -26,9 +26,9 @@ class Part:
     layout: str | None = None
     hashes: np.ndarray | None = None
     ids_are_stems: bool = False
-    columns: dict[str, Any] = field(
-        default_factory=dict
-    )  # A table's other columns, with a value for each image.
+    # A table's other columns, with a value for each image.
+    columns: dict[str, Any] = field(default_factory=dict)
+    followed: set[str] = field(default_factory=set)  # Those of the keywords for tables that had a say in it.
     # What was taken as 'images', 'labels', 'splits' and so on: a clause each, such as "labels from column 'dx'".
     read_as: dict[str, str] = field(default_factory=dict)
     dataset: Any = None  # A torch Dataset: yet to be read, or kept because it gives other images each time.

@@ -1,24 +1,36 @@
 """Tells which form a file or folder is in, and hands it to that form's reader."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cifarlab.data.ingest import archive, table
+from cifarlab.data.ingest import archive
 from cifarlab.data.ingest.array_files import BATCH_NAME, array_name, read_array, read_array_files, read_cifar
-from cifarlab.data.ingest.folders import Listing, is_clutter, is_image, read_folders
-from cifarlab.data.ingest.label_table import add_unlisted, read_label_table
-from cifarlab.data.ingest.memory import role_of
+from cifarlab.data.ingest.class_folders import read_folders
+from cifarlab.data.ingest.folders import is_clutter, is_image
+from cifarlab.data.ingest.label_table import LabelTable
+from cifarlab.data.ingest.memory import read_keyed, role_of
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
+from cifarlab.data.ingest.table import Table
+from cifarlab.data.ingest.table_files import (
+    TABLE_ENDINGS,
+    names_no_images,
+    note_unlisted,
+    read_table,
+    read_with_tables,
+)
+from cifarlab.data.ingest.table_frame import frame_table, is_plain_array
+from cifarlab.data.ingest.table_join import Files, Finder
 from cifarlab.data.labels import natural_order
 from cifarlab.data.messages import listed
-from cifarlab.errors import CifarlabError, say
+from cifarlab.errors import CifarlabError
 
-TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz")
+TABLE_KEYWORDS = ("label_column", "image_column", "split_column", "encoding")
 FORMS = (
     "Give class folders, images with a labels CSV, npy or npz arrays, CIFAR batches, IDX files, "
     "parquet, a CSV of pixels, or a zip or tar of these."
@@ -34,14 +46,14 @@ def read_path(path: Path, options: LoadOptions, labelled: bool = True) -> Parts:
         return _read_archive(path, options, labelled)
     if is_image(name):
         parts = {"all": Part(str(path), [str(path)], ids=[path.name])}
-    elif name.endswith((*TABLE_ENDINGS, ".txt")):
-        parts = _read_tables([path], None, options, chosen=True)
+    elif name.endswith(TABLE_ENDINGS):
+        parts = _read_named_table([path], None, options, labelled)
     else:
         split, role = role_of(array_name(path)) or ("", "")
         # y_test.npy labels x_test.npy, and likewise for IDX files.
         others = path.parent.glob(f"*{path.suffix}") if labelled and role == "images" else ()
         beside = [other for other in others if role_of(array_name(other)) == (split, "labels")]
-        if not (parts := _read_files([path, *beside], path, options)):
+        if not (parts := _read_files([path, *beside], path, options, labelled)):
             raise CifarlabError(f"{path} is in no form that cifarlab reads. {FORMS}")
     return _as_whole(parts)
 
@@ -51,7 +63,8 @@ def read_labelled_path(path: Path, labels: Any, options: LoadOptions) -> Parts:
     if path.is_dir():
         if not isinstance(labels, Path):
             raise CifarlabError(f"The files in {path} have no order for labels. Give a CSV of id and label.")
-        return _as_whole(_read_tables([labels], Listing(path), options, chosen=True))
+        return _as_whole(_read_named_table([labels], path, options, labelled=True))
+    labels = _unpacked(labels) if isinstance(labels, Path) else labels
     if isinstance(labels, Path) and not array_name(labels):
         raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
     labels = np.array(read_array(labels)) if isinstance(labels, Path) else labels
@@ -60,7 +73,31 @@ def read_labelled_path(path: Path, labels: Any, options: LoadOptions) -> Parts:
 
 def read_frame(frame: Any, folder: Path | None, options: LoadOptions, labelled: bool) -> Parts:
     """A DataFrame that names the image files under `folder`, or else holds their paths or the images themselves."""
-    raise NotImplementedError
+    if not labelled and not folder and is_plain_array(frame, options):
+        return {"all": Part("The DataFrame", np.asarray(frame))}
+    table = frame_table(frame, options, "The DataFrame", has_files=bool(folder))
+    files = Files(folder, options, bases=[] if folder else [Path.cwd()])
+    return _as_whole(_table_parts(table, Finder(files), options, labelled, is_whole=not labelled))
+
+
+def check_followed(parts: Iterable[Part], options: LoadOptions) -> None:
+    """Refuses a keyword for tables that had no say in any of these parts, all of them read from paths or frames."""
+    parts = list(parts)
+    for keyword in TABLE_KEYWORDS:
+        if (value := getattr(options, keyword)) is not None and not any(keyword in p.followed for p in parts):
+            columns = f" Its table's other columns are {listed(parts[0].columns, 12)}." * bool(
+                parts[0].columns
+            )
+            raise CifarlabError(
+                f"{keyword}={value!r} has no effect on {parts[0].place}: no table in use has such a "
+                f"{keyword.rpartition('_')[2]}.{columns} Correct it or leave it out."
+            )
+
+
+def _unpacked(path: Path) -> Path:
+    """The array in an npz file that holds only one. Any other file is itself."""
+    inside = list(archive.unpack(path).iterdir()) if path.suffix.lower() == ".npz" else []
+    return inside[0] if len(inside) == 1 else path
 
 
 def _as_whole(parts: Parts) -> Parts:
@@ -76,10 +113,11 @@ def _read_archive(path: Path, options: LoadOptions, labelled: bool) -> Parts:
         raise CifarlabError(str(error).replace(str(inside), str(path))) from None
     for part in parts.values():
         part.place = part.place.replace(str(inside), str(path))
+        part.followed.add("encoding")  # Of its file names.
     return parts
 
 
-def _read_files(paths: list[Path], place: Path, options: LoadOptions) -> Parts:
+def _read_files(paths: list[Path], place: Path, options: LoadOptions, labelled: bool) -> Parts:
     """The forms that keep many images in each file."""
     if arrays := [path for path in paths if path.suffix.lower() == ".npy"]:
         return read_array_files(arrays, place)
@@ -87,11 +125,7 @@ def _read_files(paths: list[Path], place: Path, options: LoadOptions) -> Parts:
         return read_cifar(batches, place)
     if idx_files := list(filter(array_name, paths)):
         return read_array_files(idx_files, place)
-    if shards := [path for path in paths if path.suffix.lower() == ".parquet"]:
-        from cifarlab.data.ingest.parquet import read_parquet
-
-        return read_parquet(sorted(shards, key=natural_order), options.label_column)
-    return {}
+    return _read_parquet([path for path in paths if path.suffix.lower() == ".parquet"], options, labelled)
 
 
 def _read_folder(folder: Path, options: LoadOptions, labelled: bool) -> Parts:
@@ -100,17 +134,17 @@ def _read_folder(folder: Path, options: LoadOptions, labelled: bool) -> Parts:
     # A stray array beside photos is not the data.
     if not any(path.suffix == ".npy" and "images" in (role_of(path.stem) or ()) for path in files):
         files = [path for path in files if path.suffix != ".npy"]
-    if parts := _read_files(files, folder, options):
+    if shards := {path for path in files if path.suffix.lower() == ".parquet"}:
+        from cifarlab.data.ingest.parquet import has_encoded_images
+
+        files = [path for path in files if path not in shards or has_encoded_images(path)]
+    if parts := _read_files(files, folder, options, labelled):
         return parts
-    listing = Listing(folder)
+    listing = (under := Files(folder, options)).listing
+    if listing.images and not labelled:
+        return read_folders(listing, options, labelled)
     others = [folder / name for name in listing.others]
-    tables = [path for path in others if path.name.lower().endswith(TABLE_ENDINGS)]
-    are_wanted = labelled or not listing.images
-    if are_wanted and (parts := _read_tables(tables, listing, options, chosen=False)):
-        return parts
-    if listing.images:
-        return read_folders(listing, labelled)
-    return _read_nested(folder, others, options, labelled)
+    return read_with_tables(under, options) or _read_nested(folder, others, options, labelled)
 
 
 def _read_nested(folder: Path, files: list[Path], options: LoadOptions, labelled: bool) -> Parts:
@@ -119,13 +153,17 @@ def _read_nested(folder: Path, files: list[Path], options: LoadOptions, labelled
     known = [path for path in files if array_name(path) or path.suffix == ".parquet" or is_batch(path.name)]
     homes = list(dict.fromkeys(path.parent for path in known))
     if len(homes) == 1:
-        return _read_files(known, homes[0], options)
+        return _read_files(known, homes[0], options, labelled)
     choices = homes or [path for path in files if path.name.lower().endswith(archive.ENDINGS)]
     if not choices:
         held = f"only {listed(path.name for path in files)}" if files else "it is empty"
         raise CifarlabError(f"{folder} holds no images ({held}). {FORMS}")
     if len(choices) == 1:
         return read_path(choices[0], options, labelled)
+    # Kuzushiji-MNIST has an npz file for each array.
+    arrays = {path.stem: path for path in choices if path.suffix.lower() == ".npz"}
+    if any("labels" in (role_of(name) or ()) for name in arrays):
+        return read_keyed(arrays, str(folder), lambda path: read_array(_unpacked(path)))
     by_split = {split: choice for choice in choices if (split := split_named(choice.name))}
     if len(by_split) < len(choices):
         names = listed(choice.relative_to(folder).as_posix() for choice in choices)
@@ -133,50 +171,33 @@ def _read_nested(folder: Path, files: list[Path], options: LoadOptions, labelled
     return {split: first_of(read_path(choice, options, labelled)) for split, choice in by_split.items()}
 
 
-def _read_tables(paths: list[Path], listing: Listing | None, options: LoadOptions, chosen: bool) -> Parts:
-    """`chosen` says that the user named the table, so that it may not be passed over."""
+def _read_parquet(paths: list[Path], options: LoadOptions, labelled: bool) -> Parts:
+    shards: dict[str, list[Path]] = {}
+    for path in sorted(paths, key=natural_order):
+        shards.setdefault(split_named(path.stem) or "all", []).append(path)
+    if "train" in shards:
+        shards.pop("all", None)
     parts: Parts = {}
-    for path in paths:
-        table.check_packed_size(path)
-        if not chosen and listing and _is_beside_the_point(path, listing, options):
-            continue
-        if not (listing and listing.images) and table.holds_pixels(path):
-            own = {split_named(path.name) or "all": table.read_pixel_table(path, options.label_column)}
-        else:
-            listing = listing or Listing(path.parent)
-            own = read_label_table(path, listing, options.label_column)
-            if not own and (chosen or "label" in path.name.lower()):
-                cells = [cell for row in table.read_rows(path, 3)[-1:] for cell in row.cells[:3]]
-                raise CifarlabError(
-                    f"{path} neither holds pixels nor names image files in {listing.folder}: a row is "
-                    f"{listed(cells) or 'not to be found'}. Give columns id and label, with a file's name as id."
-                )
-        if other := next((parts[split] for split in own if split in parts), None):
-            raise CifarlabError(f"{other.place} and {path} both describe the data. Give the path of one.")
-        parts |= own
-    if not chosen and listing and listing.images and all(part.labels is None for part in parts.values()):
-        return {}
-    if "all" in parts and "train" in parts:
-        rivals = f"{parts['all'].place} and {parts['train'].place}"
-        raise CifarlabError(f"{rivals} could each be the training data. Give the path of one.")
-    return add_unlisted(parts, listing, chosen) if listing and listing.images else parts
+    for split in sorted(shards, key=lambda split: split not in ("train", "all")):
+        parts |= _read_named_table(shards[split], None, options, labelled)
+    return parts
 
 
-def _is_beside_the_point(path: Path, listing: Listing, options: LoadOptions) -> bool:
-    name = path.name.lower()
-    # A model's output, such as a sample submission or our own predictions, is not the truth.
-    if "submission" in name or "prediction" in name:
-        return True
-    if any(table.named_column(row.cells, ["confidence"]) == 2 for row in table.read_rows(path, 1)):
-        return True
-    folders = {folder.split("/")[-2] for folder in listing.images if folder}
-    if (
-        options.label_column is not None
-        or "label" in name
-        or sum(not split_named(each) for each in folders) < 2
-    ):
-        return False
-    if any(table.named_column(row.cells, table.LABEL_NAMES) is not None for row in table.read_rows(path, 20)):
-        return False
-    say(f"{path} has no label column, so the folders are the classes. Set label_column to use it.")
-    return True
+def _read_named_table(paths: list[Path], folder: Path | None, options: LoadOptions, labelled: bool) -> Parts:
+    """With no `folder`, the images lie beside the table, or wherever its paths lead."""
+    home = paths[0].parent
+    files = Files(folder, options) if folder else Files(home, options, bases=[home, Path.cwd()])
+    find = Finder(files, paths[0])
+    return _table_parts(read_table(paths, find, options, has_files=bool(folder)), find, options, labelled)
+
+
+def _table_parts(
+    table: Table, find: Finder, options: LoadOptions, labelled: bool, is_whole: bool = False
+) -> Parts:
+    """Of a table that the user gave, which may not be passed over."""
+    if not (reading := LabelTable(table, find, options)).image_column:
+        raise names_no_images(table.place, find, [cells[0] for cells in table.columns.values()])
+    sources, cells = reading.labels(is_meant=True) if labelled else ([], None)
+    parts = reading.parts(sources, cells, is_whole)
+    is_in_folder = reading.found and find.files.folder and first_of(parts).root == find.files.root
+    return note_unlisted(parts, find.files.listing) if labelled and is_in_folder else parts
