@@ -12,8 +12,9 @@ from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError, did_you_mean
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-# 1,000 and 1.000 may be a thousand, and 1E2 a code. The last form is numpy.savetxt's.
-PLAINLY_WHOLE = re.compile(r"[-+]?\d+([.,](?!000$)0*)?|-?\d\.\d{6,}e\+\d\d")
+# 1,000 and 1.000 may be a thousand, and 1E2 a code. A program writes its exponents with a sign.
+PLAINLY_WHOLE = re.compile(r"[-+]?\d+([.,](?!000$)0*)?|-?\d([.,]\d+)?[eE]\+\d\d")
+DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
 MOST_FRACTIONAL_CODES = 20
 GAPS = ("None", "nan", "<NA>", "NaT")
 MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#DIV/0!")
@@ -46,6 +47,10 @@ def read_labels(labels: Any, count: int, place: str, regression: bool) -> np.nda
 
 
 def as_targets(labels: np.ndarray, place: str) -> np.ndarray:
+    if labels.dtype.kind == "U" and any(map(DECIMAL_COMMA.fullmatch, labels.flat)):
+        labels = np.char.replace(
+            labels, ",", "."
+        )  # One comma that cannot mark thousands shows that none does.
     try:
         return labels.astype(np.float32).reshape(len(labels), -1)
     except ValueError:
@@ -111,10 +116,11 @@ def typed_labels(
     texts = [unicodedata.normalize("NFC", text) for text in texts]
     spellings: dict[str, str] = {}
     for text in sorted(set(texts)):
+        plain = (text if format_1 else unicodedata.normalize("NFKC", text).rstrip(".")).casefold()
         # Single letters are spared: in handwriting, 'a' and 'A' are two classes.
-        if (other := spellings.setdefault(text.casefold(), text)) != text and len(text) > 1:
+        if (other := spellings.setdefault(plain, text)) != text and len(text) > 1:
             raise CifarlabError(
-                f"{place}: the labels {other!r} and {text!r} differ only in letter case. "
+                f"{place}: the labels {other!r} and {text!r} differ only in letter case, width or a full stop. "
                 "Spell them alike if they are one class, or rename one."
             )
     return np.array(texts)

@@ -34,6 +34,14 @@ def test_files_as_people_save_them(text):
     assert read(text) == ROWS
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_excels_encodings_and_separator_line(encoding):
+    Path("history.csv").write_bytes(
+        ("sep=;\nMon entraînement\n" + CLASSIC.replace(",", ";")).encode(encoding)
+    )
+    assert read_history(Path("history.csv")) == ROWS
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

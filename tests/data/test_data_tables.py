@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from saved_forms import pictures, save, write_class_folders
 
+from cifarlab.data.ingest.table_text import Text
 from cifarlab.data.load import load_data, load_like
 from cifarlab.errors import CifarlabError
 
@@ -59,6 +60,13 @@ SAVED = {
     "numbers respelt": lines(lambda n: f"{n:04}" if n % 2 else f"{n}.0"),
     "pandas index": [f"{n or ''},{line}" for n, line in enumerate(lines())],
     "extra columns": [f"x,{line},," for line in lines()],
+    "totals and a rule": [*lines()[:1], "---,---", *lines()[1:], "Total,24"],
+    "remarks": [
+        f"{line},{'' if n else 'Remarks'}{'blurred' * (n == 3)}"
+        for n, line in enumerate(lines(header=("id", "kind")))
+    ],
+    "urls": lines(lambda n: f"https://example.org/a%20b/{n}.png?size=2"),
+    "label studio": lines(lambda n: f"/data/upload/7/0a1b2c3d-{n}.png"),
     "repeated rows": lines() * 2,
     "decomposed accents": [unicodedata.normalize("NFD", line) for line in lines()],
 }
@@ -94,6 +102,7 @@ def test_unlabelled_test_images_are_left_for_prediction_under_their_ids(said):
         ([*lines(), "1,Zèbre"], "1.png the label 'café' in line .* and 'Zèbre' in line 26"),
         ([*lines()[:-1], f"{ORDER[-1] + 1},"], "line 25.*has no label"),
         ([*lines()[:-1], f"{ORDER[-1] + 1},CAFÉ"], "differ only in letter case"),
+        ([*lines()[:-1], f"{ORDER[-1] + 1},café."], "or a full stop"),
         ([line.replace('"', "") for line in lines()], "more cells than the header"),
         ([f"{line},x" for line in lines(header=("id", "kind"))], "'kind', 'x' could hold the labels"),
         (["id,label", "a,café", "b,Zèbre"], "neither holds pixels nor names image files"),
@@ -112,10 +121,43 @@ def test_a_test_image_never_stands_in_for_a_missing_training_image():
         load_data("set")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named(encoding):
-    with pytest.raises(CifarlabError, match="not UTF-8"):
-        load_data(kaggle(lines(), encoding))
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1252", "Windows-1252"), ("utf-16", "UTF-16"), ("utf-8-sig", "UTF-8")]
+)
+def test_excels_encodings_are_read_and_named(encoding, name):
+    data = load_data(kaggle(lines(), encoding))
+    assert labels_by_image(data) == TRUTH
+    assert data.read_as["encoding"] == f"text read as {name}"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("before", [0, 1, 5000])
+@pytest.mark.parametrize("word", ["crème", "été à Noël", "½ “€” ±2°", "ÄÖÜ"])
+def test_a_lone_accent_is_right_wherever_it_stands(word, before, encoding):
+    Path("t.csv").write_bytes(("1,a\n" * before + f"2,{word}\n").encode(encoding))
+    assert Text(Path("t.csv")).rows()[-1].cells == ["2", word]
+
+
+def test_encoding_chooses_another():
+    kaggle([f"{row + 1},{('кошка', 'собака')[row % 2]}" for row in range(24)], "cp1251")
+    assert load_data("set", encoding="cp1251").classes == ["кошка", "собака"]
+    with pytest.raises(CifarlabError, match="not utf-8 text.*encoding"):
+        load_data("set", encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (["1", "10", "100", "1,000"], None),
+        (["1", "2", "1.000", "2.000"], None),
+        (["1E2", "10E1", "1E3", "2E1"], None),
+        (["0.000", "1.000", "2.000"], [0, 1, 2]),
+        (["1.0", "2,0", "3.00E+00"], [1, 2, 3]),
+    ],
+)
+def test_labels_become_numbers_only_if_plainly_written(written, classes):
+    data = load_data(kaggle([f"{row + 1};{written[row % len(written)]}" for row in range(24)]))
+    assert set(data.classes) == set(classes or written)
 
 
 def test_label_column_one_hot_and_split_columns():
@@ -200,3 +242,28 @@ def test_measurements_in_a_table_are_not_taken_for_classes():
         load_data("set")
     data = load_data("set", regression=True)
     assert data.train.labels[:, 0].tolist() == [int(row) + 0.5 for row in data.train.ids]
+
+
+def test_targets_may_have_a_decimal_comma():
+    data = load_data(kaggle([f"{row};{row},5" for row in range(1, 25)]), regression=True)
+    assert data.train.labels[:, 0].tolist() == [int(row) + 0.5 for row in data.train.ids]
+
+
+def test_an_image_in_one_cell():
+    usage = ["Training"] * 12 + ["PublicTest"] * 6 + ["PrivateTest"] * 6
+    rows = [f"{LABELS[n]},{' '.join(map(str, IMAGES[n, ..., 0].flat))},{usage[n]}" for n in range(24)]
+    Path("faces.csv").write_text("\n".join(["emotion,pixels,Usage", *rows]))
+    data = load_data("faces.csv")
+    for split, rows in ((data.train, slice(12)), (data.val, slice(12, 18)), (data.test, slice(18, 24))):
+        np.testing.assert_array_equal(split.images, IMAGES[rows, ..., :1])
+        assert split.labels.tolist() == LABELS[rows].tolist()
+
+
+def test_an_unnamed_label_column_is_not_guessed():
+    rare = np.arange(24) % 12 == 0
+    flat = (IMAGES[..., 0] > 100).reshape(24, -1)
+    np.savetxt("pixels.csv", np.c_[rare, flat], "%d", ",")
+    with pytest.raises(CifarlabError, match="first or last"):
+        load_data("pixels.csv")
+    form = {"classes": [0, 1], "shape": (1, 8, 8), "reading": {}, "labelled": True}
+    assert load_like("pixels.csv", label_column="first", **form).labels.tolist() == rare.tolist()

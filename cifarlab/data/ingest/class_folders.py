@@ -72,9 +72,8 @@ def _read_classes(
     classes = {folder: way[0] for folder, way in ways.items()}
     names = set(classes.values())
     # A lone folder such as test/test/ or test/images/ holds the images, and is not their class.
-    is_holder = len(names) == 1 and any(
-        n.lower() == "unknown" or PICTURES.fullmatch(n) or split_named(n) for n in names
-    )
+    lone = names.pop() if len(names) == 1 else ""
+    is_holder = lone.lower() == "unknown" or PICTURES.fullmatch(lone) or split_named(lone)
     part, folders = Part(str(place), [], root=listing.root, skipped=skipped), list(nesting)
     if labelled and classes and not is_holder:
         if options.label_column == BY_FOLDER:

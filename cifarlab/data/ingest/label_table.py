@@ -12,7 +12,7 @@ from cifarlab.data.ingest import table_labels as labelling
 from cifarlab.data.ingest.class_folders import BY_FOLDER
 from cifarlab.data.ingest.folders import is_image
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, split_named
+from cifarlab.data.ingest.part import Part, Parts, split_named
 from cifarlab.data.ingest.table import (
     ID_NAMES,
     LABEL_NAMES,
@@ -26,7 +26,13 @@ from cifarlab.data.ingest.table import (
     plain_name,
 )
 from cifarlab.data.ingest.table_join import Finder, join, split_of
-from cifarlab.data.ingest.table_splits import SPLIT_NAMES, is_split_column, read_splits, split_spelt
+from cifarlab.data.ingest.table_splits import (
+    SPLIT_NAMES,
+    folder_splits,
+    is_split_column,
+    read_splits,
+    split_spelt,
+)
 from cifarlab.data.labels import typed_labels
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
@@ -92,7 +98,8 @@ class LabelTable:
     def _may_be_labels(self, name: str) -> bool:
         cells = self.table.columns[name]
         is_id = named([name], *ID_NAMES) and (not self.found or distinct(cells) == len(cells))
-        is_taken = name in self.split_columns or named([name], self.options.groups, *FOLD_NAMES)
+        groups = getattr(self.options.groups, "name", self.options.groups)  # It may be the column itself.
+        is_taken = name in self.split_columns or named([name], groups, *FOLD_NAMES)
         return not (is_id or is_taken or ROW_NUMBER.fullmatch(plain_name(name)))
 
     def _marked(self, names: list[str], row: int) -> str:
@@ -188,15 +195,7 @@ class LabelTable:
             return read_splits(self.table, self.split_columns, isinstance(asked, str)), clause
         if self.find.split or not self.found:
             return [self.find.split or "all"] * len(images), ""
-        splits = list(map(split_of, images))
-        if None in splits and any(
-            splits
-        ):  # Then train/ and test tube/ are classes, and only test/ is a split.
-            plain = (SPLIT_WORDS.keys() & path.lower().split("/") for path in images)
-            splits = [
-                split if split != "train" and word else None
-                for split, word in zip(splits, plain, strict=True)
-            ]
+        splits = list(map(split_of, images)) if self.options.format_1 else folder_splits(images)
         return [split or "all" for split in splits], "splits from the files' folders" * (len(set(splits)) > 1)
 
     def _typed(self, cells: Sequence[Any], sides: dict[str, list[int]], is_written: bool) -> dict[int, Any]:

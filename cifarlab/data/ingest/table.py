@@ -40,7 +40,7 @@ class Table:
 
 
 def plain_name(header: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header).casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
 
 
 def named(headers: Iterable[str], *names: Any) -> list[str]:

@@ -174,7 +174,10 @@ def _with_folders(parts: Parts, files: Files, options: LoadOptions) -> Parts:
     listing, main = files.listing, parts.get("train") or parts.get("all")
     if all(part.labels is None for part in parts.values()):
         return read_folders(listing, options, labelled=True)
-    unlisted, sides = _unlisted(parts, listing), ", ".join(parts)
+    unlisted, sides = (
+        _unlisted(parts, listing),
+        " and ".join(f"{split} from {Path(p.place).name}" for split, p in parts.items()),
+    )
     known = set() if main is None or main.labels is None or not unlisted else set(map(str, main.labels))
     for split in ("val", "test") if main else ("train", "val", "test"):
         paths = [path for path in unlisted if (split_of(path) or "train") == split]
@@ -184,7 +187,7 @@ def _with_folders(parts: Parts, files: Files, options: LoadOptions) -> Parts:
             continue
         if labels and (not main or known.intersection(labels)):
             parts[split] = Part(f"{listing.folder}: {split}", sorted_in, labels, sorted_in, listing.root)
-            parts[split].read_as = {"labels": f"labels from the folders' names, and for {sides} from a table"}
+            parts[split].read_as = {"labels": f"labels from the folders' names, and for {sides}"}
         elif split == "test":
             parts[split] = Part(listing.root + paths[0].rpartition("/")[0], paths, None, paths, listing.root)
             parts[split].ids_are_stems = first_of(parts).ids_are_stems

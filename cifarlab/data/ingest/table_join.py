@@ -91,10 +91,12 @@ class Finder:
                 lambda path: path == self.beside + wanted,
             ):
                 matches = [path for path in matches if fits(path)] or matches
-        if len(matches) == 1 and "/" in wanted and "/" in matches[0]:
+        if len(matches) == 1 and "/" in wanted:
             # Folders of another machine make no difference, but cat/1.png is not dog/1.png.
-            stated, own = (file_key(path.split("/")[-2]) for path in (wanted, matches[0]))
-            is_crossed = (split_named(stated), split_of(matches[0])) in CROSSED
+            stated, own = (
+                file_key(path.split("/")[-2]) for path in (wanted, f"{listing.folder.name}/{matches[0]}")
+            )
+            is_crossed = (split_named(stated), split_of(matches[0]) or split_named(own)) in CROSSED
             if stated != own and (stated in self.files.folder_keys or is_crossed):
                 return []
         return matches

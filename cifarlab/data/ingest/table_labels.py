@@ -14,8 +14,9 @@ SURE_NAMES = LABEL_NAMES[:3]
 # Facts about a file, or about where it came from. Beside class folders they are not taken for rival labels.
 PROVENANCE = re.compile(
     r"width|height|size|bytes|channels|format|date|time|year|author|photographer|licen[cs]e|credit|copyright"
-    r"|source|url|camera|note|comment|caption|patient|subject|site|hospital|batch|folder|group|session"
+    r"|source|url|camera|remark|note|comment|caption|patient|subject|site|hospital|batch|folder|group|session"
 )
+REMARKS = re.compile(r"(remark|remark|note|comment)s?")
 MOST_CLASSES_SHARE = 0.5
 
 
@@ -47,6 +48,7 @@ def only_column(table: Table, names: list[str], classes: set[str]) -> str:
     """The one column left, or the one whose words are all names of class folders."""
     words = {name for name in classes if not NUMBER.fullmatch(name)}
     likely = [name for name in names if words.issuperset(map(str, table.columns[name]))] or names
+    likely = [name for name in likely if not REMARKS.fullmatch(plain_name(name))] or likely
     if len(likely) > 1:
         raise undecided(table.place, likely, "labels", "label_column")
     return likely[0]

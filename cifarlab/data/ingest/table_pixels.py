@@ -13,7 +13,7 @@ import numpy as np
 from cifarlab.data.ingest.arrays import UNORDERED
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.table import ID_NAMES, ROW_NUMBER, Table, named, plain_name, titles
-from cifarlab.data.ingest.table_text import Row, Text
+from cifarlab.data.ingest.table_text import CONTENT, Row, Text
 from cifarlab.data.labels import NUMBER, natural_order
 from cifarlab.data.storage import CHUNK_VALUES, allocate
 from cifarlab.errors import CifarlabError
@@ -91,9 +91,7 @@ def read_pixel_table(text: Text, options: LoadOptions) -> Table | None:
     names = titles([*header.cells, *[""] * width][:width] if header.line else range(width))
     repeated = text.lines[header.line - 1].strip() if header.line else None
     numbered = islice(enumerate(text.lines, 1), top[0].line - 1, None)
-    lines = [
-        n for n, line in numbered if line.strip(text.separator + ' "\t\r\n') and line.strip() != repeated
-    ]
+    lines = [n for n, line in numbered if CONTENT.search(line) and line.strip() != repeated]
     position = {name: at for at, name in enumerate(names)}
 
     def sample(name: str) -> list[str]:

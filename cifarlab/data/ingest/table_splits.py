@@ -1,9 +1,10 @@
 """Columns that put each row in train, val or test, as people spell them."""
 
+import os
 import re
 from collections.abc import Sequence
 
-from cifarlab.data.ingest.part import SPLIT_WORDS
+from cifarlab.data.ingest.part import SPLIT_WORDS, split_named
 from cifarlab.data.ingest.table import Table, plain_name
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
@@ -34,7 +35,10 @@ def split_spelt(text: str) -> str | None:
 def is_split_column(name: str, cells: Sequence[object]) -> bool:
     """The cells decide, as a `stage` may be a tumour's. Only a few names can mean nothing else."""
     texts = set(map(str, cells))
-    if plain_name(name) in ("split", "partition") or _is_marked(name, cells):
+    is_sure = plain_name(name) in ("split", "partition") or (
+        plain_name(name)[:2] == "is" and split_spelt(name)
+    )
+    if is_sure or _is_marked(name, cells):
         return True
     splits = set(map(split_spelt, texts)) if len(texts) <= MOST_SPELLINGS else {None}
     return None not in splits or len(splits) > (1 if plain_name(name) in SPLIT_NAMES else 2)
@@ -82,6 +86,21 @@ def _from_marks(table: Table, names: list[str], is_asked: bool) -> list[str]:
             table, f": {listed(names)} marks most rows, so it may mean sound ones, not validation."
         )
     return splits
+
+
+def folder_splits(paths: list[str]) -> list[str | None]:
+    """Each file's split by the outermost folder that names one, of those that tell the files apart."""
+    folders = [path.rpartition("/")[0] + "/" for path in paths]
+    shared = "".join(os.path.commonprefix(folders).rpartition("/")[:2])
+    ways = {folder: folder.removeprefix(shared).split("/") for folder in set(folders)}
+    splits = {folder: next(filter(None, map(split_named, way)), None) for folder, way in ways.items()}
+    if not any(splits.values()):
+        return [split_named(shared)] * len(paths)
+    for folder, way in ways.items() if None in splits.values() else ():
+        # Beside folders that name no split, train/ and test tube/ are classes.
+        if splits[folder] == "train" or not any(map(split_spelt, way)):
+            splits[folder] = None
+    return [splits[folder] for folder in folders]
 
 
 def _unclear(table: Table, why: str) -> CifarlabError:

@@ -21,6 +21,8 @@ from cifarlab.errors import CifarlabError
 # Only those that Excel writes: left to guess freely, the library turns "crème" into "crčme".
 ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
 SEPARATORS = "\t;|,"
+CONTENT = re.compile(r"\w")  # Blank rows have none, and neither have rules drawn with dashes.
+TOTAL = re.compile(r"(grand )?total\b", re.IGNORECASE)
 SAMPLED_ROWS = 200
 
 
@@ -72,14 +74,20 @@ class Text:
 
     def rows(self, most: int | None = None) -> list[Row]:
         """Those that hold something, with their cells trimmed."""
-        return list(islice((row for row in self.parse(self.lines) if any(row.cells)), most))
+        return list(
+            islice((row for row in self.parse(self.lines) if any(map(CONTENT.search, row.cells))), most)
+        )
 
     def table(self, gives_image: Callable[[str], Any]) -> Table | None:
         """None if no column gives images. It is those cells that tell the data from the titles above it."""
         if not (start := _find_start(self.rows(SAMPLED_ROWS), gives_image)):
             return None
-        header, first = start
+        header, column, first = start
         rows = [row for row in self.rows()[first:] if row.cells != header]
+        while (
+            rows and TOTAL.match(rows[-1].cells[0]) and not gives_image("".join(rows[-1].cells[column:][:1]))
+        ):
+            rows.pop()
         if header and (long := next((row for row in rows if any(row.cells[len(header) :])), None)):
             raise CifarlabError(
                 f"{self.path}, line {long.line}: {listed(long.cells)} has more cells than the header. "
@@ -112,15 +120,15 @@ def _content(path: Path) -> bytes:
         return content.getvalue()
 
 
-def _find_start(rows: list[Row], gives_image: Callable[[str], Any]) -> tuple[list[str], int] | None:
-    """The header, which is empty if there is none, and the position of the first row of data."""
+def _find_start(rows: list[Row], gives_image: Callable[[str], Any]) -> tuple[list[str], int, int] | None:
+    """The header, which is empty if there is none; the column of images; and the position of the first row of data."""
     cells = {(at, cell) for row in rows for at, cell in enumerate(row.cells) if cell}
     hits = Counter(at for at, cell in cells if gives_image(cell))
     for position, (row, below) in enumerate(zip(rows, rows[1:], strict=False)):
         is_title = sum(map(bool, row.cells)) == 1 < len(below.cells)
         ids = [name for name in named(row.cells, *ID_NAMES) if hits[row.cells.index(name)]]
         if ids and not is_title and not gives_image(ids[0]):
-            return row.cells, position + 1
+            return row.cells, row.cells.index(ids[0]), position + 1
     column = max(sorted(hits), key=hits.__getitem__, default=0)
     if not hits or hits[column] < len(rows) / 4:
         return None
@@ -129,4 +137,4 @@ def _find_start(rows: list[Row], gives_image: Callable[[str], Any]) -> tuple[lis
     above = rows[first - 1].cells if first else []
     # pandas leaves the heading of its index blank.
     is_header = sum(map(bool, above)) > 1 or (len(above) == 2 and column == 0 and not above[0])
-    return above if is_header else [], first
+    return above if is_header else [], column, first
