@@ -19,7 +19,6 @@ from cifarlab.data.ingest.table import (
     ROW_NUMBER,
     Table,
     asked_column,
-    distinct,
     image_column_among,
     is_blank,
     named,
@@ -97,7 +96,7 @@ class LabelTable:
 
     def _may_be_labels(self, name: str) -> bool:
         cells = self.table.columns[name]
-        is_id = named([name], *ID_NAMES) and (not self.found or distinct(cells) == len(cells))
+        is_id = named([name], *ID_NAMES) and (not self.found or len(set(map(str, cells))) == len(cells))
         groups = getattr(self.options.groups, "name", self.options.groups)  # It may be the column itself.
         is_taken = name in self.split_columns or named([name], groups, *FOLD_NAMES)
         return not (is_id or is_taken or ROW_NUMBER.fullmatch(plain_name(name)))
@@ -160,9 +159,11 @@ class LabelTable:
         }
         parts = {}
         for split, rows in sides.items():
-            rows = self._each_once(rows, images, labels) if self.found and rows[0] in labels else rows
+            own = labels.get(split)
+            if self.found and own is not None and len(set(_taken(images, rows))) < len(rows):
+                rows, own = self._each_once(rows, images, own)
             part = parts[split] = Part(table.place, _taken(images, rows), root=root, layout=table.layout)
-            part.labels = _taken(labels, rows) if rows[0] in labels else None
+            part.labels = own
             part.ids, part.names = ids and _taken(ids, rows), table.class_names.get("".join(sources))
             part.ids_are_stems = bool(self.found and ids and not is_image(ids[0]) and "://" not in ids[0])
             part.columns = {name: np.fromiter(_taken(table.columns[name], rows), object) for name in kept}
@@ -198,32 +199,33 @@ class LabelTable:
         splits = list(map(split_of, images)) if self.options.format_1 else folder_splits(images)
         return [split or "all" for split in splits], "splits from the files' folders" * (len(set(splits)) > 1)
 
-    def _typed(self, cells: Sequence[Any], sides: dict[str, list[int]], is_written: bool) -> dict[int, Any]:
-        """The label of each row, but for splits whose labels are all withheld: the Hub sets those to -1."""
+    def _typed(self, cells: Sequence[Any], sides: dict[str, list[int]], is_written: bool) -> dict[str, Any]:
+        """The labels of each split, unless they are all withheld: the Hub sets those to -1."""
         table = self.table
-        labelled = (rows for rows in sides.values() if any(str(cells[r]) not in WITHHELD for r in rows))
-        rows = sorted(row for rows in labelled for row in rows)
-        labels = _taken(cells, rows)
-        if rows and table.lines and is_written and all(isinstance(n, str) for n in labels):
-            labels = typed_labels(
-                labels, _taken(table.lines, rows), table.place, self.options.format_1
-            ).tolist()
-        return dict(zip(rows, labels, strict=True))
+        sides = {
+            name: rows for name, rows in sides.items() if any(str(cells[r]) not in WITHHELD for r in rows)
+        }
+        rows = list(chain(*sides.values()))
+        labels = [cells[row] for row in rows]
+        if not (table.lines and is_written and set(map(type, labels)) == {str}):
+            return {name: _taken(cells, rows) for name, rows in sides.items()}
+        typed = typed_labels(labels, [table.lines[row] for row in rows], table.place, self.options.format_1)
+        return dict(zip(sides, np.split(typed, np.cumsum(list(map(len, sides.values())))), strict=False))
 
-    def _each_once(self, rows: list[int], paths: list[str], labels: dict[int, Any]) -> list[int]:
+    def _each_once(self, rows: list[int], paths: list[str], labels: Any) -> tuple[list[int], Any]:
         firsts: dict[str, int] = {}
-        for row in rows:
-            if (first := firsts.setdefault(paths[row], row)) != row and str(labels[first]) != str(
-                labels[row]
-            ):
+        for at, row in enumerate(rows):
+            if str(labels[first := firsts.setdefault(paths[row], at)]) != str(labels[at]):
                 raise CifarlabError(
-                    f"{self.table.place} gives {paths[row]} the label {labels[first]!r} in {self.table.at(first)} "
-                    f"and {labels[row]!r} in {self.table.at(row)}. Keep one label for each image."
+                    f"{self.table.place} gives {paths[row]} the label {listed([labels[first]])} in "
+                    f"{self.table.at(rows[first])} and {listed([labels[at]])} in {self.table.at(row)}. "
+                    "Keep one label for each image."
                 )
-        return list(firsts.values())
+        return _taken(rows, list(firsts.values())), _taken(labels, list(firsts.values()))
 
 
 def _taken(values: Any, rows: list[int]) -> Any:
+    """`rows` are in rising order."""
     if isinstance(values, np.ndarray):
         return values if len(rows) == len(values) else values[rows]
-    return [values[row] for row in rows]
+    return list(values) if len(rows) == len(values) else [values[row] for row in rows]

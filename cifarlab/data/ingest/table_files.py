@@ -70,8 +70,7 @@ def read_with_tables(files: Files, options: LoadOptions) -> Parts:
             has_labels = not isinstance(error, NotATable) and _states_labels(name, table, options)
             if has_labels or (not listing.images and split_named(name) and name.endswith(CSV_ENDINGS)):
                 raise
-            if _is_evident(name) or table or name.lower().endswith(SPREADSHEETS):
-                faults[name] = error
+            faults[name] = error
     parts = _parts_of(readings, options, faults)
     if not listing.images:
         return parts
@@ -174,10 +173,8 @@ def _with_folders(parts: Parts, files: Files, options: LoadOptions) -> Parts:
     listing, main = files.listing, parts.get("train") or parts.get("all")
     if all(part.labels is None for part in parts.values()):
         return read_folders(listing, options, labelled=True)
-    unlisted, sides = (
-        _unlisted(parts, listing),
-        " and ".join(f"{split} from {Path(p.place).name}" for split, p in parts.items()),
-    )
+    unlisted = _unlisted(parts, listing)
+    sides = " and ".join(f"{split} from {Path(part.place).name}" for split, part in parts.items())
     known = set() if main is None or main.labels is None or not unlisted else set(map(str, main.labels))
     for split in ("val", "test") if main else ("train", "val", "test"):
         paths = [path for path in unlisted if (split_of(path) or "train") == split]

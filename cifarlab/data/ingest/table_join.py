@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -35,6 +35,10 @@ class Files:
     def listing(self) -> Listing:
         assert self.folder
         return Listing(self.folder)
+
+    @cached_property
+    def paths(self) -> set[str]:
+        return set(chain(*self.listing.images.values()))
 
     @cached_property
     def folder_keys(self) -> set[str]:
@@ -77,6 +81,8 @@ class Finder:
 
     def _search(self, wanted: str) -> list[str]:
         listing, split = self.files.listing, self.split
+        if "/" in wanted and self.beside + wanted in self.files.paths:
+            return [self.beside + wanted]
         matches = listing.by_key.get(file_key(wanted), [])
         if "/" not in wanted and split:
             # Kaggle's train/ and test/ both hold a 1.png, and one must never stand in for the other.

@@ -95,8 +95,8 @@ def read_pixel_table(text: Text, options: LoadOptions) -> Table | None:
     position = {name: at for at, name in enumerate(names)}
 
     def sample(name: str) -> list[str]:
-        rows = text.parse(text.lines[number - 1] for number in lines[:: len(lines) // 2000 + 1])
-        return [cell for row in rows for cell in row.cells[position[name] :][:1]]
+        rows = (text.lines[number - 1].split(text.separator) for number in lines[:: len(lines) // 2000 + 1])
+        return [cell.strip(' "\r\n') for row in rows for cell in row[position[name] :][:1]]
 
     pixels, others = pixel_columns(names, sample, options, str(text.path))
     if not pixels:

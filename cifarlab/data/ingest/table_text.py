@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -39,11 +40,8 @@ class Text:
     """The lines of a file, which may be gzipped, and the rows that they make."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        from charset_normalizer import from_bytes
-
         self.path, content = path, _content(path)
-        match = None if encoding else from_bytes(content, cp_isolation=list(ENCODINGS)).best()
-        codec = match.encoding if match else encoding or ""
+        codec = encoding or _encoding_of(content)
         try:
             self.lines = io.TextIOWrapper(io.BytesIO(content), codec, newline="").readlines() or [""]
         except (UnicodeError, LookupError):
@@ -70,13 +68,12 @@ class Text:
         reader = csv.reader(lines, delimiter=separator or self.separator, skipinitialspace=True)
         with naming_damage(self.path, "CSV file"):
             for cells in reader:
-                yield Row(reader.line_num, [cell.strip() for cell in cells])
+                yield Row(reader.line_num, list(map(str.strip, cells)))
 
     def rows(self, most: int | None = None) -> list[Row]:
         """Those that hold something, with their cells trimmed."""
-        return list(
-            islice((row for row in self.parse(self.lines) if any(map(CONTENT.search, row.cells))), most)
-        )
+        rows = (row for row in self.parse(self.lines) if CONTENT.search("".join(row.cells)))
+        return list(islice(rows, most))
 
     def table(self, gives_image: Callable[[str], Any]) -> Table | None:
         """None if no column gives images. It is those cells that tell the data from the titles above it."""
@@ -108,6 +105,14 @@ class Text:
 
     def table_of(self, columns: dict[str, Any], lines: list[int]) -> Table:
         return Table(str(self.path), columns, lines=lines, encoding=self.encoding)
+
+
+def _encoding_of(content: bytes) -> str:
+    """The first of ENCODINGS that fits. The library's own ranking is for prose, and garbles some UTF-8 tables."""
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(content, cp_isolation=list(ENCODINGS), threshold=math.inf)
+    return min((match.encoding for match in matches), key=list(ENCODINGS).index, default="")
 
 
 def _content(path: Path) -> bytes:
