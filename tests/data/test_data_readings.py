@@ -80,6 +80,7 @@ def test_a_dataframe_of_numbers_is_still_an_array():
 def test_file_names_may_be_the_index_but_leftover_row_numbers_are_not():
     files("a")
     assert_true_labels(load_data("set", pd.DataFrame({"label": NAMES}, index=FILES)))
+    assert_true_labels(load_data("set", pd.Series(NAMES, index=FILES)))
     assert_true_labels(load_data("set", pd.DataFrame({"label": NAMES, "n": ROWS}).set_index("n")))
     with pytest.raises(CifarlabError, match="nor names image files"):
         load_data("set", pd.DataFrame({"label": NAMES}).iloc[::-1])
@@ -118,6 +119,15 @@ def test_each_folder_may_have_its_own_table():
     for at, site in enumerate(("north", "south")):
         table(f"set/{site}/metadata.csv", file=FILES[at::2], label=NAMES[at::2])
     assert_true_labels(load_data("set"))
+
+
+def test_one_hot_tables_in_split_folders_beside_a_table_of_sizes():
+    files(*np.where(HELD, "valid", "train"))
+    table("set/a_sizes.csv", file=FILES, width=ROWS, height=ROWS)
+    for split, rows in (("train", ROWS[~HELD]), ("valid", ROWS[HELD])):
+        table(f"set/{split}/_classes.csv", id=rows, **{name: (NAMES[rows] == name) * 1 for name in NAMES})
+    assert_true_labels(data := load_data("set"))
+    assert rows_of(data.val) == list(ROWS[HELD])
 
 
 def test_the_join_is_by_file_names_and_else_must_be_plain():

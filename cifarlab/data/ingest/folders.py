@@ -14,6 +14,7 @@ IMAGE_ENDINGS = (
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
 )
 NUMBER = re.compile(r"\d+")
+RESPELT_NUMBER = re.compile(r"0*(\d+)([.,]0+)?")
 DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
 # Names that say what kind of file a folder holds, and not what its pictures show.
 PICTURES = re.compile(r"(jpeg)?(images?|imgs?)|unlabell?ed|unsorted", re.IGNORECASE)
@@ -34,9 +35,8 @@ def is_clutter(name: str) -> bool:
 def file_key(path: str) -> str:
     """A file's name without its ending, however a spreadsheet has respelt it."""
     name = unicodedata.normalize("NFC", path.rpartition("/")[2]).casefold()
-    stem = name.rpartition(".")[0] if is_image(name) else name
-    number = re.fullmatch(r"0*(\d+)([.,]0+)?", stem)
-    return number[1] if number else stem
+    stem = name.rpartition(".")[0] if name.endswith(IMAGE_ENDINGS) else name
+    return number[1] if (number := RESPELT_NUMBER.fullmatch(stem)) else stem
 
 
 class Listing:

@@ -142,7 +142,7 @@ class LabelTable:
         kept = [n for n in self.others if n not in (*sources, *self.split_columns)] + table.named(
             options.groups
         )
-        whose = f" of {Path(table.place).name}" if self.find.files.folder and self.found else ""
+        whose = f" of {Path(table.place).name}" if self.found and Path(table.place).suffix else ""
         read_as = {
             "images": f"images from column {self.image_column!r}{whose}",
             "labels": f"labels from column {listed(sources)}"

@@ -61,6 +61,8 @@ def read_path(path: Path, options: LoadOptions, labelled: bool = True) -> Parts:
 def read_labelled_path(path: Path, labels: Any, options: LoadOptions) -> Parts:
     """Images whose labels are given apart: a table to join by id, or an array in the images' order."""
     if path.is_dir():
+        if hasattr(labels, "to_frame"):  # A Series, with the files' names as its index.
+            return read_frame(labels.to_frame(), path, options, labelled=True)
         if not isinstance(labels, Path):
             raise CifarlabError(f"The files in {path} have no order for labels. Give a CSV of id and label.")
         return _as_whole(_read_named_table([labels], path, options, labelled=True))

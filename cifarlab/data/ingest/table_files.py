@@ -77,10 +77,16 @@ def read_with_tables(files: Files, options: LoadOptions) -> Parts:
     if faults and not files.classes and all(part.labels is None for part in parts.values()):
         raise faults[max(faults, key=_is_evident)]
     parts = _with_folders(parts, files, options)
-    first_of(parts).skipped |= {name: str(faults[name]) for name in faults if ABOUT_LABELS.search(name)}
+    first_of(parts).skipped |= {
+        name: _reason(faults[name], listing.folder / name) for name in faults if ABOUT_LABELS.search(name)
+    }
     for reading in readings:
         reading.lend_columns(parts)
     return parts
+
+
+def _reason(fault: CifarlabError, path: Path) -> str:
+    return "not used: " + str(fault).replace(str(path), "it").rstrip(".")
 
 
 def _is_evident(name: str) -> bool:
@@ -113,21 +119,18 @@ def _candidates(listing: Listing, options: LoadOptions) -> list[str]:
 
 
 def _parts_of(readings: list[LabelTable], options: LoadOptions, faults: dict[str, CifarlabError]) -> Parts:
-    def rank(reading: LabelTable) -> tuple[bool, bool]:
-        is_later = reading.find.split in ("val", "test")
-        return is_later, not _states_labels(reading.table.place, reading.table, options)
+    def rank(reading: LabelTable) -> tuple[bool, bool, bool]:
+        """Training comes first, and so does a table whose names show that it has labels."""
+        stated = _states_labels(reading.table.place, reading.table, options)
+        return reading.find.split in ("val", "test"), not stated, not reading.find.split
 
     parts: Parts = {}
+    taken: list[str] = []  # The columns that have given labels.
     for reading in sorted(readings, key=rank):
         main, name = parts.get("train") or parts.get("all"), Path(reading.table.place).name
         is_aside = bool(reading.found) and rank(reading)[1]
-        if (
-            is_aside
-            and main
-            and main.labels is not None
-            and not reading.states_splits
-            and not split_named(name)
-        ):
+        adds_split = reading.states_splits or reading.find.split not in (None, "train", *parts)
+        if is_aside and taken and not adds_split and not reading.table.named(*taken):
             continue
         try:
             sources, cells = reading.labels(
@@ -138,6 +141,7 @@ def _parts_of(readings: list[LabelTable], options: LoadOptions, faults: dict[str
                 raise
             faults[name] = error  # It lacks the column asked for, which another table may have.
             continue
+        taken += sources
         if (
             sources
             or not reading.found
