@@ -43,8 +43,7 @@ def test_every_layout_and_scale_gives_the_same_tensors(form):
     for images in (data.train.images, data.test.images, read_for(data, IMAGES).images):
         np.testing.assert_array_equal(images, IMAGES, strict=True)
     assert data.fingerprint == load(IMAGES).fingerprint
-    if form != "uint16":
-        np.testing.assert_array_equal(read_for(load(IMAGES), SAME_IMAGES[form]).images, IMAGES)
+    np.testing.assert_array_equal(read_for(load(IMAGES), SAME_IMAGES[form]).images, IMAGES)
 
 
 def test_grey_images_with_or_without_a_channel_axis():
@@ -93,6 +92,52 @@ def test_the_reading_of_flat_rows_is_stated_and_can_be_set(said):
     np.testing.assert_array_equal(load(noise, layout="interleaved").train.images.reshape(30, -1), noise)
     wide = IMAGES[:, :10]
     np.testing.assert_array_equal(load(planes(wide), image_shape=(10, 32)).train.images, wide)
+
+
+@pytest.mark.parametrize(("size", "channels"), [((16, 64), 3), ((48, 64), 1), ((32, 128), 1), ((64, 16), 1)])
+def test_flat_rows_that_only_happen_to_fill_a_square_are_refused(size, channels):
+    images = pictures(30, size)[0][..., :channels]
+    with pytest.raises(CifarlabError, match="image_shape|layout"):
+        load(planes(images), layout="planes")
+    np.testing.assert_array_equal(load(planes(images), image_shape=size).train.images, images)
+
+
+@pytest.mark.parametrize("images", [IMAGES, IMAGES[..., 0], IMAGES[:, :10]])
+@pytest.mark.parametrize("labels", [LABELS, LABELS[:, None], LABELS[None]])
+def test_the_labels_show_that_images_lie_along_the_last_axis(images, labels, said):
+    images, labels = (
+        np.concatenate([images, 255 - images]),
+        np.concatenate([labels] * 2, np.argmax(labels.shape)),
+    )
+    data, last = load(images, labels), np.moveaxis(images, 0, -1)
+    assert load(last, labels).fingerprint == data.fingerprint
+    assert f"last axis of {last.shape}" in said[-1]
+    for split in (read_for(data, last), read_for(data, last, labels)):
+        np.testing.assert_array_equal(split.images, data.train.images)
+
+
+def test_as_many_labels_as_an_image_is_wide_are_still_a_mistake():
+    with pytest.raises(CifarlabError, match="30 images but 32 labels"):
+        load(IMAGES[..., 0], np.arange(32) % 2)
+
+
+@pytest.mark.parametrize(
+    "form", [np.uint8, lambda x: x / 255, lambda x: x * np.uint16(16), lambda x: x / 64 - 2]
+)
+def test_a_fourth_band_that_is_not_transparency_is_refused(form):
+    bands = form(np.concatenate([IMAGES, 255 - IMAGES[..., :1]], axis=3))
+    with pytest.raises(CifarlabError, match=r"fourth band.*\[\.\.\., :3\]"):
+        load(bands)
+    with pytest.raises(CifarlabError, match="fourth band"):
+        read_for(load(bands[..., :3]), bands)
+
+
+def test_transparency_is_laid_over_white_and_stated(said):
+    cut_out = OPAQUE.copy()
+    cut_out[:, :20, :, 3] = 0
+    for images in (cut_out, cut_out * np.uint16(257)):
+        np.testing.assert_array_equal(load(images).train.images, np.where(cut_out[..., 3:], IMAGES, 255))
+        assert "fourth channel as transparency" in said[-1]
 
 
 @pytest.mark.parametrize("width", [5, 64])

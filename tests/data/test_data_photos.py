@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 from saved_forms import pictures, png, save, write_class_folders
 
 from cifarlab.data.ingest import decode, photos
@@ -20,8 +20,8 @@ from cifarlab.errors import CifarlabError
 IMAGES, LABELS = pictures(30)
 
 
-def read(path, shape=(3, 32, 32)):
-    return load_like(path, classes=[0, 1], shape=shape, reading={}, labelled=False)
+def read(path, shape=(3, 32, 32), **reading):
+    return load_like(path, classes=[0, 1], shape=shape, reading=reading, labelled=False)
 
 
 def by_id(data):
@@ -33,9 +33,9 @@ def decoded(monkeypatch):
     """The name and shape of each file that goes through the decoder."""
     calls = []
 
-    def counting(content, name, shape):
-        calls.append((Path(name).name, shape))
-        return decode.decode(content, name, shape)
+    def counting(content, name, form):
+        calls.append((Path(name).name, form.shape))
+        return decode.decode(content, name, form)
 
     monkeypatch.setattr(photos, "decode", counting)
     return calls
@@ -84,6 +84,18 @@ def test_palette_16_bit_cmyk_and_transparent_images():
         np.testing.assert_array_equal(read(save(image, name)).images[0], expected)
 
 
+@pytest.mark.parametrize("ending", ["png", "tif"])
+def test_files_whose_fourth_band_is_not_transparency_are_refused(ending):
+    bands = np.concatenate([IMAGES, 255 - IMAGES[..., :1]], axis=3)
+    with pytest.raises(CifarlabError, match="fourth band"):
+        load_data(write_class_folders("bands", bands, LABELS, ending=ending))
+    bands[..., 3] = 255
+    np.testing.assert_array_equal(
+        by_id(load_data(write_class_folders("opaque", bands, LABELS, ending=ending)))[f"0/0.{ending}"],
+        IMAGES[0],
+    )
+
+
 def test_heic_needs_its_extra(monkeypatch):
     pillow_heif = pytest.importorskip("pillow_heif")
     pillow_heif.from_pillow(Image.fromarray(IMAGES[0]).resize((64, 64))).save("IMG.HEIC", quality=95)
@@ -94,11 +106,13 @@ def test_heic_needs_its_extra(monkeypatch):
 
 
 @pytest.mark.parametrize("size", [(1200, 700), (500, 1600), (40, 62)])
-def test_a_circle_stays_a_circle(size):
+@pytest.mark.parametrize("fit", ["crop", "pad"])
+def test_a_circle_stays_a_circle(size, fit):
     rows, columns = np.indices(size) - (np.array(size)[:, None, None] - 1) / 2
     disc = (np.hypot(rows, columns) < min(size) / 4).astype(np.uint8) * 255
-    inside = read(save(disc, "disc.jpg"), (1, 64, 64)).images[0, ..., 0] > 127
-    assert (inside.any(0).sum(), inside.any(1).sum()) == pytest.approx((32, 32), abs=2)
+    inside = read(save(disc, "disc.jpg"), (1, 64, 64), fit=fit).images[0, ..., 0] > 127
+    across = 32 if fit == "crop" else 32 * min(size) / max(size)
+    assert (inside.any(0).sum(), inside.any(1).sum()) == pytest.approx((across, across), abs=2)
 
 
 def test_photos_wait_for_the_size_and_are_decoded_once(decoded, monkeypatch):
@@ -109,7 +123,7 @@ def test_photos_wait_for_the_size_and_are_decoded_once(decoded, monkeypatch):
     sized = pickle.loads(pickle.dumps(data)).at_size(48)
     assert sized.at_size(48) is sized
     assert sorted(decoded) == sorted((f"{row}.jpg", (3, 48, 48)) for row in range(18))
-    expected = ImageOps.fit(Image.fromarray(large[0]), (48, 48))
+    expected = Image.fromarray(large[0]).resize((48, 48))
     assert np.abs(by_id(sized)["0/0.jpg"].astype(int) - np.asarray(expected)).mean() < 2
     assert data.shape == (3, 64, 64)
     assert data.test.ids.tolist() == sized.test.ids.tolist()
@@ -178,7 +192,7 @@ def test_stacked_pngs_decode_as_each_does_alone(channels):
         assert not stack.add(content[:-20])
         assert not stack.add(content[:33] + chunk(b"tRNS", bytes(6)) + content[33:])
         assert stack.add(content)
-        alone.append(decode.decode(content, "", (channels, 5, 7))[0])
+        alone.append(decode.decode(content, "", decode.Form((channels, 5, 7), "crop"))[0])
     np.testing.assert_array_equal(stack.decode(), alone)
 
 

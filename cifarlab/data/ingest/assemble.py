@@ -9,15 +9,16 @@ import numpy as np
 
 from cifarlab.data.check import may_flip
 from cifarlab.data.dataset import Data, UndecodedData
-from cifarlab.data.ingest import photos
-from cifarlab.data.ingest.arrays import UNORDERED, channels_last, choose_scale, rescale
-from cifarlab.data.ingest.matching import Matcher, Reading
+from cifarlab.data.ingest.arrays import count_first
+from cifarlab.data.ingest.matching import Matcher, Originals
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import Part, Parts, first_of
+from cifarlab.data.ingest.part import Parts, first_of
+from cifarlab.data.ingest.reading import Reading
 from cifarlab.data.ingest.sides import Sides
+from cifarlab.data.ingest.training_images import TrainingImages
 from cifarlab.data.labels import class_indices, class_list, read_labels, with_names
-from cifarlab.data.messages import describe_shape, listed, reading_line, skipped_notice
-from cifarlab.data.split import Shape, Split
+from cifarlab.data.messages import listed, reading_line, skipped_notice
+from cifarlab.data.split import Shape
 from cifarlab.data.storage import copy_of
 from cifarlab.errors import CifarlabError, say
 
@@ -40,12 +41,12 @@ class Assembly:
             if (part := found[split]).labels is None:
                 say(f"{part.place} has no labels, so it is not scored. It can be given to predict.")
                 continue
-            if main.is_encoded and not part.is_encoded:
-                # Beside photos, an array is read again at each size, and its owner may have changed it by then.
-                part.images = copy_of(part.images)
             self.others[split] = part
         self.parts = [main, *self.others.values()]
         for part in self.parts:
+            if not part.is_encoded and (turned := count_first(part.images, part.labels)) is not part.images:
+                part.read_as = part.read_as | {"axis": f"images along the last axis of {part.images.shape}"}
+                part.images = turned
             part.labels = read_labels(part.labels, len(part.images), part.place, options.regression)
         given = options.classes
         order = main.names if given is None else given
@@ -57,7 +58,10 @@ class Assembly:
         self.reading.label_column = options.label_column
         self.classes = [] if options.regression else self._index_labels(names, order)
         self.sides = Sides(name, {"train": main, **self.others}, options)
-        self.survey = photos.Survey(main) if main.is_encoded else None
+        self.images = TrainingImages(main, options, self.reading)
+        for part in self.parts:
+            if self.images.may_be_read_again and not part.is_encoded:
+                part.images = copy_of(part.images)  # Its owner may have changed it by then.
 
     def _index_labels(self, names: Sequence[Any] | None, order: Sequence[Any] | None) -> list[Any]:
         """Turn the labels into indices, and give the class list that they index."""
@@ -78,33 +82,24 @@ class Assembly:
         return classes
 
     def data(self) -> Data:
-        if self.survey and self.survey.is_slow and self.main.dataset is None:
+        if self.images.survey and self.images.survey.is_slow and self.main.dataset is None:
             return UndecodedData(self.name, self.source, self.build)
         return self.build(None)
 
     def build(self, size: int | None) -> Data:
-        main, flip = self.main, self.options.flip
-        shape = self.survey.shape(size) if self.survey else None
+        main, flip, shape = self.main, self.options.flip, self.images.shape(size)
         if shape in self.built:
             return self.built[shape]
-        train = photos.read_photos(main, shape, keep_colour=True) if shape else self._read_array(main)
-        if len(train) > 1 and (train.hashes == train.hashes[0]).all():
-            first = train.take([0])
-            how = f"every pixel is {first.flat[0]:g}" if first.min() == first.max() else "all are the same"
-            raise CifarlabError(f"{main.place}: the images are constant ({how}). Check how they were saved.")
-        if main.dataset is not None and size is None:
-            from cifarlab.data.ingest.torch_dataset import redrawn
-
-            train = redrawn(train, main.dataset, self.reading.layout, self.reading.scale)
-        matcher = Matcher(train.shape, self.reading, self.classes)
-        splits: dict[str, Any] = {split: matcher.read(part) for split, part in self.others.items()}
+        settled = self._splits(shape)
+        if self.images.settle_scale(settled["train"]):
+            settled = self._splits(shape)
         skipped = {file: reason for part in self.parts for file, reason in part.skipped.items()}
         if skipped and not self.built:
             say(skipped_notice(skipped) + " All are listed in data.skipped.")
-        settled = self.sides.settle({"train": train, **splits})
-        read_as = main.read_as | self.sides.read_as
+        read_as = main.read_as | self.images.read_as() | self.sides.read_as
         if read_as and not self.built:
             say(f"{self.name}: {reading_line(read_as)}")
+        originals = Originals(self.build, self.others.get("test", main), self.options.scale is not None)
         self.built[shape] = Data(
             name=self.name,
             **settled,
@@ -115,18 +110,21 @@ class Assembly:
             reading=asdict(self.reading),
             skipped=skipped,
             read_at=self.read_at,
-            decode=self.build if shape else None,
+            decode=originals if self.images.may_be_read_again else None,
         )
         return self.built[shape]
 
-    def _read_array(self, part: Part) -> Split:
-        """Also settles the layout and scale that later images follow."""
-        array, stated = part.images, self.options.layout or part.layout
-        images, layout = channels_last(array, part.place, stated, self.options.image_shape)
-        scale = None if layout == "features" else choose_scale(images, part.place, self.options.scale)
-        self.reading.scale, self.reading.dtype, self.reading.layout = scale, array.dtype.name, layout
-        split = Split(rescale(images, scale), part.labels, part.ids, hashes=part.hashes)
-        if array.ndim == 2 and stated in (None, UNORDERED):
-            order = f" in layout '{layout}'" if split.shape[0] == 3 else ""
-            say(f"{part.place}: flat rows are read as {describe_shape(split.shape)}{order}.")
-        return split
+    def _splits(self, shape: Shape | None) -> dict[str, Any]:
+        main, train = self.main, self.images.read(shape)
+        if len(train) > 1 and (train.hashes == train.hashes[0]).all():
+            first = train.take([0])
+            how = f"every pixel is {first.flat[0]:g}" if first.min() == first.max() else "all are the same"
+            raise CifarlabError(f"{main.place}: the images are constant ({how}). Check how they were saved.")
+        if main.dataset is not None:
+            from cifarlab.data.ingest.torch_dataset import redrawn
+
+            train = redrawn(train, main.dataset, self.reading.layout, self.reading.scale)
+        matcher = Matcher(train.shape, self.reading, self.classes)
+        return self.sides.settle(
+            {"train": train} | {side: matcher.read(part) for side, part in self.others.items()}
+        )

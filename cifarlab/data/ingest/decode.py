@@ -5,14 +5,17 @@ import struct
 import zlib
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from xxhash import xxh3_64_intdigest
 
+from cifarlab.data.ingest.arrays import rescale
+from cifarlab.data.ingest.deep_files import deep_values, upright
+from cifarlab.data.ingest.depth import deep_hash, levels_of
+from cifarlab.data.ingest.fitting import as_picture, fitted
 from cifarlab.data.split import Shape
-from cifarlab.data.storage import allocate
 from cifarlab.errors import CifarlabError
 
 MAX_PIXELS = 80_000_000
@@ -26,6 +29,15 @@ CHUNK_START = struct.Struct(">I4s")
 # None of these changes the pixels that Pillow gives for a PNG, as transparency or an orientation would.
 HARMLESS_CHUNKS = {b"pHYs", b"sRGB", b"gAMA", b"cHRM", b"iCCP", b"tIME", b"bKGD", b"sBIT"}
 FILTER_TYPES = bytes(range(5))
+BY_TYPE = "by-type"  # In place of a scale: each deep file runs to the most that its type holds.
+
+
+class Form(NamedTuple):
+    """All that decides which pixels a file gives. `scale` is for deep files; without one they are only measured."""
+
+    shape: Shape
+    fit: str
+    scale: Any = None
 
 
 class Unreadable(Exception):
@@ -54,37 +66,49 @@ def open_image(content: Any, name: str) -> Image.Image:
     except UnidentifiedImageError:
         if bytes(content[4:12]) in HEIF_BRANDS and "HEIF" not in _formats():
             raise CifarlabError(f"{name} is a HEIC photo. To read it: pip install 'cifarlab[heic]'") from None
+        if bytes(content[:4]) in (b"II*\0", b"MM\0*"):
+            raise Unreadable("a TIFF that Pillow cannot read, which you can give as an array") from None
         raise Unreadable("not an image" if len(content) else "empty") from None
     except Exception as error:  # Each format's decoder has its own ways to fail.
         raise Unreadable(f"damaged: {error}") from None
     raise CifarlabError(f"{name} has {size} pixels, past the limit of {MAX_PIXELS:,}. Shrink or remove it.")
 
 
-def decode(content: Any, name: str, shape: Shape) -> tuple[np.ndarray, int, bool]:
-    """The pixels, their hash, and whether the file has colour."""
-    image = open_image(content, name)
+def decode(content: Any, name: str, form: Form) -> tuple[Any, int, bool, Any]:
+    """The pixels, their hash, whether the file has colour, and for a deep file that has no scale yet, its levels."""
+    image, identity = open_image(content, name), None
     is_small = image.width * image.height <= MAX_HASHED_PIXELS
     try:
         if not is_small:
-            # JPEG can decode at 1/2, 1/4 or 1/8 size, in a fraction of the time.
-            side = max(shape[1:]) * 3 // 2
+            # JPEG can decode at 1/2, 1/4 or 1/8 size, in a fraction of the time. Both sides stay this long.
+            side = max(form.shape[1:]) * 3 // 2
             image.draft(None, (side, side))
-        image.load()
-        image = plain_picture(image)
+        values = None if form.scale == BY_TYPE else deep_values(image, content, name)
+        if values is None:
+            image.load()
+            image = plain_picture(image)
+    except CifarlabError:
+        raise
     except Exception as error:
         raise Unreadable(f"damaged: {error}") from None
-    fitted = fit(image, shape)
-    pixels = fitted.tobytes()
-    identity = content if not is_small else pixels if fitted is image else image.tobytes()
-    array = np.frombuffer(pixels, np.uint8).reshape(fitted.height, fitted.width, -1)
-    return array, xxh3_64_intdigest(identity), image.mode == "RGB"
+    if values is not None:
+        if form.scale is None:
+            return 0, 0, values.shape[2] > 1, levels_of(values[None])[0]
+        image = as_picture(rescale(values[None], form.scale)[0])
+        identity = deep_hash(values) if is_small and isinstance(form.scale, tuple) else None
+    result = fitted(image, form.shape, form.fit)
+    pixels = result.tobytes()
+    if identity is None:
+        identity = xxh3_64_intdigest(
+            content if not is_small else pixels if result is image else image.tobytes()
+        )
+    array = np.frombuffer(pixels, np.uint8).reshape(result.height, result.width, -1)
+    return array, identity, image.mode == "RGB", np.nan
 
 
 def plain_picture(image: Image.Image) -> Image.Image:
     """Upright, in 8-bit grey or RGB, and with transparency laid over white."""
-    has_tags = image.info or image.format == "TIFF"
-    if has_tags and image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image) or image
+    image = upright(image)
     if image.mode in ("L", "RGB") and "transparency" not in image.info:
         return image
     if image.mode.startswith("I") or image.mode == "F":
@@ -96,31 +120,6 @@ def plain_picture(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)
-
-
-def fit(image: Image.Image, shape: Shape) -> Image.Image:
-    """The largest centred part with the shape's proportions, resized once."""
-    channels, height, width = shape
-    if image.size != (width, height):
-        zoom = min(image.width / width, image.height / height)
-        left, top = max(0, image.width - width * zoom) / 2, max(0, image.height - height * zoom) / 2
-        box = (left, top, image.width - left, image.height - top)
-        image = image.resize((width, height), Image.Resampling.BICUBIC, box, reducing_gap=3)
-    mode = "L" if channels == 1 else "RGB"
-    return image if image.mode == mode else image.convert(mode)
-
-
-def refit(images: np.ndarray, shape: Shape) -> np.ndarray:
-    """uint8 arrays brought to a shape just as their files would be."""
-    channels, height, width = shape
-    result = allocate((len(images), height, width, channels), np.uint8)
-    for row, pixels in enumerate(images):
-        result[row] = np.atleast_3d(np.asarray(fit(as_picture(pixels), shape)))
-    return result
-
-
-def as_picture(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 class PngStack:

@@ -1,6 +1,6 @@
 """Images for validation, testing and prediction, read as the training images were."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.dataset import Data
-from cifarlab.data.ingest import arrays
-from cifarlab.data.ingest.decode import refit
+from cifarlab.data.ingest import arrays, depth, scales
+from cifarlab.data.ingest.fitting import refit
 from cifarlab.data.ingest.part import Part, Parts, first_of
-from cifarlab.data.ingest.photos import read_photos
+from cifarlab.data.ingest.photos import check_transparency, read_photos
+from cifarlab.data.ingest.reading import Reading
 from cifarlab.data.labels import as_targets, class_indices, read_labels, with_names
 from cifarlab.data.messages import describe_shape, skipped_notice
 from cifarlab.data.split import Shape, Split
@@ -19,26 +20,15 @@ from cifarlab.errors import CifarlabError, say
 
 
 @dataclass
-class Reading:
-    """The choices made for the training images, which a run stores so that all later images follow them."""
+class Originals:
+    """A Data's `decode`. It also has the images to score as they were saved, for a run that reads them otherwise."""
 
-    scale: float | None = 255
-    dtype: str = "uint8"
-    layout: str = "nhwc"
-    label_column: str | None = None
-    numbered: bool = False
-    ids_are_stems: bool = False
+    build: Callable[[int | None], Data]
+    scored: Part
+    has_stated_scale: bool
 
-    @property
-    def for_export(self) -> dict[str, str]:
-        """How to bring other pictures to a run's stored form."""
-        return {"other_sizes": "turn upright, crop the centre to these proportions and resize (bicubic)"}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any], shape: Shape) -> "Reading":
-        if not stored and shape[:2] == (1, 1):
-            return cls(scale=None, layout="features")
-        return cls(**{key: stored[key] for key in stored.keys() & cls.__dataclass_fields__})
+    def __call__(self, size: int | None) -> Data:
+        return self.build(size)
 
 
 @dataclass
@@ -48,6 +38,7 @@ class Matcher:
     shape: Shape
     reading: Reading
     classes: Sequence[Any]
+    own_test: np.ndarray | None = None  # The hashes of the run's test images, by which its own data is known.
 
     def match_parts(self, parts: Parts, labelled: bool) -> Split:
         """The part meant for testing: the test split, else all of the data, else validation, else training."""
@@ -57,6 +48,8 @@ class Matcher:
             raise CifarlabError(f"{part.place} has no labels to test against. Give labels, or predict.")
         if len(parts) > 1:
             say(f"Using {part.place}.")
+        if not part.is_encoded:
+            part.images = arrays.count_first(part.images, part.labels)
         if labelled:
             labels = read_labels(part.labels, len(part.images), part.place, regression=not self.classes)
             part.labels = self._indices(labels, part.names or first_of(parts).names, part.place)
@@ -71,14 +64,31 @@ class Matcher:
         return split
 
     def match_data(self, data: Data, labelled: bool) -> Split:
+        """Its test split. If it was we who held that out, and not for this run, then all of it."""
         _, height, width = self.shape
         data = data.at_size(height if height == width else None)
-        split = self.match_split(data.test)
+        is_own = self.own_test is not None and np.array_equal(data.test.hashes, self.own_test)
+        split = self.match_split(self._read_again(data, data.test if is_own else data.whole or data.test))
         if not labelled or split.labels is None:
             return split
         if not data.classes or (self.classes and data.reading.get("numbered")):
             return split._with(labels=self._indices(split.labels, data.classes, data.name))
         return split._with(labels=self._indices(np.array(data.classes)[split.labels], None, data.name))
+
+    def _read_again(self, data: Data, split: Split) -> Split:
+        """These images of the data, with the run's fit and scale in place of those that it was loaded with."""
+        if not isinstance(originals := data.decode, Originals):
+            return split
+        run, own = self.reading, Reading.from_json(data.reading, data.shape)
+        # A run on plain images has no scale for deep ones, so those keep the scale of their set.
+        has_scale = run.scale not in (None, 1, 255) or (run.format_1 and originals.scored.is_encoded)
+        wanted = replace(own, fit=run.fit)
+        if has_scale and not originals.has_stated_scale:
+            wanted = replace(wanted, scale=run.scale, dtype=run.dtype, format_1=run.format_1)
+        if wanted == own and split.shape == self.shape:
+            return split
+        again = replace(self, reading=wanted).read(originals.scored)
+        return again.subset(np.isin(again.ids, split.ids))._with(groups=split.groups)
 
     def match_split(self, split: Split) -> Split:
         if split.shape == self.shape and (split.dtype == np.uint8) == (self.reading.scale is not None):
@@ -86,15 +96,13 @@ class Matcher:
         # Its bytes already run to 255, whatever those that training was given ran to.
         matcher = replace(self, reading=replace(self.reading, dtype="")) if self.reading.scale else self
         part = Part("The data", split.images, split.labels, split.ids, layout="nhwc", hashes=split.hashes)
-        return matcher.read(part)
+        return matcher.read(part)._with(groups=split.groups)
 
     def read(self, part: Part) -> Split:
         """The part's images, under its labels as they stand."""
         reading, (channels, height, width) = self.reading, self.shape
         if part.is_encoded:
-            if reading.scale is None:
-                raise arrays.needs_own_preprocessing(part.place)
-            return read_photos(part, self.shape)
+            return self._read_files(part)
         array, layout = part.images, part.layout
         is_flat_again = array.ndim == 2 and reading.layout in ("planes", "interleaved")
         fits_both_ways = array.shape[1:] == (height, width, channels) == self.shape
@@ -105,8 +113,11 @@ class Matcher:
         images, layout = arrays.channels_last(array, part.place, layout, (height, width) if fits else None)
         scale = None
         if layout != "features":
-            scale = arrays.follow_scale(images, part.place, reading.scale, reading.dtype)
-        split = Split(arrays.rescale(images, scale), part.labels, part.ids, hashes=part.hashes)
+            scale = scales.follow_scale(images, part.place, reading.scale, reading.dtype, depth.levels_of)
+        if not reading.format_1:
+            arrays.check_fourth_band(images, part.place, scale)
+        hashes = arrays.hashes_of(images, scale) if part.hashes is None else part.hashes
+        split = Split(arrays.rescale(images, scale), part.labels, part.ids, hashes=hashes)
         if split.shape == self.shape:
             return split
         if scale is None:
@@ -114,7 +125,20 @@ class Matcher:
                 f"{part.place}, of shape {array.shape}, holds {describe_shape(split.shape)}, but training had "
                 f"{describe_shape(self.shape)}. Bring them to the same shape."
             )
-        return Split(refit(split.images, self.shape), part.labels, part.ids, hashes=split.hashes)
+        return Split(refit(split.images, self.shape, reading.fit), part.labels, part.ids, hashes=split.hashes)
+
+    def _read_files(self, part: Part) -> Split:
+        reading = self.reading
+        if reading.scale is None:
+            raise scales.needs_own_preprocessing(part.place)
+        if reading.format_1:
+            return read_photos(part, self.shape, reading.fit)
+
+        def scale_for(levels: np.ndarray, _: np.ndarray) -> scales.Scale:
+            return scales.follow_scale(levels, part.place, reading.scale, reading.dtype, np.asarray)
+
+        check_transparency(part)
+        return with_scaled_bytes(read_photos(part, self.shape, reading.fit, scale_for), reading)
 
     def _indices(self, labels: np.ndarray, names: Sequence[Any] | None, place: str) -> np.ndarray:
         if not self.classes:
@@ -125,3 +149,12 @@ class Matcher:
         elif not names and self.reading.numbered:
             labels = with_names(labels, self.classes, place)
         return class_indices(labels, self.classes, place)
+
+
+def with_scaled_bytes(photos: Split, reading: Reading) -> Split:
+    """A scale reaches 8-bit files only if it was stated for a set of them. Beside deep files they stay as they are."""
+    if reading.dtype != "uint8" or reading.scale == 255:
+        return photos
+    return Split(
+        arrays.rescale(photos.images, reading.scale), photos.labels, photos.ids, hashes=photos.hashes
+    )
