@@ -37,6 +37,7 @@ DEEP = {
     "CT in floats": ((UNIT * 2000 - 1000).astype(np.float32), "tif"),
     "0-1": (UNIT.astype(np.float32), "tif"),
     "small fractions": ((UNIT / 500).astype(np.float32), "tif"),
+    "tiny fractions": ((UNIT * 1e-7).astype(np.float32), "tif"),
     "kelvin": ((290 + UNIT * 20).astype(np.float32), "tif"),
     "hot pixels": (edited(TWELVE, np.s_[:, 0, ::6], 60_000), "png"),
     "dead pixels": (edited(BAND, np.s_[:, 0, ::6], 3), "png"),
@@ -85,7 +86,7 @@ def test_small_bright_spots_keep_their_brightness():
 def test_held_out_images_take_no_part_in_the_scale():
     first = load_data(BAND, LABELS)
     row = first.test.ids[0]
-    for brighter in range(31_050, 31_150):
+    for brighter in range(31_100, 31_200):
         data = load_data(values := edited(BAND, np.s_[row, :4, :4], brighter), LABELS)
         if row in data.test.ids:
             break
@@ -129,6 +130,12 @@ def test_a_scale_that_cannot_be_right_is_refused(scale):
     for what in (write_class_folders("set", TWELVE, LABELS), (TWELVE, LABELS)):
         with pytest.raises(CifarlabError, match="scale is"):
             load_data(what, scale=scale)
+
+
+def test_a_deep_scale_does_not_crush_8_bit_images():
+    for what in (write_class_folders("set", GREY, LABELS), (GREY, LABELS)):
+        with pytest.raises(CifarlabError, match="scale is 4095.*8-bit"):
+            load_data(what, scale=4095)
 
 
 def test_later_images_on_another_scale_are_refused():

@@ -23,21 +23,27 @@ def levels_of(images: np.ndarray) -> np.ndarray:
 
 
 def _levels(images: np.ndarray) -> np.ndarray:
-    ordered = np.sort(images.reshape(len(images), -1), axis=1)
+    # For 16 bits, numpy's stable sort is a radix sort, and several times quicker.
+    ordered = np.sort(images.reshape(len(images), -1), kind="stable" if images.itemsize <= 2 else None)
     least, most, rows = ordered[:, 0], ordered[:, -1], np.arange(len(images))
     # Borders, masks and burnt-in labels are filled with zero, a negative code or the largest value there is.
-    is_below = (images == least[:, None, None, None]) & (images <= 0)
-    is_above = images == np.float64(FULL_16_BITS)
-    first = np.minimum(is_below.sum(axis=(1, 2, 3)), ordered.shape[1] - 1)
-    last = np.maximum(ordered.shape[1] - 1 - is_above.sum(axis=(1, 2, 3)), first)
+    is_below = images <= np.minimum(least, 0)[:, None, None, None]
+    is_above = images == np.int32(FULL_16_BITS)
+    below, above = (np.array([*map(np.count_nonzero, mask)]) for mask in (is_below, is_above))
+    first = np.minimum(below, ordered.shape[1] - 1)
+    last = np.maximum(ordered.shape[1] - 1 - above, first)
     low, middle, high = (ordered[rows, first + (last - first) * share // 100] for share in (1, 50, 99))
     if min(images.shape[1:3]) > 1:
         # A spot may be far less than 1% of an image. Unlike a hot pixel, it covers a square of 2x2.
         inner = np.where(is_below | is_above, middle[:, None, None, None], images)
-        corners = inner[:, 1:, 1:], inner[:, 1:, :-1], inner[:, :-1, 1:], inner[:, :-1, :-1]
-        low = np.minimum(low, np.maximum.reduce(corners).min(axis=(1, 2, 3)))
-        high = np.maximum(high, np.minimum.reduce(corners).max(axis=(1, 2, 3)))
+        low = np.minimum(low, _of_each_square(np.maximum, inner).min(axis=(1, 2, 3)))
+        high = np.maximum(high, _of_each_square(np.minimum, inner).max(axis=(1, 2, 3)))
     return np.stack([least, low, middle, high, most], axis=1)
+
+
+def _of_each_square(extreme: np.ufunc, images: np.ndarray) -> np.ndarray:
+    pairs = extreme(images[:, 1:], images[:, :-1])
+    return extreme(pairs[:, :, 1:], pairs[:, :, :-1])
 
 
 def usual_range(levels: np.ndarray) -> Range:
@@ -57,9 +63,9 @@ def choose_range(levels: np.ndarray) -> Range:
         return 0, full
     black, white = max(lowest, float(values.min())), min(highest, float(values.max()))
     # Round numbers seldom change when images are added.
-    digits = 1 - math.floor(math.log10(white - black or 1))
-    black, white = math.floor(black * 10**digits), math.floor(white * 10**digits) + 1
-    return round(black / 10**digits, digits), round(white / 10**digits, digits)
+    digits = -math.floor(math.log10((white - black or 1) / 30))
+    first, last = math.floor(black * 10**digits), math.ceil(white * 10**digits)
+    return round(first / 10**digits, digits), round(max(last, first + 1) / 10**digits, digits)
 
 
 def lies_far_outside(levels: np.ndarray, black: float, white: float) -> bool:
@@ -72,12 +78,12 @@ def in_steps_of(values: np.ndarray, step: float) -> bool:
     if values.dtype.kind != "f":
         return True
     steps = values[:: max(1, len(values) // 64)].astype(np.float32) / step
-    return bool(np.abs(steps - steps.round()).max() < 1e-3)
+    return bool(np.abs(steps - steps.round()).max() <= 1e-3 * min(1, np.abs(steps).max()))
 
 
 def deep_hash(image: np.ndarray) -> int:
     """By its own values, so whatever the scale of its set. Bytes kept in a wider type are known as bytes."""
     values = np.ascontiguousarray(image, np.float32)
-    shrunk = values / 257 if values.max() > 255 else values
-    as_bytes = shrunk.clip(0, 255).astype(np.uint8)
-    return xxh3_64_intdigest((as_bytes if (as_bytes == shrunk).all() else values).data)
+    step = 257 if (most := values.max()) > 255 else 1
+    are_bytes = most % step == 0 and most <= FULL_16_BITS and values.min() >= 0 and not (values % step).any()
+    return xxh3_64_intdigest(((values // step).astype(np.uint8) if are_bytes else values).data)

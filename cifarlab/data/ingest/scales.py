@@ -46,6 +46,8 @@ def scale_of(images: np.ndarray, place: str, stated: Any, measure: Measure) -> S
     low, high = value_range(images, place)
     white = _evident_white(images, low, high)
     if stated is not None:
+        if images.dtype == np.uint8 and stated_range(stated)[1] > 256:
+            raise CifarlabError(f"scale is {stated}, but {place} holds 8-bit images. Leave out scale.")
         is_passed = not np.ndim(stated) and high > stated_range(stated)[1] * OVERSHOOT
         if is_passed and depth.usual_range(measure(images))[1] > stated_range(stated)[1] * OVERSHOOT:
             raise CifarlabError(

@@ -1,5 +1,7 @@
 """The training images' pixels. Reading them settles the layout, scale and fit that all later images follow."""
 
+from functools import cached_property
+
 import numpy as np
 
 from cifarlab.data.ingest import arrays, depth, photos, scales
@@ -42,7 +44,8 @@ class TrainingImages:
         elif options.format_1:
             reading.scale = scales.format_1_scale(images, part.place, options.scale)
         else:
-            reading.scale = arrays.choose_scale(images, part.place, self.stated)
+            reading.scale = scales.scale_of(images, part.place, self.stated, lambda _: self._array_levels)
+            arrays.check_fourth_band(images, part.place, reading.scale)
             if part.images.ndim == 2 and not options.image_shape:
                 check_width(images, part.place)
         # On their way into a network, images are stretched to its size. Any other fit must come before that.
@@ -53,6 +56,10 @@ class TrainingImages:
         return arrays.channels_last(
             part.images, part.place, options.layout or part.layout, options.image_shape
         )
+
+    @cached_property
+    def _array_levels(self) -> np.ndarray:
+        return depth.levels_of(self._array()[0])
 
     def shape(self, size: int | None) -> Shape | None:
         """What to store for a network that takes squares of this side. None leaves an array as it is."""
@@ -100,7 +107,7 @@ class TrainingImages:
         count = len(self.part.images)
         if was_settled or self.stated is not None or not isinstance(first, tuple) or len(train) == count:
             return False
-        levels, rows = self.deep_files or (depth.levels_of(self._array()[0]), np.arange(count))
+        levels, rows = self.deep_files or (self._array_levels, np.arange(count))
         ids = rows if self.part.ids is None else np.array(self.part.ids)[rows]
         if (is_trained := np.isin(ids, train.ids)).any():
             levels = levels[is_trained]
@@ -127,5 +134,5 @@ class TrainingImages:
         elif reading.scale is None and reading.layout != "features":
             clauses["scale"] = "values as already standardised"
         if self.awaits_square or (survey and not survey.are_square):
-            clauses["fit"] = f"other proportions by fit='{reading.fit}'"
+            clauses["fit"] = f"pictures fitted to the network with fit='{reading.fit}'"
         return clauses
