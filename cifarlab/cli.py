@@ -10,12 +10,14 @@ from typing import Any
 
 import cifarlab as cl
 from cifarlab import flags
+from cifarlab.data.ingest.options import take_data
 from cifarlab.errors import CifarlabError, DivergedError, is_follower, say
 from cifarlab.experiment import is_problem
 from cifarlab.resolving import resolve
 
 Options = dict[str, Any]
 Result = tuple[dict[str, Any], str]  # For --json, and for people.
+SUSPECTS_SHOWN = 20
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -25,7 +27,7 @@ def main(arguments: list[str] | None = None) -> int:
         mode, as_json, quiet = options.pop("mode"), options.pop("json", False), options.pop("quiet", False)
         if mode != "train" and is_follower():
             raise CifarlabError(f"torchrun is for --mode train. Run --mode {mode} without it.")
-        if mode in ("train", "search"):
+        if mode in ("train", "search", "labels"):
             options["progress"] = not quiet
         # `module:Name` finds the user's files in the working folder, as it does under `python -m`.
         sys.path.append(str(Path.cwd()))
@@ -42,12 +44,6 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _data(options: Options) -> Any:
-    reading = {key: options.pop(key) for key in ("layout", "label_column") if key in options}
-    data = options.pop("data", None)
-    return cl.load_data(data, root=options.get("root"), **reading) if reading else data
-
-
 def _train(options: Options) -> Result:
     configs = [*options.pop("files", ()), *([options.pop("config")] if "config" in options else [])]
     if len(configs) > 1 or flags.ALLOWED.keys() & configs:
@@ -58,8 +54,8 @@ def _train(options: Options) -> Result:
         raise CifarlabError(f"--{name} is for problem files only. To start from weights, use --init-from.")
     if not config:  # A bad value is reported before the seconds that importing torch takes.
         resolve({key: options[key] for key in ("recipe", *flags.SETTINGS) if key in options})
-    run = cl.train(_data(options), config=config, **options)
-    if "seeds" in options:
+    run = cl.train(config=config, **options)
+    if not isinstance(run, cl.Run):  # A group, of seeds or of folds.
         return run.summary(), str(run)
     if is_follower():
         return {}, ""
@@ -93,13 +89,14 @@ def _test(options: Options) -> Result:
     from cifarlab.formats.classic import find_checkpoint, score_classic
 
     root, how = options.get("root"), {key: options.get(key) for key in ("tta", "precision")}
+    data = take_data({}, options)
     classic = find_checkpoint(options["name"], root) if "name" in options else None
     if classic is not None:
-        report = score_classic(classic, _data(options), root, options.get("device"), **how)
+        report = score_classic(classic, data, root, options.get("device"), **how)
         picture = classic.with_name(f"{classic.stem}_confusion.png")
     else:
         run = _open(dict(options))
-        report, picture = run.test(_data(options), **how), run.store.folder / "confusion.png"
+        report, picture = run.test(data, **how), run.store.folder / "confusion.png"
     if not report.classes:
         return report.summary(), str(report)
     picture = report.save_confusion(options.get("out", picture))
@@ -116,6 +113,20 @@ def _predict(options: Options) -> Result:
     return {"name": run.name, "out": str(out), "images": len(table)}, f"{len(table):,} predictions: {out}"
 
 
+def _labels(options: Options) -> Result:
+    from cifarlab.analysis.predictions import claim_table, write_table
+
+    out, root = options.pop("out", None), options.get("root")
+    path = None if out is None else claim_table(out, "an earlier list that nobody has edited", root)
+    table = cl.label_issues(options.pop("data", None), **options)
+    if path is not None:
+        write_table(table, path, root)
+    text = table.head(SUSPECTS_SHOWN).to_string(index=False) + (
+        f"\nAll {len(table):,} rows: {out}" if out else ""
+    )
+    return {"out": out, "labels": json.loads(table.to_json(orient="records"))}, text
+
+
 def _export(options: Options) -> Result:
     run = _open(options)
     default = run.store.folder / f"model.{'onnx' if options.get('format', 'onnx') == 'onnx' else 'pt2'}"
@@ -124,7 +135,7 @@ def _export(options: Options) -> Result:
 
 
 def _search(options: Options) -> Result:
-    study = cl.search(_data(options), **options)
+    study = cl.search(**options)
     return study.summary(), str(study)
 
 
@@ -142,6 +153,7 @@ MODES = {
     "train": _train,
     "test": _test,
     "predict": _predict,
+    "labels": _labels,
     "export": _export,
     "search": _search,
     "compare": _compare,

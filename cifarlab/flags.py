@@ -5,19 +5,21 @@ import re
 from typing import Any, NoReturn
 
 import cifarlab
+from cifarlab.data.ingest.options import DATA_KEYS, FOR_OTHER_IMAGES, OPTIONS
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.experiment import Experiment, recipe_names
 
 SETTINGS = tuple(name for name in Experiment.model_fields if name != "changes")
 _EVERYWHERE = ("mode", "json", "root", "quiet")
-_READING = ("data", "layout", "label_column")
+_READING = ("data", *DATA_KEYS)
 _TRAINING = (*_READING, "name", "device", "recipe", "config", "overwrite", "log_to", *SETTINGS)
 _USING = ("name", "device", "model", "out")
 SEARCH = ("space", "algorithm", "hurdles", "trials", "workers", "cluster", "max_parameters", "start")
 ALLOWED = {
     "train": (*_TRAINING, "files", "seeds", "visual", "load", "save"),
     "test": (*_USING, *_READING, "tta", "precision"),
-    "predict": (*_USING, "data", "layout", "tta", "precision", "probabilities"),
+    "predict": (*_USING, "data", *FOR_OTHER_IMAGES, "tta", "precision", "probabilities"),
+    "labels": (*(name for name in _TRAINING if name not in ("name", "overwrite")), "out"),
     "export": (*_USING, "format"),
     "search": (*_TRAINING, *SEARCH),
     "compare": ("files", "name", "split", "out"),
@@ -59,11 +61,27 @@ def make_parser() -> argparse.ArgumentParser:
     add("--log-to", metavar="WHERE", help="tensorboard, or your own observer as module:Name")
     add("--json", action="store_true", help="print the result as one JSON object")
     add("--quiet", action="store_true", help="show no progress")
-    add("--layout", help="how arrays are laid out: nhwc, nchw, planes, interleaved or features")
-    add("--label-column", metavar="NAME", help="the column of a table that holds the labels")
+
+    add = parser.add_argument_group("data", "The keywords of load_data. Lists take commas.").add_argument
+    add("--labels", metavar="FILE", help="the labels of --data, if they are kept apart from the images")
+    for split in ("test", "val"):
+        add(f"--{split}", metavar="PATH", help=f"the {split} split, if it is kept apart")
+        add(f"--{split}-labels", metavar="FILE", help=f"the labels of --{split}")
+    add("--data-name", metavar="NAME", help="what to call the data")
+    for name, key in DATA_KEYS.items():
+        if key in ("flip", "regression"):
+            add(flag(name), action=argparse.BooleanOptionalAction, help=OPTIONS[key]["meaning"])
+        elif key in OPTIONS:
+            add(flag(name), metavar="X", help=OPTIONS[key]["meaning"])
+        if key in ("groups", "split_column"):
+            add(flag(f"no_{name}"), dest=name, action="store_false", help=f"{name}=False")
 
     add = parser.add_argument_group("results").add_argument
-    add("--out", metavar="FILE", help="where to write predictions, an exported model or a picture")
+    add(
+        "--out",
+        metavar="FILE",
+        help="where to write predictions, suspect labels, an exported model or a picture",
+    )
     add("--probabilities", action="store_true", help="predict: add a column for each class")
     add("--format", help="export: onnx or pt2 (default: by the suffix of --out)")
     add("--split", help="compare: validation (default) or test")
@@ -107,6 +125,10 @@ def parse(arguments: list[str]) -> dict[str, Any]:
     trained, tested = given.pop("train_model_name", ""), given.pop("test_model_name", "")
     if alias := {"train": trained.removesuffix(".rar"), "test": tested or trained}.get(mode, tested):
         given.setdefault("name", alias)
+    for split in [split for split in ("test", "val") if f"{split}_labels" in given]:
+        if split not in given:
+            raise CifarlabError(f"--{split}-labels is given without --{split}, its images. Give both.")
+        given[split] = (given[split], given.pop(f"{split}_labels"))
     for name in given.keys() - {*ALLOWED[mode], *_EVERYWHERE}:
         what = repr(given["files"][0]) if name == "files" else flag(name)
         raise CifarlabError(f"{what} has no meaning with --mode {mode}. See --help.")

@@ -34,15 +34,14 @@ def predict(
     """One row per image: id, label and confidence, then p_CLASS for each class if `probabilities`.
 
     A regression run gives id and value, or value_0, value_1 and on. With `out`, the table is saved as CSV.
-    `reading` may hold `layout` and `label_column`, as for `load_data`.
+    `reading` may hold `layout` and the options for tables, as for `load_data`.
     """
     if out and isinstance(what, str | os.PathLike) and Path(out).resolve() == Path(what).resolve():
         raise CifarlabError(f"out is {out}, which is the data to predict. Give another file name.")
-    kind = "earlier predictions that nobody has edited"
-    path = None if out is None else claim(out, kind, lambda old: _holds_predictions(old, root))
+    path = None if out is None else claim_table(out, "earlier predictions that nobody has edited", root)
     classes = predictor.classes
     form: dict[str, Any] = {"classes": classes, "shape": predictor.shape, "reading": predictor.reading}
-    split = load_like(what, **form, labelled=False, root=root, **reading)
+    split = load_like({"what": what, **reading}, **form, labelled=False, root=root)
     scores = predictor.probabilities(split, tta=tta, precision=precision)
     if (unscored := np.flatnonzero(~np.isfinite(scores).all(axis=1))).size:
         raise CifarlabError(
@@ -62,11 +61,13 @@ def predict(
             columns |= {f"p_{name}": column for name, column in zip(classes, scores.T, strict=True)}
     table = pd.DataFrame(columns)
     if path is not None:
-        _write_csv(table, path)
-        with suppress(OSError):  # In a read-only project the file is later judged by its columns.
-            _receipt(path, root).parent.mkdir(parents=True, exist_ok=True)
-            _receipt(path, root).write_text(digest(path.read_bytes()))
+        write_table(table, path, root)
     return table
+
+
+def claim_table(out: str | os.PathLike[str], kind: str, root: Root) -> Path:
+    """The file to write, unless it holds something other than a table that `write_table` left there."""
+    return claim(out, kind, lambda old: _holds_predictions(old, root))
 
 
 def _receipt(path: Path, root: Root) -> Path:
@@ -96,9 +97,12 @@ def _as_text(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
-def _write_csv(table: pd.DataFrame, path: Path) -> None:
-    texts = {name: table[name].map(_as_text) for name in ("id", "label") if name in table}
+def write_table(table: pd.DataFrame, path: Path, root: Root) -> None:
+    texts = {name: table[name].map(_as_text) for name in ("id", "label", "suggested") if name in table}
     # Excel needs a byte-order mark to show accents; other readers, Kaggle's too, are better off without.
     is_ascii = all(str(cell).isascii() for cells in (table.columns, *texts.values()) for cell in cells)
     with replacing(path) as draft:
         table.assign(**texts).to_csv(draft, index=False, encoding="utf-8" if is_ascii else "utf-8-sig")
+    with suppress(OSError):  # In a read-only project the file is later judged by its columns.
+        _receipt(path, root).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(path, root).write_text(digest(path.read_bytes()))

@@ -4,7 +4,8 @@ from typing import Any
 
 from cifarlab.analysis.observers import Observer, choose_observers
 from cifarlab.data.dataset import Data
-from cifarlab.data.load import load_data, reopen
+from cifarlab.data.ingest.options import take_data
+from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config, separate_code
 from cifarlab.files import Root
@@ -47,10 +48,14 @@ def unstored(root: Root = None, device: str | None = None, **keywords: Any) -> T
 
 
 def data_of(resolved: Resolved, root: Root) -> Data:
-    """A file names its data as `load_data` takes it, or gives that function's keywords."""
-    if not (isinstance(resolved.data, dict) and "what" in resolved.data):
-        return load_data(resolved.data, root=root)
-    return reopen(resolved.data | {"root": root})
+    return load_data(resolved.data, root=root)
+
+
+def load_once(data: Any, keywords: dict[str, Any]) -> Any:
+    """`data` for several runs to share. The options that it is loaded with are removed from `keywords`."""
+    keywords["data"] = data
+    request = take_data(read_config(keywords.get("config")), keywords)
+    return None if request is None else {"what": load_data(request, root=keywords.get("root"))}
 
 
 def _resolve(keywords: dict[str, Any], root: Root, recipes: Recipes) -> Resolved:

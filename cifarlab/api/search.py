@@ -11,6 +11,7 @@ from cifarlab.analysis.observers import choose_observers
 from cifarlab.api.pipeline import run_pipeline
 from cifarlab.api.study import Study
 from cifarlab.checking import checked
+from cifarlab.data.ingest.options import is_request, take_data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Experiment, read_config
@@ -34,7 +35,7 @@ def search(
     Any setting of `cl.train` may be given, and one that is a list or a `cl.Range` is searched.
 
     Args:
-        data: Anything that `load_data` takes.
+        data: Anything that `load_data` takes. Its options may be given here too.
         config: A Vega pipeline file, or a YAML file of these options and settings.
         space: 'simple-cnn', 'cells', or a mapping of settings.
         algorithm: 'evolution' (the default), 'random', 'tpe', or an Optuna sampler; see `algorithm_args`.
@@ -48,7 +49,10 @@ def search(
         name, root, device, overwrite, log_to: As for `cl.train`.
     """
     if config is not None and is_pipeline(read_config(config)):
-        return run_pipeline(config, data, progress, _given(options), prepare_search)
+        given = _given(options) | {"data": data}
+        if is_request(data := take_data({}, given)) and data["what"] is None:
+            raise CifarlabError(f"{config} is a Vega pipeline. Options for its data need --data (data=) too.")
+        return run_pipeline(config, data, progress, given, prepare_search)
     return prepare_search(data, config=config, **options).run(progress=progress)
 
 
@@ -65,22 +69,23 @@ def prepare_search(
 ) -> Study:
     """The Study of these arguments, found or made, with nothing trained."""
     choose_device(device)
-    options, settings = split_options(config, given)
+    options, settings = split_options(config, given | {"data": data})
     if cluster is not None and options.workers is not None:
         raise CifarlabError("workers is given, but a cluster has its own workers. Keep one.")
-    in_file, log_to = settings.pop("data", None), settings.pop("log_to", None)
+    data, log_to = settings.pop("data", None), settings.pop("log_to", None)
     choose_observers(log_to)
-    request = Request(load_data(in_file if data is None else data, root=root), options, settings, root)
+    request = Request(load_data(data, root=root), options, settings, root)
     label = f"{request.data.name[:12]}-search"
     folder = SearchStore.find_or_make(root, name, label, request.new_record(), overwrite)
     return Study(folder, Driver(folder, request, cluster, device, log_to))
 
 
 def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
-    """The search's own options, and the settings of its runs. Keywords override the file."""
-    settings: dict[str, Any] = {}
+    """The search's own options, and the settings of its runs with their `data`. Keywords override the file."""
+    layers = _given(read_config(config)), _given(given)
+    settings: dict[str, Any] = {} if (data := take_data(*layers)) is None else {"data": data}
     chosen: dict[str, Any] = {}
-    for layer in (_given(read_config(config)), _given(given)):
+    for layer in layers:
         space = layer.get("space")
         if isinstance(space, os.PathLike) or (isinstance(space, str) and space.endswith((".yml", ".yaml"))):
             space = read_config(os.fspath(space))

@@ -4,7 +4,7 @@ import json
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,11 @@ class NamedSet(NamedTuple):
     torchvision_folder: str = ""
     test_fraction: float = 0.2
     regression: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Its own defaults for `load_data`."""
+        return {"flip": self.flip, "test_fraction": self.test_fraction, "regression": self.regression}
 
 
 SETS = {

@@ -53,10 +53,12 @@ def _in_cache(work: Callable[[Path], Any]) -> Any:
         raise NoRoom.after(error) from None
 
 
-def cached(key: str, fill: Callable[[Path], object]) -> Path:
-    """The cache's folder `key`. If it is not there, `fill` writes it, whole or not at all."""
+def cached(key: str, fill: Callable[[Path], object], is_whole: Callable[[Path], bool] = Path.is_dir) -> Path:
+    """The cache's folder `key`. If it is not there or no longer whole, `fill` writes it, whole or not at all."""
 
     def find(root: Path) -> Path:
+        if (root / key).is_dir() and not is_whole(root / key):
+            shutil.rmtree(root / key)
         if not (root / key).is_dir():
             with building(root / key) as draft:
                 fill(draft)

@@ -21,7 +21,7 @@ def load_keywords(source: dict[str, Any]) -> dict[str, Any]:
     keywords = {"what": source["what"]} | {k: v for k, v in source.items() if k not in ("name", "root")}
     if isinstance(keywords["what"], dict):
         known = named.SETS[name := keywords["what"]["set"]]
-        keywords = {k: v for k, v in keywords.items() if v != getattr(known, k, None)} | {"what": name}
+        keywords = {k: v for k, v in keywords.items() if v != known.options.get(k)} | {"what": name}
     return keywords
 
 

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.ingest.archive import check_expansion
-from cifarlab.data.ingest.memory import read_keyed
+from cifarlab.data.ingest.keyed import read_keyed
+from cifarlab.data.ingest.memory import DEFAULTS
+from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.labels import natural_order
 from cifarlab.data.messages import naming_damage
@@ -32,10 +34,15 @@ def array_name(path: Path) -> str:
     return ENDING.sub("", path.name) if ENDING.search(path.name) else ""
 
 
-def read_array_files(paths: list[Path], place: Path) -> Parts:
+def read_array_files(paths: list[Path], place: Path, options: LoadOptions = DEFAULTS) -> Parts:
     # torchvision keeps each IDX file both packed and unpacked; the unpacked one is read.
     by_name = {array_name(path): path for path in sorted(paths, key=lambda path: path.suffix != ".gz")}
-    parts = read_keyed(by_name, str(place), read_array)
+    parts = read_keyed(by_name, str(place), read_array, options)
+    # IDX has no field for the order of the axes. EMNIST's files hold columns first, and say so only by name.
+    if all(path.name.lower().startswith("emnist-") and ".npy" not in path.name for path in paths):
+        for part in [part for part in parts.values() if part.images.ndim == 3 and not options.format_1]:
+            part.images = part.images.transpose(0, 2, 1)
+            part.read_as["axes"] = "images turned upright, as EMNIST stores them transposed"
     if paths[0].suffix.lower() == ".npy" and (file := paths[0].with_name("classes.json")).exists():
         for part in parts.values():
             with suppress(ValueError):
