@@ -56,7 +56,10 @@ def _read(what: Any, root: Root, options: LoadOptions, labelled: bool, trains: b
     if part.dataset is not None:
         from cifarlab.data.ingest.torch_dataset import read_dataset  # Only now is torch needed.
 
-        read_dataset(part, options, labelled and labels is None, trains)
+        parts = read_dataset(part, options, labelled and labels is None, trains)
+        if labels is None:
+            return parts
+        part = first_of(parts)
     part.labels = part.labels if labels is None else labels
     return {"all": part}
 

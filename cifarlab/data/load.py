@@ -7,23 +7,25 @@ from pathlib import Path
 from types import GeneratorType
 from typing import Any
 
+import numpy as np
+
 from cifarlab.data import named
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.finding import find, is_name, is_path, name_of, split_keys
 from cifarlab.data.ingest.arrays import check_layout
 from cifarlab.data.ingest.assemble import Assembly
-from cifarlab.data.ingest.matching import Matcher, Reading
+from cifarlab.data.ingest.matching import Matcher
 from cifarlab.data.ingest.options import (
     FOR_OTHER_IMAGES,
-    FOR_TABLES,
     OPTIONS,
     LoadOptions,
-    NotingOptions,
     checked_options,
     is_request,
     with_pairs,
 )
 from cifarlab.data.ingest.part import Parts, first_of
+from cifarlab.data.ingest.paths import check_followed
+from cifarlab.data.ingest.reading import Reading
 from cifarlab.errors import CifarlabError, say
 from cifarlab.files import Root, project_root
 
@@ -93,11 +95,12 @@ def load_like(
     reading: Mapping[str, Any] | None,
     labelled: bool,
     root: Root = None,
+    own_test: np.ndarray | None = None,
     **options: Any,
 ) -> Split:
     """Images to test or predict on, in a run's shape, scale and class list."""
     target = (shape[0], shape[1], shape[2])
-    matcher = Matcher(target, Reading.from_json(dict(reading or {}), target), classes)
+    matcher = Matcher(target, Reading.from_json(dict(reading or {}), target), classes, own_test)
     request = _stated(**(dict(what) if is_request(what) else {"what": what}) | _stated(**options))
     if (what := request.pop("what", None)) is None:
         raise CifarlabError(
@@ -113,9 +116,12 @@ def load_like(
         return matcher.match_data(load_data(what, labels, root=root, **request), labelled)
     given = checked_options(request)
     check_layout(layout := given.get("layout"))
-    noting = replace(NotingOptions(label_column=matcher.reading.label_column), **given)
-    parts = find(what if labels is None else (what, labels), root, noting, labelled, trains=False)
-    _refuse_idle(given, noting, parts)
+    # A run of format 1 reads files as it did, such as EMNIST's sideways.
+    format_1 = matcher.reading.format_1 and is_path(what[0] if isinstance(what, tuple) and what else what)
+    stated = replace(LoadOptions(label_column=matcher.reading.label_column, format_1=format_1), **given)
+    parts = find(what if labels is None else (what, labels), root, stated, labelled, trains=False)
+    # For prediction, label_column only tells the labels from the pixels.
+    _refuse_idle(given if labelled else given | {"label_column": None}, stated, parts)
     for part in parts.values():
         part.layout = layout or part.layout
     return matcher.match_parts(parts, labelled)
@@ -151,19 +157,19 @@ def _load(
     inputs: Keywords, name: str, root: Root, options: LoadOptions, given: Keywords | None = None
 ) -> Data:
     """`inputs` holds 'what', and perhaps 'test' and 'val'. The options named in `given` must take effect."""
-    noting = NotingOptions(**vars(options))
-    parts = find(inputs["what"], root, noting)
+    parts = find(inputs["what"], root, options)
     for split in [split for split in inputs if split != "what"]:
-        extra = find(inputs[split], root, noting, trains=False)
+        extra = find(inputs[split], root, options, trains=False)
         parts[split] = extra.get(split) or first_of(extra)
     if given and not options.format_1:
-        _refuse_idle(given, noting, parts)
+        _refuse_idle(given, options, parts)
     return Assembly(parts, name, _source(inputs, name, root, options), options).data()
 
 
-def _refuse_idle(given: Keywords, options: NotingOptions, parts: Parts) -> None:
+def _refuse_idle(given: Keywords, options: LoadOptions, parts: Parts) -> None:
     """An option that can have no effect shows that the data is not read as its owner thinks."""
-    reasons = {key: "it is read with no such table or keys" for key in FOR_TABLES if key not in options.asked}
+    check_followed(parts.values(), LoadOptions(**given))
+    reasons = {}
     axes = {part.images.ndim for part in parts.values() if not part.is_encoded}
     if not axes:
         reasons["layout"] = "it holds pictures, not arrays"

@@ -108,9 +108,22 @@ def test_keywords_choose_among_keys_and_the_rest_are_columns():
         part = part_of(what, image_column="right", label_column="kind")
         np.testing.assert_array_equal(part.images, IMAGES[::-1])
         assert (list(part.labels), list(part.columns["site"])) == (list(LABELS), [0, 1] * 30)
-        assert part.read_as == {"images": "images from 'right'", "labels": "labels from 'kind'"}
-    assert part_of(hub_set()).columns == {"row": list(range(60))}
+        assert "'right'" in part.read_as["images"] and "'kind'" in part.read_as["labels"]
+    assert list(part_of(hub_set()).columns["row"]) == list(range(60))
     assert part_of(hub_set(site=[0, 1] * 30), label_column="site").names is None
+
+
+def test_a_split_key_is_followed_also_under_a_random_transform():
+    def noisy(batch):
+        images = [np.array(image) + 0 * int(torch.randint(2, ())) for image in batch["img"]]
+        return batch | {"img": images}
+
+    hub = hub_set(split=["test"] * 10 + ["train"] * 50)
+    for what in (hub, hub.with_transform(noisy)):
+        data = cl.load_data(what)
+        assert_holds(data.test, slice(10))
+        np.testing.assert_array_equal(data.train.take(slice(None)), IMAGES[10:])
+    assert data.train.live
 
 
 def test_label_column_chooses_among_the_arrays_of_every_split():

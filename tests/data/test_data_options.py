@@ -63,7 +63,7 @@ def test_a_bad_value_is_named(option):
     ],
 )
 def test_an_option_that_cannot_act_is_refused(option, digits):
-    with pytest.raises(CifarlabError, match=f"{next(iter(option))} has no effect"):
+    with pytest.raises(CifarlabError, match=f"{next(iter(option))}.* has no effect"):
         cl.load_data(IMAGES[:50], LABELS[:50], IMAGES[50:], LABELS[50:], **option)
     with pytest.raises(CifarlabError, match=f"already loaded. Give {next(iter(option))}"):
         cl.load_data(digits, **option)

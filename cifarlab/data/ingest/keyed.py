@@ -49,6 +49,7 @@ def read_keyed(
             with suppress(CifarlabError, ValueError):  # What cannot be read is no column, and is not needed.
                 if (column := as_array(read(arrays[other]))).shape == (len(values),):
                     part.columns[_without_split(other)] = np.array(column)
+        part.followed = set(KEYWORDS.values()) if len(arrays) > 1 else set()
         if others:
             chosen = {"images": key, "labels": labels.get(split)}
             part.read_as = {

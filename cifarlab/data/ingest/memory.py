@@ -12,9 +12,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from cifarlab.data.ingest.arrays import channels_last, choose_scale, rescale
-from cifarlab.data.ingest.decode import as_picture, plain_picture
+from cifarlab.data.ingest.decode import plain_picture
+from cifarlab.data.ingest.fitting import as_picture
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part
+from cifarlab.data.ingest.scales import format_1_scale
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
@@ -91,7 +93,7 @@ def _read_list(items: Any, format_1: bool) -> Part:
             raise CifarlabError("The list holds flat rows of different lengths. Give rows of one length.")
     # Pillow holds colour only as bytes, so that is reduced here, on one scale for the whole list.
     shallow = [item for item in items if not is_picture(item) and not _is_deep(item)]
-    scale = _scale_of(shallow) if shallow and not format_1 else None
+    scale = _scale_of(shallow, format_1) if shallow and not format_1 else None
     return Part("The list of images", [encode_picture(item, format_1, scale) for item in items])
 
 
@@ -107,7 +109,7 @@ def encode_picture(image: Any, format_1: bool = False, scale: Any = None) -> byt
         image = Image.fromarray(values.astype(np.uint16 if is_short else np.float32))
     else:
         if not is_picture(image):
-            image = as_picture(rescale(_as_batch(image), scale or _scale_of([image]))[0])
+            image = as_picture(rescale(_as_batch(image), scale or _scale_of([image], format_1))[0])
         image = plain_picture(image)
     buffer = io.BytesIO()
     image.save(buffer, "TIFF" if image.mode == "F" else "PNG", compress_level=0)
@@ -133,9 +135,9 @@ def _as_batch(image: np.ndarray) -> np.ndarray:
     return channels_last(image[None], "An image in the list", None, None)[0]
 
 
-def _scale_of(images: Iterable[np.ndarray]) -> Any:
-    values = np.concatenate([image.ravel() for image in images])
-    if (scale := choose_scale(values.reshape(1, -1, 1, 1), "The list")) is None:
+def _scale_of(images: Iterable[np.ndarray], format_1: bool) -> Any:
+    values = np.concatenate([image.ravel() for image in images]).reshape(1, -1, 1, 1)
+    if (scale := (format_1_scale if format_1 else choose_scale)(values, "The list", None)) is None:
         raise CifarlabError("The list holds standardised images of several sizes. Resize them to one.")
     return scale
 

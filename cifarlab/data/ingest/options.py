@@ -114,24 +114,13 @@ class LoadOptions:
 
 
 OPTIONS = {each.name: each.metadata for each in fields(LoadOptions) if each.metadata}
-FOR_TABLES = ("label_column", "image_column", "split_column", "encoding")
-FOR_OTHER_IMAGES = ("layout", *FOR_TABLES)  # In all else, images to test or predict on follow the run's.
+# In all else, images to test or predict on follow the run's.
+FOR_OTHER_IMAGES = ("layout", "label_column", "image_column", "split_column", "encoding")
 # Each keyword of `load_data`, by its key beside an experiment's settings, where `flip` and `name` are taken.
 DATA_KEYS = {
     f"data_{key}" if key in ("flip", "name") else key: key
     for key in ("labels", "test", "val", "name", *OPTIONS)
 }
-
-
-@dataclass(frozen=True)
-class NotingOptions(LoadOptions):
-    """Notes which options the readers ask for. One that none asks for can have had no effect on them."""
-
-    asked: set[str] = field(default_factory=set, compare=False)
-
-    def __getattribute__(self, name: str) -> Any:
-        super().__getattribute__("asked").add(name)
-        return super().__getattribute__(name)
 
 
 def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,41 +14,64 @@ from cifarlab.data.ingest import hugging_face
 from cifarlab.data.ingest.arrays import channels_last, rescale
 from cifarlab.data.ingest.decode import MAX_HASHED_PIXELS
 from cifarlab.data.ingest.draws import next_draws, seed_all, seeded
-from cifarlab.data.ingest.items import Items, file_of
+from cifarlab.data.ingest.items import Items, as_table, file_of, says_labels
 from cifarlab.data.ingest.loaders import Collated, collated, sampled_rows
 from cifarlab.data.ingest.memory import encode_picture, existing_files, is_picture, pixels_of
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import Part
+from cifarlab.data.ingest.part import Part, Parts
+from cifarlab.data.ingest.table import Table
 from cifarlab.data.split import Split
 from cifarlab.data.storage import allocate, copy_of
 from cifarlab.errors import CifarlabError, say
 
 
-def read_dataset(part: Part, options: LoadOptions, labelled: bool, may_be_live: bool) -> None:
-    """Fill the part in from its Dataset. `labelled` says that the Dataset's own labels are wanted."""
-    dataset = _dataset_of(part, options.format_1)
+def read_dataset(part: Part, options: LoadOptions, labelled: bool, may_be_live: bool) -> Parts:
+    """`labelled` says that the Dataset's own labels are wanted."""
+    dataset, part.dataset = _dataset_of(part, options.format_1), None
     inner, rows = _innermost(dataset), _rows_in_innermost(dataset)
     is_stored = hugging_face.is_stored(inner) and not (options.format_1 or isinstance(dataset, Collated))
-    items = Items(hugging_face.as_stored(inner, rows) if is_stored else dataset, options.format_1)
-    part.dataset = None
     with seeded(0):
-        items.choose_keys(options, labelled, hugging_face.features_of(inner), part.place)
+        items = Items.of(hugging_face.as_stored(inner, rows) if is_stored else dataset, options, part.place)
         transforms = (getattr(dataset, name, True) for name in ("transform", "target_transform"))
         if not any(transforms) and hasattr(dataset, "samples") and hasattr(dataset, "class_to_idx"):
-            paths, part.labels = zip(*dataset.samples, strict=True)
+            paths, *values = map(list, zip(*dataset.samples, strict=True))
             part.images = part.ids = list(map(str, paths))
-        elif not (is_stored and hugging_face.read_files(part, items)):
-            _read_items(part, items, may_be_live)
+        elif is_stored and hugging_face.has_files(items):
+            part.images, paths, values = hugging_face.read_files(items)
+            part.ids = paths if all(paths) else part.ids
+        else:
+            values = _read_items(part, items, may_be_live)
+    if items.image_key is None or options.format_1:
+        part.labels = values[0] if values and values[0][0] is not None else None
+        part.names = _stated_classes(dataset, part.labels)
+        return {"all": part}
+    columns: dict[str, Any] = dict(zip(items.keys, values, strict=True))
+    # With an empty list of names, a column is still known to hold labels.
+    names = {key: list[str]() for key in columns if says_labels(key)} | hugging_face.class_names(
+        inner, rows, columns
+    )
+    table = Table(part.place, columns, {items.image_key: None}, class_names=names)
+    parts = {}
+    for split, (own, its_rows) in as_table(part, table, options, labelled).items():
+        is_usual = own.labels is not None and options.label_column is None
+        own.names = own.names or (_stated_classes(dataset, own.labels) if is_usual else None)
+        if part.dataset is not None and split in ("all", "train"):
+            own.dataset = replace(items, dataset=Subset(items.dataset, its_rows))
+        parts[split] = own
+    return parts
+
+
+def _stated_classes(dataset: Any, labels: Any) -> list[str] | None:
+    """Those that a Dataset lists as torchvision's do, unless the labels have since been given another meaning."""
+    inner, rows = _innermost(dataset), _rows_in_innermost(dataset)
     names = None if getattr(inner, "target_transform", None) else getattr(inner, "classes", None)
-    if isinstance(dataset, Collated) and names:  # The collate_fn may have given the labels another meaning.
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        return None
+    if isinstance(dataset, Collated):
         stored = np.asarray(getattr(inner, "targets", ()))
-        names = (
-            names if np.array_equal(stored[rows] if rows and stored.size else stored, part.labels) else None
-        )
-    if isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names):
-        part.names = list(names)
-    elif part.labels is not None and not options.format_1:
-        part.names = hugging_face.class_names(inner, rows, part.labels, items.label_key)
+        if not np.array_equal(stored[rows] if rows and stored.size else stored, labels):
+            return None
+    return list(names)
 
 
 def _dataset_of(part: Part, format_1: bool) -> Any:
@@ -73,8 +96,8 @@ def _dataset_of(part: Part, format_1: bool) -> Any:
     return dataset
 
 
-def _read_items(part: Part, items: Items, may_be_live: bool) -> None:
-    """Pictures that are large, or of several sizes, are encoded instead of stacked."""
+def _read_items(part: Part, items: Items, may_be_live: bool) -> list[list[Any]]:
+    """Gives the items' other values. Pictures that are large, or of several sizes, are encoded, not stacked."""
     first, rows = items[0][0], range(len(items))
     is_file = file_of(first) is not None
     part.dataset = items if may_be_live and not is_file and _is_random(items) else None
@@ -85,30 +108,29 @@ def _read_items(part: Part, items: Items, may_be_live: bool) -> None:
         read = _stacked(items, part.place, can_vary)
     if read is None:
         encode = file_of if is_file else partial(encode_picture, format_1=items.format_1)
-        encoded = [(encode(image), *rest) for image, *rest in map(items.__getitem__, rows)]
-        read = existing_files([image or b"" for image, *_ in encoded]), [rest for _, *rest in encoded]
-    part.images, details = read
-    columns = {key: [others.get(key) for _, others in details] for key in details[0][1]}
-    items.describe(part, [label for label, _ in details], columns)
+        encoded = [(encode(image) or b"", others) for image, others in map(items.__getitem__, rows)]
+        read = existing_files([image for image, _ in encoded]), [others for _, others in encoded]
+    part.images, values = read
     # So that an image keeps its side of each split when the transform is edited.
     with suppress(Exception):  # The Dataset relies on its transform; the transformed images will serve.
         if getattr(_innermost(items), "transform", None) is not None:
             images = map(_untransformed(items).pixels, rows)
             part.hashes = np.array([xxh3_64_intdigest(image.tobytes()) for image in images], np.uint64)
+    return list(map(list, zip(*values, strict=False)))
 
 
 def _stacked(items: Items, place: str, can_vary: bool) -> tuple[Any, list[Any]] | None:
-    """The images as one array, and the rest of each item. None if they vary, and may."""
+    """The images as one array, and the other values of each item. None if they vary, and may."""
     seed_all(0)
     first, reseed, count = items.pixels(0), _is_random(items), len(items)
-    images, details = allocate((count, *first.shape), first.dtype), []
+    images, values = allocate((count, *first.shape), first.dtype), []
     # With one seed for all, copies of an image come out alike; unless the images are the draws themselves.
     seed_all(0)
     is_generated = reseed and np.array_equal(first, items.pixels(count - 1))
     for row in range(count):
         if reseed:
             seed_all(row if is_generated else 0)
-        image, *rest = items[row]
+        image, others = items[row]
         pixels = pixels_of(image, items.format_1)
         if can_vary and (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
             return None
@@ -118,8 +140,8 @@ def _stacked(items: Items, place: str, can_vary: bool) -> tuple[Any, list[Any]] 
                 "Add a Resize or crop to its transform."
             )
         images[row] = pixels
-        details.append(rest)
-    return images, details
+        values.append(others)
+    return images, values
 
 
 def redrawn(split: Split, dataset: Any, layout: str, scale: float | None) -> Split:
