@@ -69,10 +69,10 @@ def prepare_search(
 ) -> Study:
     """The Study of these arguments, found or made, with nothing trained."""
     choose_device(device)
-    options, settings = split_options(config, given | {"data": data})
+    options, settings = split_options(config, given)
     if cluster is not None and options.workers is not None:
         raise CifarlabError("workers is given, but a cluster has its own workers. Keep one.")
-    data, log_to = settings.pop("data", None), settings.pop("log_to", None)
+    data, log_to = take_data(read_config(config), given | {"data": data}), settings.pop("log_to", None)
     choose_observers(log_to)
     request = Request(load_data(data, root=root), options, settings, root)
     label = f"{request.data.name[:12]}-search"
@@ -81,9 +81,10 @@ def prepare_search(
 
 
 def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
-    """The search's own options, and the settings of its runs with their `data`. Keywords override the file."""
+    """The search's own options, and the settings of its runs. Keywords override the file."""
     layers = _given(read_config(config)), _given(given)
-    settings: dict[str, Any] = {} if (data := take_data(*layers)) is None else {"data": data}
+    take_data(*layers)  # The data and its options are neither, and their lists are not searched.
+    settings: dict[str, Any] = {}
     chosen: dict[str, Any] = {}
     for layer in layers:
         space = layer.get("space")

@@ -133,3 +133,26 @@ def test_training_without_compile_does_not_wait_for_the_compilers_imports():
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "torch.optim" in loaded.split() and "torch._dynamo" not in loaded.split()
+
+
+def test_folds_and_suspect_labels(command):
+    quick = [
+        "--data",
+        "digits",
+        "--test-fraction",
+        "0.8",
+        "--recipe",
+        "simple-cnn",
+        "--epochs",
+        "1",
+        "--folds",
+        "2",
+    ]
+    folds = command(*quick, "--name", "folds")
+    assert folds == cl.open_run("folds").summary()
+    for _ in range(2):  # Its own file is overwritten.
+        listed = command("--mode", "labels", *quick, "--out", "suspects.csv")["labels"]
+    lines = Path("suspects.csv").read_text().splitlines()
+    assert lines[0] == "id,label,suggested,score" and len(lines) == len(listed) + 1
+    Path("mine.csv").write_text("id,label\n")
+    assert main(["--mode", "labels", *quick, "--out", "mine.csv"]) == 2
