@@ -1,6 +1,7 @@
 """Reports on held-out images."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from cifarlab.analysis.report import Report
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.load import load_like
+from cifarlab.data.relatives import with_relatives
 from cifarlab.errors import CifarlabError, say
 from cifarlab.stored import scores
 from cifarlab.stored.loop import RunLoop
@@ -42,7 +44,13 @@ def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: 
     _, examples = partition(run.data, experiment, inherited)
     if examples is None:
         raise CifarlabError(f"{run.store} has no validation images, since its val_fraction is 0.")
-    return score(predictor, examples, "validation", tta, precision, _metric_of(run))
+    data, related, left_out = run.data, None, 0
+    used = np.concatenate([run.store.hashes("trained"), run.store.hashes("inherited")])
+    if data.val and experiment.folds is None:
+        left_out = int((data.val_copies | np.isin(data.val.hashes, run.store.hashes("inherited"))).sum())
+        examples, related = _with_related(examples, [data.train], used)
+    report = score(predictor, examples, "validation", tta, precision, _metric_of(run))
+    return replace(report, left_out=left_out, related=related)
 
 
 def test_report(
@@ -57,12 +65,21 @@ def test_report(
         say(f"{store} is {status}: testing the weights of step {predictor.step:,}.")
     form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}
     examples = load_like(data, **form, labelled=True, root=store.root)
+    is_own = given is None or np.array_equal(examples.hashes, store.hashes("test"))
+    known = data.at_size(side) if given is None else _data_if_found(run)
     if given is not None:
-        is_own = np.array_equal(examples.hashes, store.hashes("test"))
         data = Data(name="", train=examples, test=examples, classes=[*predictor.classes]) if is_own else None
     if data is not None:
         scores.adopt(store, data)
-    report = score(predictor, _unseen(run, examples), "test", tta, precision, _metric_of(run))
+    if is_own and known and np.array_equal(examples.hashes, known.test.hashes):
+        examples = examples._with(groups=known.test.groups, stated=known.test.stated)
+    is_scored, related = _is_scored(run, examples, known, is_own), None
+    if not (is_own and known and known.whole):  # A split that we made has kept related images together.
+        used = np.concatenate([store.hashes(kind) for kind in ("trained", "validated", "inherited")])
+        examples, related = _with_related(examples, [known.train, known.val] if known else [], used)
+    report = score(predictor, examples.subset(is_scored), "test", tta, precision, _metric_of(run))
+    related = related[is_scored] if related is not None and related[is_scored].any() else None
+    report = replace(report, left_out=int((~is_scored).sum()), related=related)
     if data is not None:
         result = {key: value for key, value in report.summary().items() if key != "per_class"}
         is_usual = tta in (None, predictor.tta) and precision in (None, predictor.precision)
@@ -80,17 +97,42 @@ def _metric_of(run: RunLoop) -> Metric | None:
     return None
 
 
-def _unseen(run: RunLoop, examples: Split) -> Split:
-    """Less any that shaped the weights or chose among them."""
+def _is_scored(run: RunLoop, examples: Split, data: Data | None, is_own: bool) -> np.ndarray:
+    """A mask without the images that shaped the weights or chose among them."""
     hashes = run.store.hashes
-    # A published test split stays whole, so that scores on it compare with everyone else's.
-    used = np.setdiff1d(np.concatenate([hashes("trained"), hashes("validated")]), hashes("test"))
-    unseen = examples.without(np.concatenate([used, hashes("inherited")]))
-    if len(examples) and not len(unseen):
+    used = np.concatenate([hashes("trained"), hashes("validated")])
+    if run.record.made_in_format == 1 or examples.shape[1] == 1:
+        # Rows of features repeat by their nature, and a run of format 1 tests as it did.
+        used = np.setdiff1d(used, hashes("test"))
+    elif is_own and data and data.val:
+        # One split may be given both to validate and to test on. Its images then count as related.
+        used = np.setdiff1d(used, np.setdiff1d(data.val.hashes, data.train.hashes))
+    seen = np.isin(examples.hashes, np.concatenate([used, hashes("inherited")]))
+    if is_own and data and data.whole:
+        # We held these out, but without knowing what the weights' ancestors had trained on.
+        seen |= np.isin(examples.groups, data.whole.groups[np.isin(data.whole.hashes, hashes("inherited"))])
+    if len(examples) and seen.all():
         raise CifarlabError(
             f"{run.store} has trained or validated on all {len(examples):,} of these images, so they "
             "cannot test it. Give other images, or use predict."
         )
-    if seen := len(examples) - len(unseen):
-        say(f"Leaving out {seen:,} images that these weights were trained or validated on.")
-    return unseen
+    if seen.any():
+        say(f"Leaving out {seen.sum():,} images that these weights were trained or validated on.")
+    return ~seen
+
+
+def _with_related(
+    examples: Split, known: list[Split | None], used: np.ndarray
+) -> tuple[Split, np.ndarray | None]:
+    """The examples with their groups, and a mask of those related to the `used` ones of the `known` images."""
+    trained = [split.subset(np.isin(split.hashes, used)) for split in known if split]
+    examples, related = with_relatives(examples, *trained)
+    related |= np.isin(examples.hashes, used)
+    repeats_are_the_point = examples.shape[1] == 1 and related.all()
+    return examples, related if related.any() and not repeats_are_the_point else None
+
+
+def _data_if_found(run: RunLoop) -> Data | None:
+    with suppress(CifarlabError):
+        return run.data
+    return None

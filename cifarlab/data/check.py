@@ -1,17 +1,20 @@
 """What a data set's images show: anything suspicious, and whether they may be mirrored."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
 from cifarlab.data.messages import counted, listed
+from cifarlab.data.relatives import copy_keys
 from cifarlab.data.split import Split
 from cifarlab.data.storage import chunks
 
 IMBALANCE = 3
 MAX_LOPSIDEDNESS = 0.02
+FLIP_SAMPLE, FLIP_CLASSES = 1000, 250
+EMPTY_FOLDER = "an empty class folder"
 Group = list[tuple[str, Any]]  # Each image is given as (split, id).
 
 
@@ -28,8 +31,8 @@ class Findings:
         self.duplicates: list[Group] = []  # Identical images within one split.
         self.conflicts: list[Group] = []  # Identical images that have different labels.
         self.leaks: list[Group] = []  # Identical images that lie in more than one split.
-        for copies in _identical_images(splits):
-            group = [(name, splits[name].ids[row].item()) for name, row in copies]
+        for copies in _sharing_a_key({name: split.hashes for name, split in splits.items()}):
+            group = _named(copies, splits)
             by_split = [[image for image in group if image[0] == name] for name in splits]
             self.duplicates += [own for own in by_split if len(own) > 1]
             if sum(map(bool, by_split)) > 1:
@@ -37,9 +40,32 @@ class Findings:
             labels = (own[row] for name, row in copies if (own := splits[name].labels) is not None)
             if len({label.tobytes() for label in labels}) > 1:
                 self.conflicts.append(group)
-        self.warnings = list(self._sentences(list(splits), classes, skipped))
+        keys = np.split(
+            copy_keys(*splits.values()), np.cumsum([len(split) for split in splits.values()])[:-1]
+        )
+        self.near_copies: list[Group] = [  # One picture in several forms, in any splits.
+            _named(copies, splits)
+            for copies in _sharing_a_key(dict(zip(splits, keys, strict=True)))
+            if len({splits[name].hashes[row] for name, row in copies}) > 1
+        ]
+        stated = {name: split.stated for name, split in splits.items() if split.stated is not None}
+        self.shared_groups: list[Group] = [  # The user's groups that lie in more than one split.
+            _named(members, splits) for members in _sharing_a_key(stated) if members[0][0] != members[-1][0]
+        ]
+        self.empty_folders = [name for name, reason in skipped.items() if reason == EMPTY_FOLDER]
+        spellings: dict[str, list[Any]] = {}
+        for label in classes:
+            spellings.setdefault(str(label).casefold(), []).append(label)
+        self.alike_names = [names for names in spellings.values() if len(names) > 1]
+        files = [name for name, reason in skipped.items() if reason != EMPTY_FOLDER]
+        self.warnings = [*self._on_classes(classes), *self._on_images(list(splits), files)]
 
-    def _sentences(self, splits: list[str], classes: list[Any], skipped: dict[str, str]) -> Iterator[str]:
+    def _on_classes(self, classes: list[Any]) -> Iterator[str]:
+        if self.empty_folders:
+            yield f"Empty class folders, which make no class: {listed(self.empty_folders)}."
+        if self.alike_names:
+            names = listed(name for names in self.alike_names for name in names)
+            yield f"Class names that differ only in case: {names}. Each is a class of its own."
         for name, count in self.counts.items():
             if not count.all():
                 yield f"No {name} images of class {listed(classes[at] for at in np.flatnonzero(count == 0))}."
@@ -48,16 +74,29 @@ class Findings:
             if train[most] >= IMBALANCE * train[least]:
                 yield (
                     f"Class imbalance: {classes[most]!r} has {train[most]:,} training images and "
-                    f"{classes[least]!r} has {train[least]:,}. Read the per-class scores, not accuracy alone."
+                    f"{classes[least]!r} has {train[least]:,}. From a ratio of {IMBALANCE}, training balances the "
+                    "classes by default. Read the balanced accuracy, not accuracy alone."
                 )
+
+    def _on_images(self, splits: list[str], skipped: list[str]) -> Iterator[str]:
         if extra := sum(len(group) - 1 for group in self.duplicates):
             yield f"Duplicates: {counted(extra)} repeating another, {_such_as(self.duplicates[0])}."
         if mixed := self.conflicts:
             yield f"Conflicting labels: {counted(len(mixed))} under several labels, {_such_as(mixed[0])}."
-        for first, second in combinations(splits, 2):
-            if shared := [group for group in self.leaks if {first, second} <= {name for name, _ in group}]:
-                found = f"{counted(len(shared))}, {_such_as(shared[0])}"
-                yield f"In both {first} and {second}: {found}. This flatters the {second} score."
+        if near := self.near_copies:
+            yield f"Near-copies: {counted(len(near), 'picture')} in several forms, {_such_as(near[0])}."
+        beside = "Reports also give the score without them."
+        kinds = [
+            ("In", "image", self.leaks, "Scoring them would flatter the model."),
+            ("Near-copies in", "picture", self.near_copies, beside),
+            ("Groups in", "group", self.shared_groups, beside),
+        ]
+        for (opening, noun, groups, outcome), sides in product(kinds, combinations(splits, 2)):
+            if shared := [own for own in map(dict, groups) if own.keys() >= set(sides)]:
+                found = (
+                    f"{counted(len(shared), noun)}, {_such_as([(side, shared[0][side]) for side in sides])}"
+                )
+                yield f"{opening} both {' and '.join(sides)}: {found}. {outcome}"
         if self.blanks:
             yield f"Blank: {counted(len(self.blanks))} of one colour, {_such_as(self.blanks[:1])}."
         if skipped:
@@ -71,12 +110,16 @@ def _such_as(group: Group) -> str:
     return "such as " + " and ".join(f"{identifier!r} in {split}" for split, identifier in group[:3])
 
 
-def _identical_images(splits: dict[str, Split]) -> list[list[tuple[str, int]]]:
-    distinct, counts = np.unique(np.concatenate([s.hashes for s in splits.values()]), return_counts=True)
+def _named(rows: list[tuple[str, int]], splits: dict[str, Split]) -> Group:
+    return [(name, splits[name].ids.item(row)) for name, row in rows]
+
+
+def _sharing_a_key(keys: dict[str, np.ndarray]) -> list[list[tuple[str, int]]]:
+    distinct, counts = np.unique(np.concatenate([*keys.values(), np.empty(0, np.uint64)]), return_counts=True)
     groups: dict[int, list[tuple[str, int]]] = {}
-    for name, split in splits.items():
-        for row in np.flatnonzero(np.isin(split.hashes, distinct[counts > 1])).tolist():
-            groups.setdefault(int(split.hashes[row]), []).append((name, row))
+    for name, own in keys.items():
+        for row in np.flatnonzero(np.isin(own, distinct[counts > 1])).tolist():
+            groups.setdefault(int(own[row]), []).append((name, row))
     return list(groups.values())
 
 
@@ -97,7 +140,9 @@ def may_flip(split: Split) -> bool:
     _, height, width = split.shape
     if height == 1 or split.live or split.labels is None or split.labels.ndim > 1:
         return False
-    sample = split.sample(1000)
+    # It takes several images of a class to see what they share, so only the largest classes are sampled.
+    largest = np.argsort(-np.bincount(split.labels), kind="stable")[:FLIP_CLASSES]
+    sample = split.subset(np.isin(split.labels, largest)).sample(FLIP_SAMPLE)
     step = max(1, max(height, width) // 16)
     shared = total = 0.0
     for rows in sample.rows_by_class():

@@ -12,9 +12,10 @@ from xxhash import xxh3_128
 
 from cifarlab.data import display
 from cifarlab.data.check import Findings
-from cifarlab.data.frozen import Frozen
-from cifarlab.data.messages import describe_shape
-from cifarlab.data.split import Shape, Split, hold_out
+from cifarlab.data.frozen import Frozen, freeze
+from cifarlab.data.hold_out import hold_out
+from cifarlab.data.messages import describe_shape, listed, reading_line
+from cifarlab.data.split import Shape, Split
 from cifarlab.errors import CifarlabError
 
 
@@ -30,15 +31,15 @@ class Data(Frozen):
     train: Split
     test: Split
     val: Split | None = None
-    whole: Split | None = (
-        None  # All the images in their order, if it was we who held the test split out of them.
-    )
+    whole: Split | None = None  # All the images in their order, if we held the test split out of them.
     classes: list[Any] = field(default_factory=list)
     flip: bool = False
     source: dict[str, Any] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     read_as: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    id_columns: list[str] = field(default_factory=list)  # They look like groups, and `groups=` was not given.
+    format_1: bool = False  # Loaded for a run stored in that format.
     decode: Callable[[int | None], "Data"] | None = None
     read_at: int = field(default_factory=time.time_ns)
 
@@ -50,17 +51,29 @@ class Data(Frozen):
         """Channels, height and width."""
         return self.train.shape
 
+    @property
+    def scores_copies(self) -> bool:
+        """Whether exact copies of training examples are scored. Rows of features repeat by their nature."""
+        return self.format_1 or self.shape[1] == 1
+
+    @cached_property
+    def val_copies(self) -> np.ndarray:
+        """A mask of the supplied validation images that are left out, being copies of training images."""
+        hashes = self.val.hashes if self.val else np.empty(0, np.uint64)
+        return freeze(np.isin(hashes, self.train.hashes) & (not self.scores_copies))
+
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any training or validation image or label, and with their order."""
-        return self._fingerprint_of(self.train, self.val)
+        """Changes with any training or validation image or label, their order, and what ties them."""
+        ties = self.train.groups.tobytes() if self.train.has_ties else b""
+        return self._fingerprint_of(self.train, self.val, ties=ties + b"copies" * bool(self.val_copies.any()))
 
     @cached_property
     def test_fingerprint(self) -> str:
         return self._fingerprint_of(self.test)
 
-    def _fingerprint_of(self, *splits: Split | None) -> str:
-        digest = xxh3_128(json.dumps([self.classes, self.shape]).encode())
+    def _fingerprint_of(self, *splits: Split | None, ties: bytes = b"") -> str:
+        digest = xxh3_128(json.dumps([self.classes, self.shape]).encode() + ties)
         for split in splits:
             if split is not None:
                 digest.update(len(split).to_bytes(8, "little") + split.hashes.tobytes())
@@ -79,7 +92,7 @@ class Data(Frozen):
         """A copy for those who must not see the test images. It keeps their hashes, and both fingerprints."""
         train = self.train
         if train._pixels is self.test._pixels and not train.live:  # The test split was held out from it.
-            train = Split(train.images, train.labels, train.ids, hashes=train.hashes)
+            train = train.with_images(train.images)
         test = Split(np.empty((0, 0, 0, 0), np.uint8), hashes=self.test.hashes)
         prints = {"fingerprint": self.fingerprint, "test_fingerprint": self.test_fingerprint}
         return self._with(train=train, test=test, whole=None, decode=None, **prints)
@@ -87,27 +100,37 @@ class Data(Frozen):
     def partition(
         self, val_fraction: float, limit: int | None = None, trained: np.ndarray | None = None
     ) -> tuple[Split, Split | None]:
-        """The images to train on and to validate on, `limit` in all. No `trained` hash is validated on."""
-        train, val = self.train, self.val if val_fraction > 0 else None
-        if val is not None and trained is not None:
-            val = val.without(trained)
+        """The images to train on and to validate on, `limit` in all.
+
+        No `trained` hash is validated on, and no group that has one is held out.
+        """
+        train, val, barred = self.train, None, None
+        if self.val and val_fraction > 0:
+            val = self.val.subset(~self.val_copies) if self.val_copies.any() else self.val
+        if trained is not None:
+            val, barred = val and val.without(trained), train.groups[np.isin(train.hashes, trained)]
         if limit is not None and limit < (total := len(train) + len(val or ())):
             if val:
                 val = val.sample(max(1, round(limit * len(val) / total)))
             train = train.sample(max(1, limit - len(val or ())))
         if val or val_fraction == 0:
             return train, val
-        held = hold_out(train, val_fraction, "validation", trained)
+        self.require_groups()
+        held = hold_out(train, val_fraction, "validation", barred)
         if not held.any():
             reason = "too few" if trained is None else "too few that the earlier run did not train on"
             raise CifarlabError(
-                f"{self.name}: of {len(train):,} images there are {reason} to keep some for validation. "
-                "Use more images, or set val_fraction to 0."
+                f"{self.name}: of {train.described()} there are {reason} to keep some for validation. "
+                f"Use more {'groups' if train.has_ties else 'images'}, or set val_fraction to 0."
             )
         return train.subset(~held), train.subset(held)
 
+    def require_groups(self) -> None:
+        """To be called before the training images are split."""
+        refuse_ungrouped(self.name, self.id_columns)
+
     def check(self) -> Findings:
-        """Look for class imbalance, duplicates, conflicting labels and images shared between splits."""
+        """Look for class imbalance, copies, conflicting labels and what is shared between splits."""
         return Findings(self._splits(), self.classes, self.skipped)
 
     show_augmentation = display.show_augmentation
@@ -125,11 +148,27 @@ class Data(Frozen):
         return f"Data({self.name!r}: {', '.join(self._summary())})"
 
     def __str__(self) -> str:
-        return f"{self!r}\n{self.check()}"
+        return "\n".join([repr(self), *self._reading_lines(), str(self.check())])
+
+    def _reading_lines(self) -> list[str]:
+        return [f"Read as: {reading_line(self.read_as)}"] if self.read_as else []
 
     def _repr_html_(self) -> str:
         summary = "; ".join(self._summary("validation"))
-        return display.data_html(self.name, summary, self.train, self.classes, self.check())
+        return display.data_html(
+            self.name, summary, self._reading_lines(), self.train, self.classes, self.check()
+        )
+
+
+def refuse_ungrouped(name: str, id_columns: list[str]) -> None:
+    if id_columns:
+        column, *others = id_columns
+        raise CifarlabError(
+            f"{name}: the column {column!r} has values that several images share, each with nearly one label, "
+            "as a patient's id would. A split that cuts through them would flatter the score. "
+            f"Load it with groups={column!r} to keep each on one side, or with groups=False if the images are "
+            "unrelated." + f" The same holds for {listed(others)}." * bool(others)
+        )
 
 
 class UndecodedData(Data):

@@ -18,8 +18,10 @@ PICTURES_PER_CLASS = 8
 PREVIEW_ROWS = 5
 
 
-def data_html(title: str, summary: str, train: Split, classes: Sequence[Any], findings: Findings) -> Html:
-    parts = [markup.heading(title, summary)]
+def data_html(
+    title: str, summary: str, notes: list[str], train: Split, classes: Sequence[Any], findings: Findings
+) -> Html:
+    parts = [markup.heading(title, summary), *map(markup.note, notes)]
     parts += [markup.note(warning, alarm=True) for warning in findings.warnings]
     if not classes or train.labels is None:
         return markup.page(*parts, *pictures(train.take(slice(2 * PICTURES_PER_CLASS)), 40))

@@ -1,7 +1,4 @@
-"""Images with their labels and ids, and which of them are held out or sampled.
-
-That is decided by content, so that no seed or row order plays a part.
-"""
+"""Images with their labels, ids and groups."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -13,7 +10,8 @@ from numpy.typing import ArrayLike
 from xxhash import xxh3_64_intdigest
 
 from cifarlab.data.frozen import Frozen, freeze
-from cifarlab.data.messages import describe_shape
+from cifarlab.data.messages import counted, describe_shape
+from cifarlab.data.signatures import sign_images
 from cifarlab.data.storage import chunks
 from cifarlab.errors import CifarlabError
 
@@ -25,6 +23,7 @@ class Split(Frozen):
 
     Images are uint8, or float32 that the network takes as it is. Labels are indices into the class list,
     float32 (N, K) targets, or None. `redraw(rows, seed)` makes images anew through a random transform.
+    `signatures` are given for photos, so that they do not depend on the size and fit of these pixels.
     """
 
     def __init__(
@@ -34,10 +33,14 @@ class Split(Frozen):
         ids: ArrayLike | None = None,
         *,
         hashes: np.ndarray | None = None,
+        signatures: np.ndarray | None = None,
         redraw: Callable[[np.ndarray, int], np.ndarray] | None = None,
     ) -> None:
         self._pixels, self._stamp, self._redraw = images.view(), _file_stamp(images), redraw
-        self._rows, self._is_whole = np.arange(len(images)), True
+        self._rows, self._is_whole, self._signatures = np.arange(len(images)), True, signatures
+        self.stated: np.ndarray | None = (
+            None  # A uint64 for each image's group, if the user has given groups.
+        )
         self.labels = None if labels is None else np.array(labels)
         self.ids = np.arange(len(images)) if ids is None else np.array(ids)
         self.shape: Shape = images.shape[3], images.shape[1], images.shape[2]
@@ -71,6 +74,34 @@ class Split(Frozen):
         """A uint64 for each image, the same for all that must stay on one side of a split."""
         return self.hashes
 
+    @property
+    def has_ties(self) -> bool:
+        """Whether the groups say more than that copies stay together."""
+        return not np.array_equal(self.groups, self.hashes)
+
+    @property
+    def source_rows(self) -> np.ndarray:
+        """Each image's position among all that its reader found, readable or not."""
+        return self._rows
+
+    @property
+    def class_indices(self) -> np.ndarray:
+        """The labels, with regression and unlabelled images as one class."""
+        return np.zeros(len(self), int) if self.labels is None or self.labels.ndim > 1 else self.labels
+
+    def described(self) -> str:
+        return counted(len(self)) + f" in {counted(len(np.unique(self.groups)), 'group')}" * self.has_ties
+
+    def signatures(self, indices: Any = slice(None)) -> np.ndarray:
+        """What near-copies are told by, for the chosen images."""
+        rows = self._rows[indices]
+        if self._signatures is not None:
+            return self._signatures[rows]
+        blocks = [
+            rows[block] for block in chunks((len(rows), *self.shape, 8))
+        ]  # Small enough for the CPU's cache.
+        return np.concatenate([sign_images(self._stored()[block]) for block in blocks or [rows]])
+
     def take(self, indices: Any, seed: int = 0) -> np.ndarray:
         """A new array of the images that a slice, a mask or a list of rows chooses."""
         rows = self._rows[indices]
@@ -78,15 +109,21 @@ class Split(Frozen):
 
     def subset(self, indices: Any) -> "Split":
         """The chosen images, which stay in this split's storage."""
-        ids, hashes, rows = self.ids[indices], self.hashes[indices], self._rows[indices]
-        labels = None if self.labels is None else self.labels[indices]
+        columns = {
+            name: getattr(self, name) for name in ("labels", "ids", "hashes", "groups", "stated", "_rows")
+        }
         return self._with(
-            labels=labels, ids=ids, hashes=hashes, groups=self.groups[indices], _rows=rows, _is_whole=False
+            **{name: own[indices] for name, own in columns.items() if own is not None}, _is_whole=False
         )
+
+    def with_images(self, images: np.ndarray) -> "Split":
+        """The same examples, in storage of their own: these pixels, which may be of another size."""
+        other = Split(images, self.labels, self.ids, hashes=self.hashes, signatures=self.signatures())
+        return other._with(groups=self.groups, stated=self.stated)
 
     def sample(self, count: int) -> "Split":
         """`count` images, with classes in proportion and each present if there is room."""
-        draws, turn = _draw(self.hashes, "limit"), np.empty(len(self))
+        draws, turn = draw(self.hashes, "limit"), np.empty(len(self))
         for rows in self.rows_by_class():
             turn[rows[np.argsort(draws[rows], kind="stable")]] = np.arange(len(rows)) / max(1, len(rows))
         return self.subset(np.sort(np.lexsort((draws, turn))[:count]))
@@ -96,10 +133,8 @@ class Split(Frozen):
         return self.subset(~np.isin(self.hashes, hashes))
 
     def rows_by_class(self) -> list[np.ndarray]:
-        if self.labels is None or self.labels.ndim > 1:
-            return [np.arange(len(self))]
-        order = np.argsort(self.labels, kind="stable")
-        return np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1)
+        order = np.argsort(classes := self.class_indices, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
 
     def rows_in(self, whole: "Split") -> np.ndarray:
         """The position in `whole` of each of these images, which must have been taken from it."""
@@ -130,33 +165,10 @@ def hash_images(images: np.ndarray) -> np.ndarray:
     return np.fromiter((xxh3_64_intdigest(image) for block in blocks for image in block), np.uint64)
 
 
-def _draw(hashes: np.ndarray, purpose: str) -> np.ndarray:
+def draw(hashes: np.ndarray, purpose: str) -> np.ndarray:
     """A number in [0, 1) for each image; those drawn for different purposes are independent."""
     mixed = hashes ^ np.uint64(xxh3_64_intdigest(purpose.encode()))
     # The finaliser of SplitMix64 (Steele, Lea and Flood, 2014).
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
-
-
-def hold_out(split: Split, fraction: float, purpose: str, trained: np.ndarray | None = None) -> np.ndarray:
-    """A mask of about `fraction` of each class, with none of the `trained` hashes.
-
-    An image's side depends on that image alone, so copies stay together and additions move nothing.
-    The exception is a class so small that one side would lack it: that side gets its nearest image.
-    """
-    draws = _draw(split.hashes, purpose)
-    # What is left of an earlier split has no low draws at all, which chance would not bring about.
-    while len(np.unique(draws[:10_000])) * fraction > 15 and draws.min() >= fraction:
-        purpose += " again"
-        draws = _draw(split.hashes, purpose)
-    if trained is not None:
-        draws[np.isin(split.hashes, trained)] = np.inf
-    held = draws < fraction
-    for rows in split.rows_by_class():
-        own = draws[rows]
-        if held[rows].all() and len(rows):
-            held[draws == own.max()] = False
-        elif not held[rows].any() and len(rows) and own.min() < own.max():
-            held[draws == own.min()] = True
-    return held

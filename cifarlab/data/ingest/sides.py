@@ -2,9 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
+from cifarlab.data.dataset import refuse_ungrouped
+from cifarlab.data.hold_out import hold_out
+from cifarlab.data.ingest.id_columns import id_columns
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Parts
-from cifarlab.data.split import Split, hold_out
+from cifarlab.data.ingest.stated_groups import read_groups
+from cifarlab.data.messages import counted
+from cifarlab.data.relatives import copy_keys, group_keys
+from cifarlab.data.split import Split
 from cifarlab.errors import CifarlabError
 
 
@@ -14,17 +22,39 @@ class Sides:
     def __init__(self, name: str, parts: Parts, options: LoadOptions) -> None:
         self.name, self.parts, self.options = name, parts, options
         self.read_as: dict[str, str] = {}
+        self.stated: dict[str, np.ndarray] = {}
+        self.ties = options.groups is not False and not (options.groups is None and options.format_1)
+        if self.ties and options.groups is not None:
+            self.stated, self.read_as["groups"] = read_groups(options.groups, parts)
 
     def settle(self, splits: dict[str, Split]) -> dict[str, Any]:
-        """The fields of a Data that hold its images."""
+        """The fields of a Data that hold its images, and say how they may be split."""
+        splits = splits | {
+            name: splits[name]._with(stated=(own := keys[splits[name].source_rows]), groups=own)
+            for name, keys in self.stated.items()
+        }
+        whole, suspects = splits["train"], []
+        if self.ties:
+            whole = self._tied(whole)
+            suspects = [] if self.stated else id_columns(self.parts["train"].columns, whole)
+        fields = splits | {"train": whole, "id_columns": suspects, "format_1": self.options.format_1}
         if "test" in splits:
-            return dict(splits)
-        held = hold_out(whole := splits["train"], self.options.test_fraction, "test")
+            return fields
+        refuse_ungrouped(self.name, suspects)
+        held = hold_out(whole, self.options.test_fraction, "test")
         if not held.any():
+            advice = "groups of each class, or groups=False" if whole.has_ties else "images of each class"
             raise CifarlabError(
-                f"{self.name}: {len(whole):,} images are too few to hold some out for testing. "
-                "Give several different images of each class."
+                f"{self.name}: {whole.described()} are too few to hold some out for testing. "
+                f"Give several different {advice}."
             )
         share = f"{held.sum():,} of its {len(whole):,} images"
         self.read_as["test"] = f"it has no labelled test split, so {share} are held out for testing"
-        return splits | {"train": whole.subset(~held), "test": whole.subset(held), "whole": whole}
+        return fields | {"train": whole.subset(~held), "test": whole.subset(held), "whole": whole}
+
+    def _tied(self, split: Split) -> Split:
+        """Only the images that we may have to split are searched, so a supplied test image plays no part."""
+        copies = copy_keys(split)
+        if extra := len(np.unique(split.hashes[copies != split.hashes])):
+            self.read_as["copies"] = f"{counted(extra)} kept on one side with a near-copy"
+        return split._with(groups=group_keys(split, copies))

@@ -1,0 +1,69 @@
+"""Finds the columns of a table that look like a patient's or a scene's id, which no split should cut through."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from cifarlab.data.ingest.stated_groups import as_texts
+from cifarlab.data.split import Split
+
+FEWEST_REPEATED = 8
+LEAST_SHARE_REPEATING = 0.05
+MOST_DISAGREEMENT = 0.4  # Of the labels within a value, as a share of that between any two images.
+FEWEST_TELLING = 6  # Disagreements that chance would bring. With fewer, their absence shows nothing.
+# By their values, finer classes cannot be told from ids, nor can measurements that differ by class.
+LABEL_WORDS = re.compile(r"label|class|categor|target|species|breed|genus|diagnos|synset")
+MEASURE_WORDS = {
+    "width",
+    "height",
+    "size",
+    "bytes",
+    "area",
+    "age",
+    "year",
+    "date",
+    "time",
+    "license",
+    "licence",
+}
+FRACTION_OR_DATE = re.compile(
+    r"-?\d*[.,]\d+(e-?\d+)?|(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?"
+)
+
+
+def id_columns(columns: dict[str, Any], split: Split) -> list[str]:
+    """Those with many repeating values that each have nearly one label; the one with the purest values first."""
+    scores = {}
+    for name, values in columns.items():
+        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower())
+        if LABEL_WORDS.search(str(name).lower()) or (MEASURE_WORDS & set(words) and "id" not in words):
+            continue
+        texts = as_texts(values)
+        if not any(map(FRACTION_OR_DATE.fullmatch, texts[:: max(1, len(texts) // 20)])):
+            scores[name] = _disagreement(np.array(texts, object)[split.source_rows], split)
+    return sorted((name for name in scores if scores[name] <= MOST_DISAGREEMENT), key=scores.__getitem__)
+
+
+def _disagreement(texts: np.ndarray, split: Split) -> float:
+    """Between each image's label and that of another with its value: 0 if none, and 1 if as by chance."""
+    codes: dict[str, int] = {"": 0}
+    values = np.array([codes.setdefault(text, len(codes)) for text in texts])
+    # By key and not by row, since a table may be sorted by its labels.
+    order = np.lexsort((split.groups, values))
+    first, second = order[:-1], order[1:]
+    repeats = (
+        (values[first] == values[second])
+        & (values[first] > 0)
+        & (split.groups[first] != split.groups[second])
+    )
+    first, second, labels = first[repeats], second[repeats], np.asarray(split.labels)
+    if len(np.unique(values[first])) < FEWEST_REPEATED or len(first) < LEAST_SHARE_REPEATING * len(split):
+        return 1
+    if labels.ndim > 1:
+        return float(np.square(labels[first] - labels[second]).mean() / (2 * labels.var(axis=0).mean() or 1))
+    shares = np.bincount(labels) / len(labels)
+    by_chance = (1 - (shares[labels[first]] + shares[labels[second]]) / 2).sum()
+    if by_chance < FEWEST_TELLING or len(codes) <= 1.5 * len(shares):  # The latter names the classes.
+        return 1
+    return float((labels[first] != labels[second]).sum() / by_chance)

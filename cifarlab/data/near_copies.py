@@ -1,0 +1,109 @@
+"""Which images are near-copies of one another: resized, recompressed, retagged or mirrored.
+
+Copies are close, and also much closer to each other than to whatever comes next: the ratio test of Lowe (2004).
+That second condition keeps a set whose pictures are all alike, such as photos of one part, from being tied.
+Neighbours are found in a few random projection trees (Dasgupta and Freund, 2008), not among all pairs.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+from cifarlab.data.signatures import FINENESS, MIRROR
+from cifarlab.data.split import Split
+from cifarlab.data.storage import NoRoom, cached, chunks
+
+FARTHEST = 0.17  # The distance between copies, as a share of the image's contrast.
+GAP = 0.55  # And as a share of the distance to the next image.
+ROUNDING = 4  # Signatures differ by this much through rounding alone.
+NEIGHBOURS = 32  # More copies of one image than this cannot be told from a crowd of similar images.
+TREES, LEAF = 6, 128
+BLUR_UNITS = 1024
+NOBODY = np.iinfo(np.int64).max
+CACHE_FOLDER = "near-copies-1"  # A change to what the search finds needs a new number.
+FEWEST_CACHED = 1000
+
+
+def near_copies(*splits: Split) -> np.ndarray:
+    """Rows of (image, its near-copy, whether that is mirrored), counting through the splits in turn.
+
+    Identical images are not listed: the first of them stands for all.
+    """
+    # In the order of the hashes, so that the order of the rows plays no part.
+    hashes, first = np.unique(np.concatenate([split.hashes for split in splits]), return_index=True)
+
+    def search() -> np.ndarray:
+        return _search(np.concatenate([split.signatures() for split in splits])[first])
+
+    def write(draft: Path) -> None:
+        np.save(draft / "pairs.npy", search())
+
+    pairs = None
+    if len(hashes) >= FEWEST_CACHED:
+        # Hashes are blind to a Dataset's transform, which a few signatures show.
+        few = sum(
+            split.signatures(split.hashes <= hashes[16]).sum(axis=0, dtype=np.int64) for split in splits
+        )
+        key = np.asarray(few).tobytes() + hashes.tobytes()
+        with suppress(NoRoom, OSError, ValueError, EOFError):
+            pairs = np.load(cached(f"{CACHE_FOLDER}/{xxh3_128_hexdigest(key)}", write) / "pairs.npy")
+    pairs = search() if pairs is None else pairs
+    return np.column_stack([first[pairs[:, :2]], pairs[:, 2]])
+
+
+def _search(signatures: np.ndarray) -> np.ndarray:
+    contrast = np.zeros(len(signatures))
+    for rows in chunks(signatures.shape):
+        contrast[rows] = np.sqrt(np.square(signatures[rows][:, FINENESS > 0], dtype=np.int64).sum(axis=1))
+    nearest, found = _nearest(signatures, np.flatnonzero(contrast > ROUNDING)), [np.empty((0, 3), np.int64)]
+    for rows in chunks(nearest.shape):
+        distances = np.sqrt(nearest[rows] >> 32) + ROUNDING
+        own, following = distances[:, :-1], distances[:, 1:]
+        before_gap = (own < GAP * following) & (own < FARTHEST * contrast[rows, None])
+        image, rank = np.nonzero(np.logical_or.accumulate(before_gap[:, ::-1], axis=1)[:, ::-1])
+        entries = nearest[rows][image, rank] & 0xFFFFFFFF
+        found.append(np.column_stack([image + rows.start, entries >> 1, entries & 1]))
+    return np.concatenate(found)
+
+
+def _nearest(signatures: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each row's neighbours in order, each as one number: squared distance, row, and whether it is mirrored."""
+    nearest = np.full((len(signatures), NEIGHBOURS), NOBODY)
+    symmetric = np.ascontiguousarray(signatures[:, (MIRROR > 0) & (FINENESS < 50)])
+    for tree in range(TREES if len(rows) > LEAF else 1):
+        for leaf in _leaves(symmetric, rows, tree):
+            straight, mirrored = _squared_distances(signatures[leaf].astype(np.float32))
+            entries = (
+                np.minimum(straight, mirrored).astype(np.int64) << 32 | leaf << 1 | (mirrored < straight)
+            )
+            np.fill_diagonal(entries, NOBODY)
+            merged = np.sort(np.hstack([nearest[leaf], entries]))[:, : 2 * NEIGHBOURS]
+            merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = NOBODY  # Met in an earlier tree too.
+            nearest[leaf] = np.sort(merged)[:, :NEIGHBOURS]
+    return nearest
+
+
+def _leaves(points: np.ndarray, rows: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """The rows, halved again and again along the line between two of them."""
+    if len(rows) <= LEAF:
+        yield rows
+        return
+    seed = xxh3_64_intdigest(rows[:2].tobytes(), seed)
+    own = points[rows].astype(np.float32)
+    along = own @ (own[seed % len(rows)] - own[(seed >> 32) % len(rows)])
+    del own
+    for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
+        yield from _leaves(points, half, seed)
+
+
+def _squared_distances(points: np.ndarray) -> Iterator[np.ndarray]:
+    """From each point to each other, and then to its mirror image, less what blurring would explain."""
+    blur = points * FINENESS
+    blur = np.rint(blur * (BLUR_UNITS / np.linalg.norm(blur, axis=1, keepdims=True))).astype(np.float32)
+    lengths, own_blur = np.square(points).sum(axis=1), (points * blur).sum(axis=1, keepdims=True)
+    for others in (points, points * MIRROR.astype(np.float32)):
+        explained = (own_blur - blur @ others.T) / BLUR_UNITS
+        yield (lengths[:, None] + lengths - 2 * (points @ others.T) - np.square(explained)).clip(0)

@@ -1,0 +1,72 @@
+"""Which images belong together: copies, near-copies, and the groups that the user has stated.
+
+Each function gives a uint64 key for each image, the same for those that belong together. An image that is
+tied to no other has its hash for a key, so it keeps its side whatever the others do.
+"""
+
+import re
+
+import numpy as np
+
+from cifarlab.data.near_copies import near_copies
+from cifarlab.data.split import Split
+
+# Roboflow names its altered copies of photo.jpg as photo_jpg.rf.HASH.jpg.
+ROBOFLOW_NAME = re.compile(r"([^/\\]+)\.rf\.[0-9a-zA-Z]{16,}(?:\.\w+)?$")
+SMALLEST_LUMP = 7
+
+
+def copy_keys(*splits: Split) -> np.ndarray:
+    """Joins copies and near-copies, counting through the splits in turn."""
+    hashes = np.concatenate([split.hashes for split in splits])
+    classes = np.concatenate([split.class_indices for split in splits])
+    labels = np.concatenate([np.asarray(split.labels) for split in splits])
+    pairs = near_copies(*splits)
+    # The mirror image of a b is a d, and no copy.
+    are_alike = (labels[pairs[:, 0]] == labels[pairs[:, 1]]).all(axis=tuple(range(1, labels.ndim)))
+    keys = _joined(hashes, pairs[are_alike | (pairs[:, 2] == 0), :2], classes)
+    names = [name for split in splits for name in split.ids.tolist()]
+    matches = (isinstance(name, str) and ".rf." in name and ROBOFLOW_NAME.search(name) for name in names)
+    sources = {row: f"{classes[row]}/{match[1]}" for row, match in enumerate(matches) if match}
+    return _joined(keys, np.array(list(sources), int)[_sharing(np.array(list(sources.values())))])
+
+
+def group_keys(split: Split, copies: np.ndarray) -> np.ndarray:
+    """Joins the split's stated groups where they share one of `copies`."""
+    return copies if split.stated is None else _joined(split.stated, _sharing(copies))
+
+
+def with_relatives(examples: Split, *trained: Split) -> tuple[Split, np.ndarray]:
+    """The examples with their groups, and a mask of those that have a near-copy or their group in `trained`."""
+    theirs, own = np.split(copy_keys(*trained, examples), [sum(map(len, trained))])
+    related = np.isin(own, theirs)
+    for split in trained:
+        if examples.stated is not None and split.stated is not None:
+            related |= np.isin(examples.stated, split.stated)
+    return examples._with(groups=group_keys(examples, own)), related
+
+
+def _sharing(values: np.ndarray) -> np.ndarray:
+    """Pairs of rows that are enough to join all equal values."""
+    _, first, which = np.unique(values, return_index=True, return_inverse=True)
+    return np.column_stack([np.arange(len(values)), first[which]])
+
+
+def _joined(keys: np.ndarray, pairs: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
+    """For each row, the least key that a chain of pairs leads to.
+
+    Rows stay as they were where that would make a lump of most of a class, or without `classes` of most of the
+    set. Such a likeness is what the class looks like, or a placeholder picture, and would leave nothing to split.
+    """
+    if not len(pairs):
+        return keys
+    distinct, node = np.unique(keys, return_inverse=True)
+    ends, root = node[pairs], np.arange(len(distinct))
+    while (root[ends[:, 0]] != root[ends[:, 1]]).any():
+        np.minimum.at(root, root[ends], root[ends[:, ::-1]])
+        while (root != root[root]).any():
+            root = root[root]
+    root, classes = root[node], np.zeros(len(keys), int) if classes is None else classes
+    _, cell, sizes = np.unique(root * (classes.max() + 1) + classes, return_inverse=True, return_counts=True)
+    is_lump = (sizes[cell] >= SMALLEST_LUMP) & (2 * sizes[cell] > np.bincount(classes)[classes])
+    return np.where(np.isin(root, root[is_lump]), keys, distinct[root])
