@@ -17,10 +17,10 @@ from cifarlab.data.split import Split
 from cifarlab.data.storage import NoRoom, cached, chunks
 
 FARTHEST = 0.17  # The distance between copies, as a share of the image's contrast.
-GAP = 0.55  # And as a share of the distance to the next image.
+GAP, CLEAR_GAP = 0.56, 0.35  # And as a share of the distance to the next image.
 ROUNDING = 4  # Signatures differ by this much through rounding alone.
 NEIGHBOURS = 32  # More copies of one image than this cannot be told from a crowd of similar images.
-TREES, LEAF = 6, 128
+TREES, LEAF = 5, 128
 BLUR_UNITS = 1024
 NOBODY = np.iinfo(np.int64).max
 CACHE_FOLDER = "near-copies-1"  # A change to what the search finds needs a new number.
@@ -28,9 +28,9 @@ FEWEST_CACHED = 1000
 
 
 def near_copies(*splits: Split) -> np.ndarray:
-    """Rows of (image, its near-copy, whether that is mirrored), counting through the splits in turn.
+    """Rows of (image, its near-copy, whether that is in doubt), counting through the splits in turn.
 
-    Identical images are not listed: the first of them stands for all.
+    A pair is in doubt if it is mirrored or only just passes. Identical images are not listed: the first of them stands for all.
     """
     # In the order of the hashes, so that the order of the rows plays no part.
     hashes, first = np.unique(np.concatenate([split.hashes for split in splits]), return_index=True)
@@ -62,10 +62,12 @@ def _search(signatures: np.ndarray) -> np.ndarray:
     for rows in chunks(nearest.shape):
         distances = np.sqrt(nearest[rows] >> 32) + ROUNDING
         own, following = distances[:, :-1], distances[:, 1:]
-        before_gap = (own < GAP * following) & (own < FARTHEST * contrast[rows, None])
-        image, rank = np.nonzero(np.logical_or.accumulate(before_gap[:, ::-1], axis=1)[:, ::-1])
+        ratios = np.where(own < FARTHEST * contrast[rows, None], own / following, 1)
+        gaps = np.minimum.accumulate(ratios[:, ::-1], axis=1)[:, ::-1]  # All before a gap are copies.
+        image, rank = np.nonzero(gaps < GAP)
         entries = nearest[rows][image, rank] & 0xFFFFFFFF
-        found.append(np.column_stack([image + rows.start, entries >> 1, entries & 1]))
+        in_doubt = (entries & 1) | (gaps[image, rank] > CLEAR_GAP)
+        found.append(np.column_stack([image + rows.start, entries >> 1, in_doubt]))
     return np.concatenate(found)
 
 
@@ -92,10 +94,11 @@ def _leaves(points: np.ndarray, rows: np.ndarray, seed: int) -> Iterator[np.ndar
         yield rows
         return
     seed = xxh3_64_intdigest(rows[:2].tobytes(), seed)
-    own = points[rows].astype(np.float32)
+    own = points.take(rows, axis=0).astype(np.float32)
     along = own @ (own[seed % len(rows)] - own[(seed >> 32) % len(rows)])
     del own
-    for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
+    ranked = np.sort(along.astype(np.int64) << 32 | rows) & 0xFFFFFFFF  # Quicker than a stable argsort.
+    for half in (ranked[: len(rows) // 2], ranked[len(rows) // 2 :]):
         yield from _leaves(points, half, seed)
 
 
@@ -104,6 +107,7 @@ def _squared_distances(points: np.ndarray) -> Iterator[np.ndarray]:
     blur = points * FINENESS
     blur = np.rint(blur * (BLUR_UNITS / np.linalg.norm(blur, axis=1, keepdims=True))).astype(np.float32)
     lengths, own_blur = np.square(points).sum(axis=1), (points * blur).sum(axis=1, keepdims=True)
-    for others in (points, points * MIRROR.astype(np.float32)):
+    summed = lengths[:, None] + lengths
+    for others in (points.copy(), points * MIRROR.astype(np.float32)):  # numpy is slower at x @ x.T.
         explained = (own_blur - blur @ others.T) / BLUR_UNITS
-        yield (lengths[:, None] + lengths - 2 * (points @ others.T) - np.square(explained)).clip(0)
+        yield np.maximum(summed - 2 * (points @ others.T) - np.square(explained), 0)

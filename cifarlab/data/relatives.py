@@ -22,7 +22,7 @@ def copy_keys(*splits: Split) -> np.ndarray:
     classes = np.concatenate([split.class_indices for split in splits])
     labels = np.concatenate([np.asarray(split.labels) for split in splits])
     pairs = near_copies(*splits)
-    # The mirror image of a b is a d, and no copy.
+    # A pair in doubt needs one label: the mirror image of a b is a d, and no copy.
     are_alike = (labels[pairs[:, 0]] == labels[pairs[:, 1]]).all(axis=tuple(range(1, labels.ndim)))
     keys = _joined(hashes, pairs[are_alike | (pairs[:, 2] == 0), :2], classes)
     names = [name for split in splits for name in split.ids.tolist()]

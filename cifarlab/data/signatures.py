@@ -28,7 +28,8 @@ PLANE, DOWN, ACROSS = np.array(
 LENGTH = len(PLANE)
 FINENESS = DOWN**2 + ACROSS**2  # Blurring takes from each number in proportion to this.
 MIRROR = (-1) ** ACROSS  # Times a signature, it gives that of the mirror image.
-WEIGHTS = UNITS_PER_LEVEL * np.sqrt((1 + (DOWN > 0)) * (1 + (ACROSS > 0))) / (1 + FINENESS / 48)
+WEIGHTS = UNITS_PER_LEVEL * np.sqrt((1 + (DOWN > 0)) * (1 + (ACROSS > 0))) / (1 + FINENESS / 30)
+WEIGHTS[0] /= 4  # JPEG's ripples lighten a black background, so brightness counts for less.
 
 
 def sign_images(images: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from cifarlab.data.messages import counted, listed
 from cifarlab.errors import CifarlabError, did_you_mean
 
 FORMS = "Give a column's name, a value for each image, a pattern or function of the file name, or False."
+FROM_FOLDERS = "labels from the folders' names"
 NO_VALUE = ("", "None", "nan", "NaN", "NaT", "<NA>", "NA", "N/A", "n/a", "null", "NULL")
 
 
@@ -74,6 +75,11 @@ def _from_values(groups: Any, parts: Parts) -> dict[str, list[str]]:
         array = np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
         if array.ndim == 0 or array.size != len(array):
             raise CifarlabError(f"groups is {listed([values])}, which names no groups. {FORMS}")
+        if parts[name].read_as.get("labels") == FROM_FOLDERS and not parts[name].columns:
+            raise CifarlabError(
+                f"The files in {parts[name].place} have no order for a list of groups. "
+                "Give groups a pattern or function of the file name, such as patient_of.get for a dict."
+            )
         if len(array) != (count := len(parts[name].images)):
             several = ", or {'train': ..., 'test': ...} for several splits" * (len(parts) > 1)
             raise CifarlabError(
