@@ -16,7 +16,7 @@ from cifarlab.data.signatures import FINENESS, MIRROR
 from cifarlab.data.split import Split
 from cifarlab.data.storage import NoRoom, cached, chunks
 
-FARTHEST = 0.17  # The distance between copies, as a share of the image's contrast.
+FARTHEST = 0.16  # The distance between copies, as a share of the image's contrast.
 GAP, CLEAR_GAP = 0.56, 0.35  # And as a share of the distance to the next image.
 ROUNDING = 4  # Signatures differ by this much through rounding alone.
 NEIGHBOURS = 32  # More copies of one image than this cannot be told from a crowd of similar images.
