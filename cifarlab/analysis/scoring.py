@@ -15,7 +15,7 @@ from cifarlab.errors import CifarlabError, say
 from cifarlab.stored import scores
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.predictor import Predictor
-from cifarlab.stored.reopening import recorded_data, recorded_object
+from cifarlab.stored.reopening import matching_data, recorded_data, recorded_object
 from cifarlab.training.metrics import Metric, choose_metric
 from cifarlab.training.partition import partition
 from cifarlab.training.scorer import has_tta_views
@@ -66,7 +66,7 @@ def test_report(
     form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}
     examples = load_like(data, **form, labelled=True, root=store.root)
     is_own = given is None or np.array_equal(examples.hashes, store.hashes("test"))
-    known = data.at_size(side) if given is None else _data_if_found(run)
+    known = data.at_size(side) if given is None else _own_data(run, given)
     if given is not None:
         data = Data(name="", train=examples, test=examples, classes=[*predictor.classes]) if is_own else None
     if data is not None:
@@ -132,7 +132,11 @@ def _with_related(
     return examples, related if related.any() and not repeats_are_the_point else None
 
 
-def _data_if_found(run: RunLoop) -> Data | None:
+def _own_data(run: RunLoop, given: Any) -> Data | None:
+    """The data that the run trained on, if it can be had."""
+    with suppress(CifarlabError):
+        if isinstance(given, Data):
+            return matching_data(run.store, run.record, given)
     with suppress(CifarlabError):
         return run.data
     return None
