@@ -16,6 +16,7 @@ from cifarlab.data.storage import chunks
 from cifarlab.errors import CifarlabError
 
 Shape = tuple[int, int, int]  # Channels, height and width.
+Redraw = Callable[[np.ndarray, int], np.ndarray]
 
 
 class Split(Frozen):
@@ -34,10 +35,11 @@ class Split(Frozen):
         *,
         hashes: np.ndarray | None = None,
         signatures: np.ndarray | None = None,
-        redraw: Callable[[np.ndarray, int], np.ndarray] | None = None,
+        redraw: Redraw | None = None,
     ) -> None:
         self._pixels, self._stamp, self._redraw = images.view(), _file_stamp(images), redraw
         self._rows, self._is_whole, self._signatures = np.arange(len(images)), True, signatures
+        self.source_rows = self._rows  # Among all the images that the reader found, readable or not.
         self.stated: np.ndarray | None = (
             None  # A uint64 for each image's group, if the user has given groups.
         )
@@ -80,11 +82,6 @@ class Split(Frozen):
         return not np.array_equal(self.groups, self.hashes)
 
     @property
-    def source_rows(self) -> np.ndarray:
-        """Each image's position among all that its reader found, readable or not."""
-        return self._rows
-
-    @property
     def class_indices(self) -> np.ndarray:
         """The labels, with regression and unlabelled images as one class."""
         return np.zeros(len(self), int) if self.labels is None or self.labels.ndim > 1 else self.labels
@@ -110,16 +107,19 @@ class Split(Frozen):
     def subset(self, indices: Any) -> "Split":
         """The chosen images, which stay in this split's storage."""
         columns = {
-            name: getattr(self, name) for name in ("labels", "ids", "hashes", "groups", "stated", "_rows")
+            name: getattr(self, name)
+            for name in ("labels", "ids", "hashes", "groups", "stated", "source_rows", "_rows")
         }
         return self._with(
             **{name: own[indices] for name, own in columns.items() if own is not None}, _is_whole=False
         )
 
-    def with_images(self, images: np.ndarray) -> "Split":
+    def with_images(self, images: np.ndarray, redraw: Redraw | None = None) -> "Split":
         """The same examples, in storage of their own: these pixels, which may be of another size."""
-        other = Split(images, self.labels, self.ids, hashes=self.hashes, signatures=self.signatures())
-        return other._with(groups=self.groups, stated=self.stated)
+        is_told_by_pixels = self._signatures is None and images.shape[1:3] == self.shape[1:]
+        signatures = None if is_told_by_pixels else self.signatures()
+        other = Split(images, self.labels, self.ids, hashes=self.hashes, signatures=signatures, redraw=redraw)
+        return other._with(groups=self.groups, stated=self.stated, source_rows=self.source_rows)
 
     def sample(self, count: int) -> "Split":
         """`count` images, with classes in proportion and each present if there is room."""
