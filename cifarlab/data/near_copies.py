@@ -16,8 +16,9 @@ from cifarlab.data.signatures import FINENESS, MIRROR
 from cifarlab.data.split import Split
 from cifarlab.data.storage import NoRoom, cached, chunks
 
-FARTHEST = 0.16  # The distance between copies, as a share of the image's contrast.
-GAP, CLEAR_GAP = 0.56, 0.35  # And as a share of the distance to the next image.
+# The greatest distance between copies, as a share of the image's contrast and of the distance to the next image.
+FARTHEST, GAP = 0.12, 0.58
+CLEAR_FARTHEST, CLEAR_GAP = 0.16, 0.4  # Before so clear a gap they may be farther apart, and are in no doubt.
 ROUNDING = 4  # Signatures differ by this much through rounding alone.
 NEIGHBOURS = 32  # More copies of one image than this cannot be told from a crowd of similar images.
 TREES, LEAF = 5, 128
@@ -30,7 +31,7 @@ FEWEST_CACHED = 1000
 def near_copies(*splits: Split) -> np.ndarray:
     """Rows of (image, its near-copy, whether that is in doubt), counting through the splits in turn.
 
-    A pair is in doubt if it is mirrored or only just passes. Identical images are not listed: the first of them stands for all.
+    A pair is in doubt if it is mirrored or its gap is not clear. Of identical images, the first stands for all.
     """
     # In the order of the hashes, so that the order of the rows plays no part.
     hashes, first = np.unique(np.concatenate([split.hashes for split in splits]), return_index=True)
@@ -62,7 +63,8 @@ def _search(signatures: np.ndarray) -> np.ndarray:
     for rows in chunks(nearest.shape):
         distances = np.sqrt(nearest[rows] >> 32) + ROUNDING
         own, following = distances[:, :-1], distances[:, 1:]
-        ratios = np.where(own < FARTHEST * contrast[rows, None], own / following, 1)
+        farthest = np.where(own < CLEAR_GAP * following, CLEAR_FARTHEST, FARTHEST) * contrast[rows, None]
+        ratios = np.where(own < farthest, own / following, 1)
         gaps = np.minimum.accumulate(ratios[:, ::-1], axis=1)[:, ::-1]  # All before a gap are copies.
         image, rank = np.nonzero(gaps < GAP)
         entries = nearest[rows][image, rank] & 0xFFFFFFFF

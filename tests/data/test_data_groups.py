@@ -59,6 +59,11 @@ def table(labels, columns, test=None, **options):
     return Assembly(parts, "t", None, LoadOptions(**options)).data()
 
 
+def in_format_1(**splits):
+    parts = {name: Part(name, *split) for name, split in splits.items()}
+    return Assembly(parts, "old", None, LoadOptions(format_1=True)).data()
+
+
 def save(path, image):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(image).save(path)
@@ -83,7 +88,7 @@ def test_untied_images_keep_their_side_and_order_plays_no_part():
     assert set(tied.test.ids[source[tied.test.ids] >= 30]) == set(
         loose.test.ids[source[loose.test.ids] >= 30]
     )
-    assert load_data(images, source % 2, format_1=True).fingerprint == loose.fingerprint != tied.fingerprint
+    assert in_format_1(train=(images, source % 2)).fingerprint == loose.fingerprint != tied.fingerprint
     assert set(load_data(images[::-1], source[::-1] % 2).test.hashes) == set(tied.test.hashes)
     plain = [load_data(images[:400], source[:400] % 2, groups=groups) for groups in (None, False)]
     assert plain[0].fingerprint == plain[1].fingerprint
@@ -91,7 +96,7 @@ def test_untied_images_keep_their_side_and_order_plays_no_part():
 
 
 def test_digits_are_not_taken_for_copies(digits):
-    assert len(np.unique(digits.whole.groups)) > 0.997 * len(digits.whole)
+    assert not digits.whole.has_ties
 
 
 def test_a_mirror_image_with_another_label_is_no_copy():
@@ -304,7 +309,7 @@ def test_copies_in_supplied_splits_are_left_out_and_relatives_are_marked():
         assert (report.left_out, report.examples.ids.tolist()) == (4, list(range(4, 29)))
         assert report.examples.ids[report.related].tolist() == related
         assert len(np.unique(report.examples.groups)) == 24
-    old = load_data(images[:60], labels[:60], val=supplied(60), test=supplied(80), format_1=True)
+    old = in_format_1(train=(images[:60], labels[:60]), val=supplied(60), test=supplied(80))
     assert len(old.partition(0.1)[1]) == 29
 
 
