@@ -17,7 +17,7 @@ from cifarlab.data.split import Split
 from cifarlab.data.storage import NoRoom, cached, chunks
 
 # The greatest distance between copies, as a share of the image's contrast and of the distance to the next image.
-FARTHEST, GAP = 0.12, 0.58
+FARTHEST, GAP = 0.12, 0.56
 CLEAR_FARTHEST, CLEAR_GAP = 0.16, 0.4  # Before so clear a gap they may be farther apart, and are in no doubt.
 ROUNDING = 4  # Signatures differ by this much through rounding alone.
 NEIGHBOURS = 32  # More copies of one image than this cannot be told from a crowd of similar images.
