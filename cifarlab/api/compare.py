@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cifarlab.analysis import run_table
 from cifarlab.analysis.comparison import Comparison, Entry
+from cifarlab.analysis.fold_table import are_folds, folds_entry
 from cifarlab.analysis.history_file import read_history
 from cifarlab.analysis.run_table import stored_entries
 from cifarlab.errors import CifarlabError, did_you_mean, say
@@ -43,7 +44,7 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
     """Overlaid curves, accuracies with 95% intervals, and the settings that differ.
 
     Args:
-        runs: Runs, groups of seeds, their names, history CSV files, or rows of `cl.runs()`.
+        runs: Runs, groups of seeds or folds, their names, history CSV files, or rows of `cl.runs()`.
             By default the latest runs of the project.
         split: 'validation', or 'test', which scores any run that has not been tested.
     """
@@ -51,14 +52,15 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
         raise CifarlabError(f"split is {split!r}.{did_you_mean(split, SPLITS)} Use validation or test.")
     notes: list[str] = []
     if runs is None:
-        names = list(_by_group(root))
+        names = list(by_group(root))
         items: list[Any] = names[-MOST_COMPARED_UNASKED:]
         if items != names:
             notes.append(f"These are the latest {len(items)} of {len(names):,}. Name others to see them.")
     elif hasattr(runs, "columns"):
         items = list(runs["name"] if "name" in runs.columns else runs.index)
     else:
-        items = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str | RunGroup) else [runs]
+        is_one = isinstance(runs, str) or not isinstance(runs, Iterable) or hasattr(runs, "summary")
+        items = [runs] if is_one else list(runs)
     entries = [entry for item in (*items, *more) for entry in _entries(item, split, root, notes)]
     if not entries:
         place = project_root(root)
@@ -66,7 +68,7 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
     return Comparison(entries, split, notes)
 
 
-def _by_group(root: Root) -> dict[str, list[RunStore]]:
+def by_group(root: Root) -> dict[str, list[RunStore]]:
     """The runs of each group, and each other run under its own name, oldest first."""
     records = {}
     for store in RunStore.all(root):
@@ -81,6 +83,8 @@ def _by_group(root: Root) -> dict[str, list[RunStore]]:
 
 
 def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]:
+    if hasattr(item, "entry"):
+        return [item.entry(split, notes)]
     if isinstance(item, RunGroup) or hasattr(item, "store"):
         return stored_entries(item.name, item if isinstance(item, RunGroup) else [item], split, notes)
     if not isinstance(item, str | os.PathLike):
@@ -88,7 +92,9 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
     name, path = os.fspath(item), Path(item).expanduser()
     is_plain = path.name == name and not name.startswith(".") and "\\" not in name
     if is_plain:
-        members = [store] if (store := RunStore(root, name)).exists() else _by_group(root).get(name)
+        members = [store] if (store := RunStore(root, name)).exists() else by_group(root).get(name)
+        if members and not store.exists() and are_folds(members):
+            return [_entry_of_folds(name, members, split, notes)]
         if members:
             return stored_entries(name, members, split, notes)
     for file in (path, *(project_root(root) / "history_csv" / f"{name}{end}" for end in ("", ".csv"))):
@@ -97,6 +103,16 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
     if not is_plain or path.suffix.lower() == ".csv":
         raise CifarlabError(f"There is no history file {path}. Give the path of a CSV file, or a run's name.")
     return stored_entries(name, [RunStore.named(name, root)], split, notes)
+
+
+def _entry_of_folds(name: str, stores: list[RunStore], split: str, notes: list[str]) -> Entry:
+    if split == "validation":  # That goes without torch.
+        return folds_entry(name, stores, notes)
+    from cifarlab.api.folds import FoldGroup
+    from cifarlab.api.run import Run
+    from cifarlab.stored.loop import RunLoop
+
+    return FoldGroup.of(name, [Run.of(RunLoop(store)) for store in stores]).entry(split, notes)
 
 
 class RunGroup(tuple["Run", ...]):

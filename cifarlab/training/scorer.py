@@ -5,15 +5,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cifarlab.accelerate.guard import TOLERANCES
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.progress_bar import slow_work
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.shared_features import SharedFeatures
 
 SMALLEST_SHIFTED = 16  # On smaller images a shift of one pixel changes too much.
 CHECKED_IMAGES = 2
@@ -72,11 +75,38 @@ class Scorer:
 
     def outputs(self, split: Split, tta: bool = False, flip: bool = False) -> Tensor:
         forward = partial(self._run, self.model)
+        shared = SharedFeatures.current()
+        if (
+            shared
+            and shared.serves_outputs
+            and not tta
+            and (outputs := self._through_head(split)) is not None
+        ):
+            return outputs
         return self._sweep(split, partial(averaged, forward, flip=flip) if tta else forward, "Scoring")
 
     def features(self, split: Split) -> Tensor:
         """What a backbone's head would be given for each image."""
-        return self._sweep(split, partial(self._run, self.guard.features), "Features")
+        compute = partial(self._sweep, function=partial(self._run, self.guard.features), label="Features")
+        if not (shared := SharedFeatures.current()):
+            return compute(split)
+        arithmetic = self.preprocess.settings, self.hardware, self.fast_paths, split.shape
+        features = shared.get(self.model, arithmetic, split, compute)
+        # Weights do not show what the user's code does with them, so a few images are computed again.
+        is_fresh = self._agree(features, compute(split.subset(slice(CHECKED_IMAGES))))
+        return features if is_fresh else compute(split)
+
+    def _through_head(self, split: Split) -> Tensor | None:
+        """None if the model does more to its features than to apply its head."""
+        model: Any = self.model
+        with torch.no_grad():
+            outputs = model.get_classifier()(self.features(split))
+        few = self._sweep(split.subset(slice(CHECKED_IMAGES)), partial(self._run, model), "Scoring")
+        return outputs if self._agree(outputs, few) else None
+
+    def _agree(self, every: Tensor, first: Tensor) -> bool:
+        (tolerance, _), _ = TOLERANCES[self.hardware.precision]
+        return bool((every[: len(first)] - first).norm() <= tolerance * first.norm())
 
     def _run(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         inputs = self.guard.laid_out(self.preprocess.finish(images).to(self.hardware.weight_type))
