@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from cifarlab.analysis.comparison import Entry
 from cifarlab.analysis.run_table import stored_entries
-from cifarlab.errors import CifarlabError
 from cifarlab.stored.store import RunStore
+
+Result = dict[str, Any]  # A report's summary and headline.
 
 
 def are_folds(stores: Sequence[RunStore]) -> bool:
@@ -18,36 +20,34 @@ def are_folds(stores: Sequence[RunStore]) -> bool:
     return bool(folds) and None not in folds and len(set(folds)) == len(folds)
 
 
-def missing_folds(stores: Sequence[RunStore]) -> list[int]:
-    settings = [store.record().settings for store in stores]
-    return sorted(set(range(settings[0]["folds"])) - {each["fold"] for each in settings})
+def weights_of(stores: Sequence[RunStore]) -> dict[str, int]:
+    """Changes when any of these runs trains on, or is replaced."""
+    return {store.record().id: store.progress().step for store in stores}
 
 
-def check_whole(name: str, stores: Sequence[RunStore]) -> None:
-    if missing := missing_folds(stores):
-        raise CifarlabError(
-            f"The group '{name}' lacks fold {missing[0]}. The same call of cl.train again completes it."
-        )
+def keep_result(stores: Sequence[RunStore], result: Result) -> None:
+    """The folds' own scores do not add up to it: a fold that lacks a rare class has a flattering balanced accuracy."""
+    for store in stores:
+        store.write_note("folds", result | {"weights": weights_of(stores)})
 
 
-def folds_entry(name: str, stores: Sequence[RunStore], notes: list[str]) -> Entry:
-    """Each image counts once, so the folds' scores make one score, and are not repeats of it."""
-    entries = [stored_entries(store.name, [store], "validation", notes)[0] for store in stores]
-    if missing := missing_folds(stores):
-        notes.append(f"{name} lacks {len(missing)} of its folds: its score is that of the others.")
-    sizes = [entry.images or 0 for entry in entries]
-    scores = {
-        measure: [float(np.average([entry.scores[measure][0] for entry in entries], weights=sizes))]
-        for measure in entries[0].scores
-        if all(measure in entry.scores for entry in entries)
-    }
-    hashes = np.sort(np.concatenate([store.hashes("validated") for store in stores]))
+def kept_result(stores: Sequence[RunStore]) -> Result | None:
+    result = stores[0].note("folds")
+    return result if result and result.pop("weights") == weights_of(stores) else None
+
+
+def folds_entry(name: str, members: Sequence[Any], result: Result, notes: list[str]) -> Entry:
+    """These runs or stores with their one score: out of fold, or their ensemble's on the test split."""
+    stores = [getattr(member, "store", member) for member in members]
+    (first,) = stored_entries(name, members[:1], result["split"], notes)
+    found = {key: result.get(key) for key in first.scores} | {result["metric"]: result["score"]}
+    kind = "test" if result["split"] == "test" else "validated"
+    hashes = [store.hashes(kind) for store in (stores[:1] if kind == "test" else stores)]
     return replace(
-        entries[0],
-        name=name,
-        histories=[entry.histories[0] for entry in entries],
-        scores=scores,
-        images=sum(sizes),
-        scored_on=xxh3_64_hexdigest(hashes.tobytes()),
-        settings=entries[0].settings | {"fold": None},
+        first,
+        histories=[store.progress().rows for store in stores],
+        scores={key: [value] for key, value in found.items() if value is not None},
+        images=result["examples"],
+        scored_on=xxh3_64_hexdigest(np.sort(np.concatenate(hashes)).tobytes()),
+        settings=first.settings | {"fold": None},
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cifarlab.analysis import run_table
 from cifarlab.analysis.comparison import Comparison, Entry
-from cifarlab.analysis.fold_table import are_folds, folds_entry
+from cifarlab.analysis.fold_table import are_folds, folds_entry, kept_result
 from cifarlab.analysis.history_file import read_history
 from cifarlab.analysis.run_table import stored_entries
 from cifarlab.errors import CifarlabError, did_you_mean, say
@@ -94,7 +94,7 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
     if is_plain:
         members = [store] if (store := RunStore(root, name)).exists() else by_group(root).get(name)
         if members and not store.exists() and are_folds(members):
-            return [_entry_of_folds(name, members, split, notes)]
+            return _entries_of_folds(name, members, split, notes)
         if members:
             return stored_entries(name, members, split, notes)
     for file in (path, *(project_root(root) / "history_csv" / f"{name}{end}" for end in ("", ".csv"))):
@@ -105,14 +105,17 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
     return stored_entries(name, [RunStore.named(name, root)], split, notes)
 
 
-def _entry_of_folds(name: str, stores: list[RunStore], split: str, notes: list[str]) -> Entry:
+def _entries_of_folds(name: str, stores: list[RunStore], split: str, notes: list[str]) -> list[Entry]:
+    if (result := kept_result(stores)) is None:
+        notes.append(f"The folds of {name} are incomplete or have changed, so each is shown by itself.")
+        return [entry for store in stores for entry in stored_entries(store.name, [store], split, notes)]
     if split == "validation":  # That goes without torch.
-        return folds_entry(name, stores, notes)
+        return [folds_entry(name, stores, result, notes)]
     from cifarlab.api.folds import FoldGroup
     from cifarlab.api.run import Run
     from cifarlab.stored.loop import RunLoop
 
-    return FoldGroup.of(name, [Run.of(RunLoop(store)) for store in stores]).entry(split, notes)
+    return [FoldGroup.of(name, [Run.of(RunLoop(store)) for store in stores]).entry(split, notes)]
 
 
 class RunGroup(tuple["Run", ...]):

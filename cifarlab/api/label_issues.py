@@ -1,6 +1,6 @@
 """Finding labels that are likely to be wrong."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,7 +13,7 @@ from cifarlab.checking import checked
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.folds import assign_folds
 from cifarlab.data.load import load_data
-from cifarlab.errors import CifarlabError, say
+from cifarlab.errors import CifarlabError, listening, say
 from cifarlab.experiment import Experiment, read_config
 from cifarlab.files import Root
 from cifarlab.models.catalogue import is_timm_name
@@ -21,7 +21,16 @@ from cifarlab.training.embedding import embed, flat_pixels
 from cifarlab.training.setup import input_side
 
 BACKBONE = {"model": "vit_small_patch14_dinov2.lvd142m", "image_size": 168}
-OF_A_BACKBONE = {"folds", "model", "model_args", "pretrained", "image_size", "precision", "device"}
+OF_A_BACKBONE = {
+    "folds",
+    "progress",
+    "model",
+    "model_args",
+    "pretrained",
+    "image_size",
+    "precision",
+    "device",
+}
 SMALLEST_FOR_A_BACKBONE = 16  # Tinier images say more by their pixels.
 USUAL_FOLDS = 5
 
@@ -37,7 +46,7 @@ def label_issues(
         data: Anything that `load_data` takes, or a group of folds that is trained already.
         recipe: Train folds of this recipe, in place of linear heads on a frozen backbone.
         options: `folds`, and the backbone's `model`, `model_args`, `pretrained`, `image_size`, `precision` and
-            `device`. Any other option of `cl.train` trains folds, which are kept only if they get a `name`.
+            `device`. With a recipe or your own model, those of `cl.train`: the folds are kept if they get a `name`.
     """
     if isinstance(data, FoldGroup):
         if recipe or root or options:
@@ -51,8 +60,11 @@ def label_issues(
         data = load_data(data, root=root)
     options["folds"] = USUAL_FOLDS if stated.get("folds") is None else stated["folds"]
     model = options.get("model", BACKBONE["model"])
-    if not recipe and options.keys() <= OF_A_BACKBONE and isinstance(model, str) and is_timm_name(model):
-        return _from_features(data, **options)
+    if not recipe and "config" not in options and isinstance(model, str) and is_timm_name(model):
+        for key in sorted(options.keys() - OF_A_BACKBONE):
+            raise CifarlabError(f"{key} is for folds that are trained. Give a recipe too, such as 'cnn'.")
+        with nullcontext() if options.pop("progress", True) else listening(lambda notice: None):
+            return _from_features(data, **options)
     if data is not None:
         _splits(data)  # Regression is refused before anything trains.
     with ExitStack() as stack:

@@ -97,7 +97,9 @@ def _train_folds(data: Any, name: str | None, count: int, options: dict[str, Any
         run.loop.join_group(group)
     if data.val:
         say(f"The folds were cut from the training split. No run has seen the {len(data.val):,} of data.val.")
-    return FoldGroup.of(str(group), runs, features)
+    folds = FoldGroup.of(str(group), runs, features)
+    folds.result()  # Now, while the data and the user's code are at hand.
+    return folds
 
 
 def _folds_to_replace(name: str, root: Root) -> list[RunStore]:

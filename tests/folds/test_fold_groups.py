@@ -77,6 +77,10 @@ def test_folds_start_afresh_resume_and_are_found_again(digits, project):
     group = cl.train(digits, **options)
     assert group[1].name == paused.name and same_weights(group[1], alone)
     assert cl.train(digits, **options).name == group.name and len(cl.runs()) == 2
+    group[0].extend(3, progress=False)
+    assert len(cl.compare().entries) == 2
+    assert group.val_accuracy == pytest.approx(np.mean([run.val_accuracy for run in group]), abs=0.01)
+    assert len(cl.compare().entries) == 1
     group[0].delete()
     with pytest.raises(cl.CifarlabError, match="lacks fold 0"):
         cl.open_run(group.name)

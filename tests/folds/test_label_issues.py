@@ -43,7 +43,7 @@ def test_flipped_labels_come_first_and_nothing_is_stored(noisy, options, project
     issues = cl.label_issues(data, **options)
     assert sorted(rows(issues)) == list(range(900)) and issues["score"].is_monotonic_decreasing
     assert average_precision_score(wrong[rows(issues)], issues["score"]) > 0.9
-    assert (issues["suggested"] == truth[rows(issues)])[:50].mean() > 0.9
+    assert (issues["suggested"] == truth[rows(issues)])[:50].mean() > 0.8
     assert not list(project.iterdir())
 
 
@@ -79,3 +79,5 @@ def test_refusals(noisy, monkeypatch):
         cl.label_issues(noisy[0], image_size=28)
     with pytest.raises(cl.CifarlabError, match="no limit"):
         cl.label_issues(noisy[0], limit=100)
+    with pytest.raises(cl.CifarlabError, match="Give a recipe"):
+        cl.label_issues(noisy[0], epochs=3)

@@ -18,7 +18,9 @@ class Probe(Callback):
     """A method, whose batches hold features in place of images."""
 
     def images_first(self, training: TrainingState) -> int:
-        is_later_fold = SharedFeatures.current() and training.experiment.fold
+        is_later_fold = (
+            SharedFeatures.current() and training.experiment.fold
+        )  # It gets the first one's features.
         return 0 if is_later_fold else len(training.train) + len(training.val or ())
 
     def set_up(self, training: TrainingState) -> None:
