@@ -149,9 +149,9 @@ class FoldGroup(tuple[Run, ...]):
         return "\n  ".join(lines + [": ".join(self._cells(run)) for run in self])
 
     def _cells(self, run: Run) -> tuple[str, str]:
-        record = run.loop.record
-        score = markup.score(record.measure, (run.best or {}).get(f"val_{record.measure}"))
-        return run.name, f"{run.status}; {record.measure} {score} on {record.data['val_images']:,} images"
+        measure, images = run.loop.record.measure, run.loop.record.data["val_images"]
+        score = markup.score(measure, (run.best or {}).get(f"val_{measure}"))
+        return run.name, f"{run.status}; {measure} {score} on {images:,} images"
 
     def _repr_html_(self) -> str:
         if not all(store.exists() for store in self.stores):
