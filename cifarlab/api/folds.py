@@ -34,10 +34,7 @@ class Ensemble:
 
     def probabilities(self, split: Split, **how: Any) -> np.ndarray:
         with self._group.features.in_use():
-            return self.pooled([run.predictor.probabilities(split, **how) for run in self._group])
-
-    def pooled(self, members: list[np.ndarray]) -> np.ndarray:
-        return np.mean(members, axis=0)
+            return np.mean([run.predictor.probabilities(split, **how) for run in self._group], axis=0)
 
 
 class FoldGroup(tuple[Run, ...]):
@@ -94,9 +91,7 @@ class FoldGroup(tuple[Run, ...]):
         """Score the ensemble on the runs' own test split, or on `data`, with the options of `Run.test`."""
         # Each run has trained or validated on the same images, so all leave out the same copies.
         reports = self._reports(lambda run: run.test(data, **options))
-        return self._merged(
-            reports[0], probabilities=Ensemble(self).pooled([each.probabilities for each in reports])
-        )
+        return self._merged(reports[0], probabilities=np.mean([each.probabilities for each in reports], 0))
 
     def predict(self, images: Any, **options: Any) -> "pd.DataFrame":
         """The ensemble's id, label and confidence for each image, with the options of `Run.predict`."""
