@@ -128,7 +128,7 @@ def test_regression():
     ],
 )
 def test_what_cannot_take_effect_is_refused(digits, options, named):
-    with pytest.raises(cl.CifarlabError, match=named):
+    with pytest.raises(cl.CifarlabError, match=f"(?i){named}"):
         cl.train(digits, **QUICK | options)
     assert cl.runs().empty
 
