@@ -7,24 +7,38 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import softmax
+from sklearn.neighbors import KNeighborsClassifier
 
 from cifarlab import markup
 from cifarlab.data.dataset import Split
 from cifarlab.data.display import picture_grid
 
 PICTURED = 24
-ASSUMED_NOISE = 0.2  # The share of labels that the head takes to be drawn at random.
+ASSUMED_NOISE = (
+    0.4  # The share of labels taken to be drawn at random. Too much does less harm than too little.
+)
 WEIGHT_VARIANCE = 4.0  # Of the head's prior, for features of about unit length.
 MOST_ITERATIONS = 60
+NEIGHBOURS, REACH = 20, 0.07  # A neighbour's vote falls by a factor of e over this cosine distance.
+LEAST_VOTE, VOTES_POWER = 0.003, 0.3  # The neighbours temper the head, and cannot veto it.
 
 
 def out_of_fold(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, classes: int) -> np.ndarray:
-    """Each image's class probabilities, from a linear head fitted to the other folds."""
+    """Each image's class probabilities, from a linear head and its neighbours in the other folds."""
     inputs = np.column_stack([features, np.ones(len(features))]).astype(np.float32)
     probabilities = np.empty((len(labels), classes), np.float32)
     for held in (folds == fold for fold in np.unique(folds)):
-        probabilities[held] = softmax(inputs[held] @ _fit_head(inputs[~held], labels[~held], classes), 1)
+        head = _fit_head(inputs[~held], labels[~held], classes)
+        votes = _votes(features[~held], labels[~held], features[held], classes)
+        probabilities[held] = softmax(inputs[held] @ head + VOTES_POWER * np.log(votes + LEAST_VOTE), 1)
     return probabilities
+
+
+def _votes(known: np.ndarray, labels: np.ndarray, asked: np.ndarray, classes: int) -> np.ndarray:
+    count, votes = min(NEIGHBOURS, len(known)), np.zeros((len(asked), classes))
+    voters = KNeighborsClassifier(count, metric="cosine", weights=lambda distance: np.exp(-distance / REACH))
+    votes[:, np.unique(labels)] = voters.fit(known, labels).predict_proba(asked)
+    return votes
 
 
 def _fit_head(inputs: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -74,15 +88,12 @@ class LabelIssues(pd.DataFrame):
 def ranked(splits: dict[str, Split], classes: Sequence[Any], probabilities: np.ndarray) -> LabelIssues:
     """`probabilities` has a row for each image of these splits, in their order."""
     labels = np.concatenate([np.asarray(split.labels) for split in splits.values()])
-    given, others = (np.arange(len(labels)), labels), probabilities.copy()
-    others[given] = -1
-    own, best_other = probabilities[given].astype(float), others.max(1)
     table = LabelIssues(
         {
             "id": [each for split in splits.values() for each in split.ids.tolist()],
             "label": [classes[index] for index in labels],
             "suggested": [classes[index] for index in probabilities.argmax(1)],
-            "score": best_other / (best_other + own),
+            "score": 1 - probabilities[np.arange(len(labels)), labels].astype(float),
             "split": [name for name, split in splits.items() for _ in range(len(split))],
         }
     )

@@ -31,8 +31,9 @@ OF_A_BACKBONE = {
     "precision",
     "device",
 }
+SIDE_FOR_SMALL_IMAGES = 112  # It takes less than half the time, and they have no more detail to show.
 SMALLEST_FOR_A_BACKBONE = 16  # Tinier images say more by their pixels.
-USUAL_FOLDS = 5
+TRAINED_FOLDS, HEAD_FOLDS = 5, 10
 
 
 def label_issues(
@@ -40,7 +41,7 @@ def label_issues(
 ) -> LabelIssues:
     """Every training and validation image, the likeliest to be wrongly labelled first. Nothing is dropped.
 
-    The columns are id, label, suggested, score and split. Above a score of 0.5, another class is likelier.
+    The columns are id, label, suggested, score and split. The score is 1 less the label's probability.
 
     Args:
         data: Anything that `load_data` takes, or a group of folds that is trained already.
@@ -58,7 +59,6 @@ def label_issues(
             raise CifarlabError(f"label_issues judges every image out of fold, so it takes no {key}.")
     if data is not None or "data" not in stated:
         data = load_data(data, root=root)
-    options["folds"] = USUAL_FOLDS if stated.get("folds") is None else stated["folds"]
     model = options.get("model", BACKBONE["model"])
     if not recipe and "config" not in options and isinstance(model, str) and is_timm_name(model):
         for key in sorted(options.keys() - OF_A_BACKBONE):
@@ -67,6 +67,8 @@ def label_issues(
             return _from_features(data, **options)
     if data is not None:
         _splits(data)  # Regression is refused before anything trains.
+    if stated.get("folds") is None:
+        options["folds"] = TRAINED_FOLDS
     with ExitStack() as stack:
         place = root if options.get("name") else stack.enter_context(TemporaryDirectory())
         return _from_folds(train(data, recipe, root=place, **options))
@@ -78,15 +80,19 @@ def _splits(data: Data) -> dict[str, Split]:
     return {name: split for name, split in (("train", data.train), ("val", data.val)) if split}
 
 
-def _from_features(data: Data, folds: int, device: str | None = None, **options: Any) -> LabelIssues:
+def _from_features(
+    data: Data, folds: int = HEAD_FOLDS, device: str | None = None, **options: Any
+) -> LabelIssues:
     usual = BACKBONE if options.get("model") in (None, BACKBONE["model"]) else {}
     experiment = checked(Experiment, usual | options | {"folds": folds})
     data = data.at_size(input_side(experiment))
+    if usual and "image_size" not in options and max(data.shape[1:]) <= SIDE_FOR_SMALL_IMAGES:
+        experiment = experiment.model_copy(update={"image_size": SIDE_FOR_SMALL_IMAGES})
     data.require_groups()
     splits = _splits(data)
     groups = np.concatenate([split.groups for split in splits.values()])
     labels = np.concatenate([np.asarray(split.labels) for split in splits.values()])
-    assigned = assign_folds(groups, labels, experiment.folds or USUAL_FOLDS)
+    assigned = assign_folds(groups, labels, experiment.folds or HEAD_FOLDS)
     if not options and min(data.shape[1:]) < SMALLEST_FOR_A_BACKBONE:
         features = flat_pixels([*splits.values()])
     else:

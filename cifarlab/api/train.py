@@ -88,7 +88,7 @@ def _train_folds(data: Any, name: str | None, count: int, options: dict[str, Any
     group = name
     for fold in range(count):
         with features.in_use():
-            runs.append(run := train(data, name=name and f"{name}-fold{fold}", **options | {"fold": fold}))
+            runs.append(run := train(data, name=name and f"{name}-fold{fold}", **dict(options, fold=fold)))
         data, group = run.data, group or _group_of(run)
         if not fold and options.get("overwrite"):  # Only now is it known that the new experiment works.
             for store in earlier:
