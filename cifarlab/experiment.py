@@ -118,6 +118,9 @@ class Experiment(BaseModel):
     loss: str = Field("cross-entropy", description="cross-entropy, a torch.nn class name, or module:Name.")
     loss_args: Arguments = Field({}, description="Keyword arguments for the loss.")
     label_smoothing: float = Field(0.0, ge=0, lt=1, description="Label smoothing of cross-entropy.")
+    balance: bool | None = Field(
+        None, description="Treat rare classes as equal to common ones; unset does so from a ratio of 3."
+    )
     step: str | None = Field(None, description="Your own function from a batch to its loss, as module:name.")
     callbacks: Annotated[tuple[str, ...], BeforeValidator(_paths)] = Field(
         (), description="Your own callbacks, as module:Name with commas between them."
@@ -154,12 +157,24 @@ class Experiment(BaseModel):
     fast_paths: bool = Field(True, description="Take the shortcuts that give plain torch's results sooner.")
     changes: tuple[Change, ...] = Field((), description="Changes made along the way, to be replayed.")
 
+    @property
+    def validates(self) -> bool:
+        return bool(self.val_fraction or self.folds)
+
     @model_validator(mode="after")
     def _check_combinations(self) -> "Experiment":
         if self.epochs is None and self.steps is None and self.budget is None:
             raise ValueError("the run has no length; give epochs, steps or budget")
-        if not self.val_fraction and (used := [key for key in ("patience", "metric") if getattr(self, key)]):
+        if not self.validates and (used := [key for key in ("patience", "metric") if getattr(self, key)]):
             raise ValueError(f"{used[0]} needs validation images, but val_fraction is 0")
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            raise ValueError(
+                f"fold is {self.fold}, which counts from 0, so folds must be given and be greater"
+            )
+        if self.folds and self.patience:
+            raise ValueError(
+                "patience would let each of the folds pick its own epoch, which flatters its score"
+            )
         if self.freeze == "backbone" and (used := [k for k in (*AUGMENTATIONS, "step") if getattr(self, k)]):
             raise ValueError(f"a frozen backbone sees each image once, as it is, so {used[0]} cannot be used")
         return self

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 RULE = "1px solid rgba(128,128,128,.3)"
+SHARES = ("accuracy", "balanced_accuracy", "top5")  # The measures that are shown as percentages.
 
 
 class Html(str):
@@ -90,4 +91,9 @@ def percent(share: float | None, digits: int = 2) -> str:
 
 
 def score(measure: str, value: float | None) -> str:
-    return percent(value) if measure == "accuracy" or value is None else f"{value:.4g}"
+    return percent(value) if measure in SHARES or value is None else f"{value:.4g}"
+
+
+def spoken(measure: str) -> str:
+    """A share's name as it reads in a sentence. Other metrics keep the names that their users gave them."""
+    return measure.replace("_", " ") if measure in SHARES else measure

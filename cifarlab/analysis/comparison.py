@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cifarlab import markup
 from cifarlab.analysis import curves, intervals
 from cifarlab.analysis.chart import Chart, charts_html
+from cifarlab.training.sampling import Ends, wilson
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,20 +31,29 @@ class Entry:
     scored_on: object = None
     settings: dict[str, Any] = field(default_factory=dict)
     metric: dict[str, Any] | None = None  # The name and direction of one that was asked for.
+    intervals: Mapping[str, Ends] = field(default_factory=dict)  # Of one run's scores, by measure.
+    is_skewed: bool = False
+
+    def grain(self, measure: str) -> float:
+        """About what one image changes in a score."""
+        return max(1, abs(self.scores[measure][0])) / (self.images or 10_000)
 
     def estimate(self, measure: str) -> tuple[float | None, ...]:
-        """With its interval: over seeds for a group, and over the sampling of images for one run's accuracy."""
+        """With its interval: over seeds for a group, and over the sampling of images for one run."""
         values = self.scores.get(measure, ())
         if len(values) > 1:
-            value, low, high = intervals.mean(values)
-            return (value, max(low, 0.0), min(high, 1.0)) if measure == "accuracy" else (value, low, high)
-        if values and self.images and measure == "accuracy":
-            return intervals.proportion(values[0], self.images)
+            value, low, high = intervals.mean(values, grain=self.grain(measure))
+            return (value, max(low, 0.0), min(high, 1.0)) if measure in markup.SHARES else (value, low, high)
+        if values and measure in self.intervals:
+            return values[0], *self.intervals[measure]
+        if values and self.images and measure in ("accuracy", "top5"):
+            return values[0], *wilson(values[0], self.images)
         return values[0] if values else None, None, None
 
 
 class Comparison:
-    """What `compare` returns. It goes by the runs' own metric if they share one, and else by accuracy.
+    """What `compare` returns. It goes by the runs' own metric if they share one, and else by accuracy,
+    balanced if the classes are skewed.
 
     `differing` names the settings that are not the same in every run. `differences` sets the best group of
     seeds against each other group that was scored on the same images.
@@ -54,7 +64,13 @@ class Comparison:
         scored, known = [e for e in entries if e.scores], [e.settings for e in entries if e.settings]
         metric = scored[0].metric if scored else None
         if not metric or any(e.metric != metric or metric["name"] not in e.scores for e in scored):
-            metric = {"name": "accuracy", "higher_is_better": True}
+            is_skewed = any(e.is_skewed for e in scored)
+            balanced = is_skewed and all("balanced_accuracy" in e.scores for e in scored)
+            metric = {"name": "balanced_accuracy" if balanced else "accuracy", "higher_is_better": True}
+            if is_skewed and not balanced:
+                self.notes.append(
+                    "Accuracy flatters where classes are skewed, but not all have a balanced one."
+                )
         self.measure, self._sign = metric["name"], 1 if metric["higher_is_better"] else -1
         keys = dict.fromkeys(key for settings in known for key in settings)
         self.differing = [key for key in keys if any(each.get(key) != known[0].get(key) for each in known)]
@@ -75,15 +91,15 @@ class Comparison:
         for images in dict.fromkeys(entry.scored_on for entry in groups):
             best, *others = (entry for entry in groups if entry.scored_on == images)
             for other in others:
-                pairs = math.comb(len(others) + 1, 2)
-                gap, low, high = intervals.mean(self._merits(best), self._merits(other), pairs)
+                pairs, grain = math.comb(len(others) + 1, 2), best.grain(self.measure)
+                gap, low, high = intervals.mean(self._merits(best), self._merits(other), pairs, grain)
                 names = {"better": best.name, "worse": other.name}
                 yield names | {"difference": gap, "low": low, "high": high, "exceeds_noise": low > 0}
 
     def _row(self, entry: Entry) -> dict[str, Any]:
         value, low, high = entry.estimate(self.measure)
-        row = {"name": entry.name, "split": self.split, "accuracy": entry.estimate("accuracy")[0]}
-        row |= {self.measure: value, "low": low, "high": high, "runs": len(self._merits(entry))}
+        row = {"name": entry.name, "split": self.split, self.measure: value, "low": low, "high": high}
+        row |= {"accuracy": entry.estimate("accuracy")[0], "runs": len(self._merits(entry))}
         settings = {key: entry.settings[key] for key in self.differing if key in entry.settings}
         return row | {"images": entry.images, "settings": settings}
 
@@ -100,13 +116,14 @@ class Comparison:
         return {"name": " vs ".join(entry.name for entry in self.entries), "split": self.split} | found
 
     def charts(self) -> list[Chart]:
+        shown = [*curves.MEASURES, *[self.measure] * (self.measure == "balanced_accuracy")]
         lines = {
-            f"validation {measure}": [
+            f"validation {markup.spoken(measure)}": [
                 curves.overlay_line(entry.name, rows, measure, index, faint=len(entry.histories) > 2)
                 for index, entry in enumerate(self.entries)
                 for rows in entry.histories
             ]
-            for measure in curves.MEASURES
+            for measure in shown
         }
         return curves.charts(lines)
 
@@ -131,17 +148,18 @@ class Comparison:
         )
 
     def _remarks(self) -> list[str]:
-        scale, form, unit = (100, ".2f", "points of") if self.measure == "accuracy" else (1, ".3g", "in")
+        scale, form, unit = (100, ".2f", "points of") if self.measure in markup.SHARES else (1, ".3g", "in")
+        measure = markup.spoken(self.measure)
         verdicts = [
             f"{gap['better']} leads {gap['worse']} by {gap['difference'] * scale:{form}} {unit} {self.split} "
-            f"{self.measure} (95% interval {gap['low'] * scale:{form}} to {gap['high'] * scale:{form}}): "
+            f"{measure} (95% interval {gap['low'] * scale:{form}} to {gap['high'] * scale:{form}}): "
             f"that {'exceeds' if gap['exceeds_noise'] else 'is within'} the noise between seeds."
             for gap in self.differences
         ]
         return verdicts + self.notes
 
     def _score_cells(self) -> list[list[str]]:
-        cells = [["run", f"{self.split} {self.measure}", "95% interval", "over"]]
+        cells = [["run", f"{self.split} {markup.spoken(self.measure)}", "95% interval", "over"]]
         for row in self._rows:
             value, low, high = (markup.score(self.measure, row[key]) for key in (self.measure, "low", "high"))
             count = row["runs"]

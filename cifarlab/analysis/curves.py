@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 Rows = Sequence[Mapping[str, Any]]
 MEASURES = ("loss", "accuracy")
-SHARES = ("accuracy", "validation accuracy")  # Charts with these titles show percentages.
 SMOOTHING_WINDOW = 7
 LEAST_CHANGE = 0.03
 
@@ -47,9 +46,10 @@ def overlay_line(label: str, rows: Rows, measure: str, number: int, *, faint: bo
 
 def charts(lines: Mapping[str, Sequence[Line]], epochs: float | None = None) -> list[Chart]:
     """A chart under each title, without the lines that have no points. Given `epochs`, it may be empty as yet."""
-    drawn = {title: [line for line in some if line.x] for title, some in lines.items()}
+    drawn = {markup.spoken(title): [line for line in some if line.x] for title, some in lines.items()}
+    shares = {side + markup.spoken(measure) for side in ("", "validation ") for measure in markup.SHARES}
     return [
-        Chart(title.capitalize(), "epoch", some, percent=title in SHARES, x_end=epochs)
+        Chart(title.capitalize(), "epoch", some, percent=title in shares, x_end=epochs)
         for title, some in drawn.items()
         if some or epochs
     ]

@@ -1,31 +1,29 @@
-"""95% intervals for accuracies and for their differences."""
+"""95% intervals that allow for the luck of the seed. training/sampling.py has those for the luck of the images."""
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, variance
+from statistics import fmean, variance
 
-Z_95 = NormalDist().inv_cdf(0.975)
 Interval = tuple[float, float, float]  # An estimate, and the low and high ends.
 
 
-def proportion(share: float, count: int) -> Interval:
-    """Wilson's score interval (1927), which stays honest near 0 and 1."""
-    weight = Z_95**2 / count
-    centre = (share + weight / 2) / (1 + weight)
-    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return share, max(0.0, centre - half), min(1.0, centre + half)
-
-
-def mean(values: Sequence[float], minus: Sequence[float] = (), pairs: int = 1) -> Interval:
+def mean(
+    values: Sequence[float], minus: Sequence[float] = (), pairs: int = 1, grain: float = 1e-4
+) -> Interval:
     """Student's interval for the mean of two or more repeats, or Welch's (1947) for that `minus` another mean.
 
-    It widens (Bonferroni) so that the intervals of `pairs` comparisons hold all at once.
+    It widens (Bonferroni) so that the intervals of `pairs` comparisons hold all at once. Repeats that all agree
+    are taken to vary by `grain`, the least change that the score could show.
     """
     from scipy.special import stdtrit
 
-    parts = [(variance(group) / len(group), len(group) - 1) for group in (values, minus) if group]
+    groups = [group for group in (values, minus) if group]
+    variances = list(map(variance, groups))
+    if max(variances) < (grain / 1e6) ** 2:  # Sums in another order differ by rounding.
+        variances = [grain**2] * len(groups)
+    parts = [(each / len(group), len(group) - 1) for each, group in zip(variances, groups, strict=True)]
     total = sum(part for part, _ in parts)
-    freedom = total**2 / sum(part**2 / df for part, df in parts) if total else 1.0
+    freedom = total**2 / sum(part**2 / df for part, df in parts)
     value = fmean(values) - fmean(minus or [0])
     half = float(stdtrit(freedom, 1 - 0.025 / pairs)) * math.sqrt(total)
     return value, value - half, value + half

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from cifarlab.errors import CifarlabError, did_you_mean, say
+from cifarlab.markup import SHARES, spoken
 from cifarlab.models.importing import import_object, is_import_path
 from cifarlab.progress_bar import bar, now_and_then
 from cifarlab.stored.loop import RunLoop, Step
@@ -47,10 +48,11 @@ def choose_observers(log_to: Any) -> list[Observer]:
 def row_line(row: Row) -> str:
     parts = [f"epoch {row['epoch']:.4g}"]
     for label, prefix in (("train", "train_"), ("validation", "val_")):
+        values = {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}
         texts = [
-            f"{key.removeprefix(prefix)} {value:{'.2%' if key == f'{prefix}accuracy' else '.4f'}}"
-            for key, value in row.items()
-            if key.startswith(prefix) and value is not None
+            f"{spoken(measure)} {value:{'.2%' if measure in SHARES else '.4f'}}"
+            for measure, value in values.items()
+            if value is not None
         ]
         parts += [" ".join([label, *texts])] if texts else []
     return " | ".join([*parts, f"{row['seconds']:.1f} s"])

@@ -12,12 +12,20 @@ from cifarlab.analysis.comparison import Entry
 from cifarlab.stored import scores
 from cifarlab.stored.records import FIRST_WEIGHTS, MODEL_CLASSES, Record
 from cifarlab.stored.store import RunStore
-from cifarlab.training.history import Progress
+from cifarlab.training.history import Progress, Row
 
 COLUMNS = (
     *("name", "status", "val_accuracy", "test_accuracy", "val_loss", "best_epoch", "epochs_done", "seconds"),
     *("data", "recipe", "group", "parameters", "created", "test_tta", "test_precision"),
 )
+BALANCED = "balanced_accuracy"
+
+
+def columns(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Where any run has them, the balanced accuracies come before those that flatter."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    leading = [key for key in (f"val_{BALANCED}", f"test_{BALANCED}") if key in keys]
+    return list(dict.fromkeys([*COLUMNS[:2], *leading, *COLUMNS[2:], *keys]))
 
 
 def state_of(store: RunStore, progress: Progress) -> str:
@@ -33,8 +41,16 @@ def best_text(record: Record, progress: Progress) -> str:
     """For example: 'best validation accuracy 97.20% (epoch 2)'. Empty without a validation."""
     if not (best := progress.best) or best["val_loss"] is None:
         return ""
-    value = markup.score(record.measure, best[f"val_{record.measure}"])
-    return f"best validation {record.measure} {value} (epoch {best['epoch']:g})"
+    own, *others = (
+        f"{markup.spoken(measure)} {markup.score(measure, best[f'val_{measure}'])}"
+        for measure in _validated(record, best)
+    )
+    return ", ".join([f"best validation {own} (epoch {best['epoch']:g})", *others])
+
+
+def _validated(record: Record, best: Row) -> list[str]:
+    """The run's own measure, and the balanced accuracy that skewed classes bring."""
+    return list(dict.fromkeys([record.measure, *[BALANCED] * (f"val_{BALANCED}" in best)]))
 
 
 def table_row(store: RunStore, seen: scores.Seen) -> dict[str, Any]:
@@ -43,8 +59,9 @@ def table_row(store: RunStore, seen: scores.Seen) -> dict[str, Any]:
     return {
         "name": store.name,
         "status": state_of(store, progress),
-        **{f"val_{key}": best.get(f"val_{key}") for key in ("loss", "accuracy", record.measure)},
+        **{f"val_{key}": best.get(f"val_{key}") for key in ("loss", "accuracy", *_validated(record, best))},
         **{f"test_{key}": test.get(key) for key in ("accuracy", "tta", "precision")},
+        **({f"test_{BALANCED}": test[BALANCED]} if test.get("measure") == BALANCED else {}),
         **({f"test_{test['metric']}": test["score"]} if test.get("metric") else {}),
         "best_epoch": best.get("epoch"),
         "epochs_done": progress.step / (progress.steps_per_epoch or 1),
@@ -82,16 +99,23 @@ def _entry(member: Any, split: str, notes: list[str]) -> Entry:
     settings |= settings_of(record, progress) | {f"{key} digest": each[:6] for key, each in digests.items()}
     if split == "test":
         result = _test_result(store, None if member is store else member, record, progress)
-        found = {"accuracy": result.get("accuracy"), result.get("metric"): result.get("score")}
+        found = {key: result.get(key) for key in ("accuracy", BALANCED)}
+        found[result.get("metric", "")] = result.get("score")
+        ends, is_skewed = result.get("intervals", {}), result.get("measure") == BALANCED
         images, hashes = result.get("examples"), store.hashes("test")
         settings |= {f"test {key}": result.get(key) for key in ("tta", "precision")}
     else:
-        found = {key: (progress.best or {}).get(f"val_{key}") for key in ("accuracy", record.measure)}
+        found = {
+            key: (progress.best or {}).get(f"val_{key}") for key in ("accuracy", BALANCED, record.measure)
+        }
+        ends, is_skewed = progress.intervals, found[BALANCED] is not None
         images, hashes = record.data["val_images"], store.hashes("validated")
     hashes.sort()
     values: Any = {key: [value] for key, value in found.items() if value is not None}
     scored_on = xxh3_64_hexdigest(hashes)
-    return Entry(store.name, [progress.rows], values, images, scored_on, settings, record.metric)
+    return Entry(
+        store.name, [progress.rows], values, images, scored_on, settings, record.metric, ends, is_skewed
+    )
 
 
 def _test_result(store: RunStore, run: Any, record: Record, progress: Progress) -> dict[str, Any]:

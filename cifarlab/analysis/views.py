@@ -125,7 +125,8 @@ def run_html(store: RunStore) -> Html:
     facts += [f"{key} {settings[key]}" for key in COMMON_SETTINGS if settings[key] is not None]
     if "accuracy" in (tested := scores.kept(store, record, progress, {}) or {}):
         method = f"{tested['precision']}, {'with' if tested['tta'] else 'without'} test-time augmentation"
-        facts += [f"test accuracy {tested['accuracy']:.2%} ({method})"]
+        measure = tested.get("measure", "accuracy")
+        facts += [f"test {markup.spoken(measure)} {tested[measure]:.2%} ({method})"]
     table = markup.table(("setting", "value"), [(k, setting_text(v)) for k, v in settings.items()], left=2)
     return markup.page(
         markup.heading(store.name, view.result(run_table.state_of(store, progress))),

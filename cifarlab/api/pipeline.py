@@ -151,7 +151,7 @@ def _retrain(
     for number, (file, description) in descriptions.items():
         error = None
         try:
-            run = Run(data, **models[number] | settings)
+            run = Run(data, **vega.AS_IN_VEGA | models[number] | settings)
         except CifarlabError as refusal:
             failures.append(f"{file.name}: {refusal}")
             continue

@@ -12,6 +12,7 @@ from cifarlab.data.load import load_data, reopen
 from cifarlab.errors import CifarlabError, listening
 from cifarlab.resolving import resolve
 from cifarlab.stored.loop import RunLoop
+from cifarlab.training.balance import balancing, settled
 from cifarlab.tuning import display
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import PLANNED, SearchStore
@@ -79,8 +80,9 @@ class Study:
         """Keywords with which `cl.train` repeats a trial, by default the leading one."""
         request, design = self.driver.request, self._design(number)
         settings = request.space.settings(design.point)
-        then, now = (vars(each.experiment) for each in (request.resolved(design.point), resolve(settings)))
-        # Its recipe may have changed since.
+        then, alone = vars(request.resolved(design.point).experiment), resolve(settings).experiment
+        now = vars(settled(alone, balancing(request.data_for(alone), [alone])))
+        # Its recipe may have changed since, and by itself it might choose another balance.
         settings |= {key: value for key, value in then.items() if value != now[key] and key != "init_from"}
         return {key: value for key, value in settings.items() if key not in design.unused}
 
@@ -154,7 +156,7 @@ class Study:
         lines = [f"{self.folder}: {summary['trials']} trials{failed}, {summary['epochs']} epochs in all."]
         if summary["best_name"]:
             score = markup.score(measure, summary[f"best_val_{measure}"])
-            lines.append(f"Best: run '{summary['best_name']}', validation {measure} {score}.")
+            lines.append(f"Best: run '{summary['best_name']}', validation {markup.spoken(measure)} {score}.")
             lines += [f"  {name}: {display.short(value)}" for name, value in summary["best_params"].items()]
         lines += [f"Retrained {run}" for run in self.retrained]
         return "\n".join(lines + ([f"Vega output: {self.output}"] if self.output else []))

@@ -10,4 +10,5 @@ weight_decay: 0.01
 schedule: constant
 warmup: 0
 flip: false
+balance: false
 precision: float32

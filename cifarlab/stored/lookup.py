@@ -26,6 +26,7 @@ from cifarlab.stored.reopening import classes_digest
 from cifarlab.stored.store import RunStore, write_hashes
 from cifarlab.training import ranks, setup
 from cifarlab.training.assembly import Start, assemble
+from cifarlab.training.balance import balancing, class_counts, settled
 from cifarlab.training.hardware import choose_device
 from cifarlab.training.partition import partition
 from cifarlab.training.schedule import Schedule, steps_per_epoch
@@ -45,6 +46,7 @@ class Wanted:
     start: Start
     digests: dict[str, str | None]
     evidence: Evidence | None
+    automatic: set[str]  # The settings that followed from leaving `balance` unset.
 
     def differences(self, store: RunStore) -> list[str]:
         """A line for each way in which the stored run is another experiment."""
@@ -52,6 +54,7 @@ class Wanted:
         # The user's objects are compared by their digests, wherever they were imported from.
         skipped = self.digests.keys() & record.code.keys() | {"changes"}
         skipped |= {key for key, value in record.unused.items() if wanted[key] == value} - self.resolved.given
+        skipped |= self.automatic if record.made_in_format == 1 else set()  # It was made without them.
         lines = identity.setting_differences(record.settings, wanted, skipped)
         facts = {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
         lines += identity.data_differences(record.data, facts)
@@ -104,7 +107,9 @@ def find_or_make(
 
 
 def _describe(data: Data, resolved: Resolved, start: Start, device: str | None, rehearses: bool) -> Wanted:
-    experiment, code = resolved.experiment, resolved.code
+    asked, code = resolved.experiment, resolved.code
+    experiment = settled(asked, balancing(data, [asked]))
+    automatic = {key for key, value in asked if asked.balance is None and value != getattr(experiment, key)}
     digests = {key: fingerprint(value) for key, value in code.items()}
     if start.weights is not None:
         digests["init_from"] = fingerprint(sorted(start.weights.items(), key=lambda item: item[0]))
@@ -115,7 +120,7 @@ def _describe(data: Data, resolved: Resolved, start: Start, device: str | None, 
     evidence = rehearse(data, experiment, code, device) if rehearses else None
     if evidence and FIRST_WEIGHTS in evidence and not is_own(experiment.model):
         digests[FIRST_WEIGHTS] = evidence[FIRST_WEIGHTS]
-    return Wanted(replace(resolved, experiment=experiment), data, start, digests, evidence)
+    return Wanted(replace(resolved, experiment=experiment), data, start, digests, evidence, automatic)
 
 
 def add_evidence(store: RunStore, data: Data, code: Code, device: str | None) -> None:
@@ -149,16 +154,18 @@ def _announce(store: RunStore, wanted: Wanted) -> str:
 
 def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
     """A setting that can have no effect is refused if the user gave it, and dropped if the recipe did."""
-    experiment, usual = wanted.resolved.experiment, vars(Experiment.model_construct())
+    experiment, usual = wanted.resolved.experiment, vars(Experiment.model_construct(balance=False))
     training = assemble(wanted.data, experiment, code, device, wanted.start)
     reasons = training.unused if wanted.start.made_in_format > 1 else {}
     if wanted.evidence and not wanted.evidence.get("uses_loss", True):
-        reasons["label_smoothing"] = "step does not call batch.loss(outputs)"
+        reasons |= dict.fromkeys(("label_smoothing", "balance"), "step does not call batch.loss(outputs)")
     dropped = {key: value for key, value in experiment if key in reasons and value and value != usual[key]}
     for key in sorted(dropped.keys() & wanted.resolved.given):
         raise CifarlabError(f"{key} is {dropped[key]!r}, but {reasons[key]}. Leave it out.")
     experiment = experiment.model_copy(update={key: usual[key] for key in dropped})
-    if "label_smoothing" in dropped and "step" in code:  # It would still reach the validation loss.
+    if (
+        dropped.keys() & {"label_smoothing", "balance"} and "step" in code
+    ):  # It would still reach the validation loss.
         training = assemble(wanted.data, experiment, code, device, wanted.start)
     training.experiment = experiment
     if wanted.start.made_in_format > 1:
@@ -185,6 +192,7 @@ def _create(store: RunStore | None, root: Root, training: TrainingState, wanted:
         blueprint=blueprint.describe(model) if is_instance else None,
         evidence=wanted.evidence,
         gives_probabilities=training.gives_probabilities,
+        class_counts=class_counts(data.train, data.classes),
         metric=metric.described if experiment.metric else None,
         unused={key: value for key, value in wanted.resolved.experiment if value != getattr(experiment, key)},
         made_in_format=wanted.start.made_in_format,

@@ -29,7 +29,7 @@ from cifarlab.training.beginning import begin
 from cifarlab.training.history import Progress, Row
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
-from cifarlab.training.step import take_step, validate
+from cifarlab.training.step import appraise, take_step, validate
 
 SAVE_EVERY_SECONDS = 30
 WORK_PER_SAVE = 20  # Saves are spaced out so that they take at most a twentieth of the time.
@@ -86,6 +86,7 @@ class RunLoop:
         self.progress = progress = self.store.progress()
         self._training: TrainingState | None = None
         self._new_best: dict[str, Tensor] | None = None
+        self._best_outputs: Tensor | None = None  # On the validation images, until they are appraised.
         self._unsaved, self._is_midway, self._edits = False, False, EditWatch()
         self._settings = settings = self.record.experiment
         if not progress.steps_per_epoch:
@@ -311,6 +312,7 @@ class RunLoop:
             if progress.best_step == progress.step:
                 progress.witness = witness.take(training)
                 self._new_best = {key: value.clone() for key, value in training.scored.state_dict().items()}
+                self._best_outputs = training.validated if training.data.classes else None
             training.call_seeded("after_validation")
             training.enter_logged()
             if progress.step >= self._schedule.total(progress.step):
@@ -329,6 +331,10 @@ class RunLoop:
         with self._turn, Uninterrupted():
             self._note_edits()
             started, state = time.perf_counter(), self.training.state_dict()
+            if self._best_outputs is not None:  # Saves are rarer than rows, and their time is rationed.
+                calibration, self.progress.intervals = appraise(self.training, self._best_outputs)
+                self.progress.calibration = calibration if self.record.made_in_format > 1 else {}
+                self._best_outputs = None
             before, self.progress.updated = self.progress.updated, time.time()
             try:
                 checkpoint.save(self.store, self.progress, state, self._new_best)

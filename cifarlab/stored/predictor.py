@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from cifarlab.models.weights import load_weights
 from cifarlab.stored import checkpoint, witness
 from cifarlab.stored.reopening import recorded_object
 from cifarlab.stored.store import RunStore
+from cifarlab.training.calibration import Calibration
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.measures import row_blocks
 from cifarlab.training.scorer import Scorer, averaged
 from cifarlab.training.setup import fresh_model
 
@@ -29,14 +31,15 @@ class Pipeline(nn.Module):
     def __init__(self, predictor: "Predictor", tta: bool) -> None:
         super().__init__()
         self.model, self.preprocess = predictor.make_model().float(), predictor.preprocess
-        self.tta, self.flip, self.softmax = tta, predictor.flip, predictor.needs_softmax(self.model)
+        self.tta, self.flip, self.finish = tta, predictor.flip, predictor.finish(self.model)
 
     def forward(self, images: Tensor) -> Tensor:
         def score(view: Tensor) -> Tensor:
             return self.model(laid_out(self.preprocess.finish(view), False))
 
-        outputs = averaged(score, to_float(images), self.flip) if self.tta else score(to_float(images))
-        return outputs.softmax(1) if self.softmax else outputs
+        return self.finish(
+            averaged(score, to_float(images), self.flip) if self.tta else score(to_float(images))
+        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -56,6 +59,8 @@ class Predictor:
     device: str | None = None
     step: int | None = None
     gives_probabilities: bool = False
+    calibration: Calibration = field(default_factory=Calibration)
+    class_counts: Sequence[int] = ()  # In the training split.
     fast_paths: bool = True
     refused: Sequence[str] = ()
     _scorer: Scorer | None = field(default=None, repr=False)
@@ -64,8 +69,10 @@ class Predictor:
     def of_run(cls, store: RunStore, model: Any = None, device: str | None = None) -> "Predictor":
         """A run's best weights. `model` is the user's own class or instance, if it cannot be imported."""
         record = store.record()
-        experiment, data, progress = record.experiment, record.data, store.progress()
+        experiment, data = record.experiment, record.data
         weights, step = checkpoint.best_weights(store)
+        while ((progress := store.progress()).best_step or 0) > step:  # Another process is training it.
+            weights, step = checkpoint.best_weights(store)
         source = recorded_object(store, record, "model", model) if "model" in record.code else None
 
         def make_model() -> nn.Module:
@@ -100,6 +107,8 @@ class Predictor:
             device=device,
             step=step,
             gives_probabilities=record.gives_probabilities,
+            calibration=Calibration(**progress.calibration),
+            class_counts=record.class_counts,
             fast_paths=experiment.fast_paths,
             refused=progress.refused_shortcuts,
         )
@@ -116,9 +125,10 @@ class Predictor:
     def pipeline(self, tta: bool | None = None) -> Pipeline:
         return Pipeline(self, self.tta if tta is None else tta).eval()
 
-    def needs_softmax(self, model: nn.Module) -> bool:
-        has_one = self.gives_probabilities or getattr(model, "gives_probabilities", False)
-        return bool(self.classes) and not has_one
+    def finish(self, model: nn.Module) -> Callable[[Tensor], Tensor]:
+        """From the model's outputs to probabilities. Predicted values are left as they are."""
+        has_softmax = self.gives_probabilities or getattr(model, "gives_probabilities", False)
+        return partial(self.calibration, are_probabilities=has_softmax or not self.classes)
 
     def scorer(self, precision: str | None = None) -> Scorer:
         hardware = Hardware.choose(self.device, precision or self.precision)
@@ -135,7 +145,10 @@ class Predictor:
         """The model's outputs, and float32 probabilities. For regression both are the predicted values."""
         scorer, tta = self.scorer(precision), self.tta if tta is None else tta
         outputs = scorer.outputs(split, tta, self.flip).cpu() if len(split) else torch.empty(0, self.outputs)
-        return outputs, (outputs.softmax(1) if self.needs_softmax(scorer.model) else outputs).float().numpy()
+        finish, probabilities = self.finish(scorer.model), np.empty(outputs.shape, np.float32)
+        for rows in row_blocks(*probabilities.shape):
+            probabilities[rows] = finish(outputs[rows]).numpy()
+        return outputs, probabilities
 
     def probabilities(
         self, split: Split, tta: bool | None = None, precision: str | None = None

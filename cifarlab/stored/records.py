@@ -36,6 +36,7 @@ class Record:
     blueprint: dict[str, Any] | None = None
     evidence: dict[str, Any] | None = None  # What the user's code did in a rehearsal.
     gives_probabilities: bool = False  # Whether the model was found to end in a softmax.
+    class_counts: list[int] = field(default_factory=list)  # In the training split. Format 1 has none.
     metric: dict[str, Any] | None = None  # The name and direction of one that was asked for.
     unused: dict[str, Any] = field(default_factory=dict)  # The recipe's values that could have no effect.
     made_in_format: int = 2

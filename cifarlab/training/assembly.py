@@ -16,8 +16,10 @@ from cifarlab.experiment import Code, Experiment
 from cifarlab.models import backbones, build
 from cifarlab.models.weights import load_start
 from cifarlab.training import checks, optimizers, setup
+from cifarlab.training.balance import balancing, class_counts, settled
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.losses import Criterion, make_loss
+from cifarlab.training.measures import is_skewed
 from cifarlab.training.metrics import are_probabilities, choose_metric
 from cifarlab.training.partition import partition
 from cifarlab.training.scorer import Scorer
@@ -44,7 +46,7 @@ def assemble(
     """`code` must be complete. A `model` is taken over in place of a fresh one."""
     hardware, data = Hardware.choose(device, experiment.precision), data.at_size(setup.input_side(experiment))
     train, val = partition(data, experiment, start.trained)
-    experiment = setup.with_fitted_batch(experiment, len(train))
+    experiment = setup.with_fitted_batch(settled(experiment, balancing(data, [experiment])), len(train))
     unused = setup.unused_settings(experiment, data)
     model, shape, head_is_new, tried = _starting_model(data, experiment, code, hardware, start, model)
     checks.check_batches(model, experiment, len(train))
@@ -60,7 +62,8 @@ def assemble(
             unused["normalize"] = "the Normalize in augment takes its place"
     preprocess = Preprocess(shape, *(statistics or setup.normalization(experiment, model, data, train)))
 
-    loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), not data.classes, unused)
+    counts = class_counts(train, data.classes)
+    loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), counts, unused)
     criterion = Criterion(setup.placed(loss, hardware), hardware, setup.output_count(data))
     has_own_code = setup.has_own_code(experiment, code)
     seen = is_current and has_own_code and bool(data.classes) and are_probabilities(tried)
@@ -97,6 +100,8 @@ def assemble(
         augment=augment,
         rates=optimizers.Rates(optimizer, peak),
         metric=choose_metric(experiment.metric, code.get("metric"), not data.classes),
+        is_skewed=is_current
+        and any(is_skewed(class_counts(s, data.classes)) for s in (data.train, data.val)),
         callbacks=callbacks,
         has_own_code=has_own_code,
         resumed=start.resumed,

@@ -1,7 +1,7 @@
 """Makes the loss that an experiment names."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from torch.nn import functional
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment
 from cifarlab.models.build import accepted, call, torch_class
+from cifarlab.training.balance import BalancedLoss, has_own_loss
 from cifarlab.training.hardware import Hardware
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -42,7 +43,9 @@ class Criterion:
     @property
     def is_cross_entropy(self) -> bool:
         function = getattr(self.function, "func", self.function)
-        return function is functional.cross_entropy or isinstance(function, nn.CrossEntropyLoss)
+        return function is functional.cross_entropy or isinstance(
+            function, nn.CrossEntropyLoss | BalancedLoss
+        )
 
     def check(self, name: str, labels: Tensor) -> None:
         """The user's own loss may keep state, so only torch's are tried out."""
@@ -58,12 +61,16 @@ class Criterion:
                 ) from None
 
 
-def make_loss(experiment: Experiment, loss: Any, regression: bool, unused: dict[str, str]) -> Any:
-    """`loss` is the run's copy of the user's class, function or module, if there is one."""
+def make_loss(experiment: Experiment, loss: Any, counts: Sequence[int], unused: dict[str, str]) -> Any:
+    """`loss` is the run's copy of the user's class, function or module, if there is one. Regression has no `counts`."""
     arguments, smoothing = dict(experiment.loss_args), {"label_smoothing": experiment.label_smoothing}
+    if has_own_loss(experiment):
+        unused["balance"] = "only the usual cross-entropy can be balanced, not your own loss or loss_args"
+    elif experiment.balance and counts:
+        loss, arguments["counts"] = BalancedLoss, counts
     if loss is None and experiment.loss == "cross-entropy":
-        if regression:
-            unused |= dict.fromkeys(("label_smoothing", "loss_args"), "the data has no classes")
+        if not counts:
+            unused |= dict.fromkeys(("label_smoothing", "loss_args", "balance"), "the data has no classes")
             return functional.mse_loss
         loss = nn.CrossEntropyLoss if arguments else functional.cross_entropy
     if loss is None:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.training import measures
 
 
 @dataclass(frozen=True)
@@ -41,45 +43,17 @@ class Metric:
         return -math.inf if math.isnan(value) else value, -row["val_loss"]
 
 
-def accuracy(outputs: Tensor, labels: Tensor) -> float:
-    return (outputs.argmax(1) == labels).sum().item() / len(labels)
-
-
-def _counts(outputs: Tensor, labels: Tensor) -> list[Tensor]:
-    """For each class: the right answers, the images and the answers."""
-    answers = outputs.argmax(1)
-    groups = labels[answers == labels], labels, answers
-    return [each.bincount(minlength=outputs.shape[1]).double() for each in groups]
-
-
-def balanced_accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
-    right, images, _ = _counts(outputs, labels)
-    return (right / images).nanmean()
-
-
-def f1(outputs: Tensor, labels: Tensor) -> Tensor:
-    right, images, answers = _counts(outputs, labels)
-    return (2 * right / (images + answers)).nanmean()
-
-
-def auc(outputs: Tensor, labels: Tensor) -> float:
-    """The mean over the classes that are present, each against the rest."""
-    from sklearn.metrics import roc_auc_score
-
-    scores, present = outputs if are_probabilities(outputs) else outputs.double().softmax(1), labels.unique()
-    areas = [roc_auc_score(labels == label, scores[:, label]) for label in present if len(present) > 1]
-    return sum(areas) / len(areas) if areas else math.nan
-
-
-def top5(outputs: Tensor, labels: Tensor) -> Tensor:
-    return (outputs.topk(min(5, outputs.shape[1])).indices == labels[:, None]).any(1).double().mean()
+def _measured(name: str, outputs: Tensor, labels: Tensor) -> float:
+    if name == "auc" and not are_probabilities(outputs):  # It compares scores across images.
+        outputs = outputs.double().softmax(1)
+    return getattr(measures, name)(outputs.numpy(), labels.numpy())
 
 
 def are_probabilities(outputs: Tensor) -> bool:
     return bool((outputs >= 0).all()) and torch.allclose(outputs.sum(1), outputs.new_ones(()), atol=0.01)
 
 
-METRICS = {fn.__name__: Metric(fn.__name__, fn) for fn in (accuracy, balanced_accuracy, f1, auc, top5)}
+METRICS = {name: Metric(name, partial(_measured, name)) for name in measures.NAMES}
 METRICS["loss"] = Metric("loss", None, higher_is_better=False)  # Every validation takes it anyway.
 
 
@@ -100,5 +74,5 @@ def choose_metric(name: str | None, own: Any, regression: bool) -> Metric:
         label = getattr(getattr(own, "func", own), "__name__", type(own).__name__)
         higher_is_better = getattr(own, "higher_is_better", True) is not False
         own = Metric(label if label.isidentifier() else "metric", own, higher_is_better)
-    # The columns val_accuracy and val_loss keep their meaning.
-    return replace(own, name=f"own_{own.name}") if own.name in ("accuracy", "loss") else own
+    is_taken = own.name in ("accuracy", "balanced_accuracy", "loss")  # These columns keep their meaning.
+    return replace(own, name=f"own_{own.name}") if is_taken else own

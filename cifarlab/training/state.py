@@ -42,6 +42,7 @@ class TrainingState:
     augment: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None
     rates: optimizers.Rates
     metric: Metric
+    is_skewed: bool  # Then every validation takes the balanced accuracy, whatever the metric is.
     callbacks: dict[str, Any]  # By the names under which their states are saved, in the order that they act.
     gives_probabilities: bool  # Whether the model ends in a softmax.
     has_own_code: bool
@@ -49,6 +50,7 @@ class TrainingState:
     unused: dict[str, str]  # Settings that can have no effect on this run, each with the reason.
     progress: Progress = field(default_factory=Progress)
     graph: Any = None
+    validated: Tensor | None = None  # The outputs of the latest validation, on rank 0.
     variant: Hashable = None  # Steps that run other layers differ in this, so that each gets its own graph.
 
     guard: Guard = field(init=False)

@@ -1,10 +1,14 @@
 """The whole training step, and validation."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from cifarlab.training import ranks
+from cifarlab.training import ranks, sampling
+from cifarlab.training.balance import class_counts
 from cifarlab.training.batch import Batch
+from cifarlab.training.calibration import calibrate
 from cifarlab.training.gradients import gradients
 from cifarlab.training.history import Row
 from cifarlab.training.metrics import METRICS
@@ -44,9 +48,10 @@ def validate(training: TrainingState) -> Row:
 
     def scores() -> Row:
         assert training.val is not None
-        outputs = training.val_outputs(training)
+        training.validated = outputs = training.val_outputs(training)
         labels = training.hardware.upload(torch.tensor(training.val.labels))
-        metrics = {METRICS["accuracy"], training.metric} if training.data.classes else {training.metric}
+        usual = ["accuracy"] * bool(training.data.classes) + ["balanced_accuracy"] * training.is_skewed
+        metrics = dict.fromkeys([*(METRICS[name] for name in usual), training.metric])
         with torch.no_grad():
             loss = training.criterion(outputs, labels, "scoring").item()
             usable = [metric for metric in metrics if metric.function and outputs.isfinite().all()]
@@ -54,3 +59,12 @@ def validate(training: TrainingState) -> Row:
 
     training.call_seeded("before_validation")
     return {} if training.val is None else ranks.from_leader(scores)
+
+
+def appraise(training: TrainingState, outputs: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The calibration and the intervals that go with the weights that gave these validation outputs."""
+    assert training.val is not None and training.val.labels is not None
+    labels, outputs = training.val.labels, outputs.cpu()
+    counts = class_counts(training.train, training.data.classes) if training.experiment.balance else []
+    calibration = calibrate(outputs, torch.tensor(labels), training.gives_probabilities, counts)
+    return vars(calibration), sampling.intervals(outputs.argmax(1).numpy(), labels, training.val.groups)

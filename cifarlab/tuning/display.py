@@ -17,7 +17,9 @@ def overview(results: Results, importance: dict[str, float], *, live: bool = Fal
     bars = [(name, markup.bar(share, 200), f"{share:.0%}") for name, share in list(importance.items())[:6]]
     failures = [f"Trial {design.number}: {design.error}" for design in results.designs if design.error]
     parts = [
-        markup.heading("Leaderboard", f"validation {results.measure}; those trained in full come first"),
+        markup.heading(
+            "Leaderboard", f"validation {markup.spoken(results.measure)}; those trained in full come first"
+        ),
         leaderboard(results, list(importance or results.designs[0].point)[:MOST_GENES]),
         charts_html([curves(results), sizes(results)], live=live),
     ]
@@ -29,7 +31,7 @@ def overview(results: Results, importance: dict[str, float], *, live: bool = Fal
 
 
 def leaderboard(results: Results, genes: list[str]) -> Html:
-    header = ["trial", "state", results.measure, "trained epochs", "parameters"]
+    header = ["trial", "state", markup.spoken(results.measure), "trained epochs", "parameters"]
     header += [name.replace(".", ". ") for name in genes]  # A space after each dot lets a long name wrap.
     rows = []
     for design in results.ranking[:ROWS]:
@@ -54,8 +56,8 @@ def curves(results: Results) -> Chart:
     end = max((design.epochs_trained for design in designs), default=1)
     for epoch, height in results.hurdles.items():
         lines.append(Line("hurdle", [epoch - end / 25, epoch + end / 25], [height, height], RED))
-    title = f"Validation {results.measure}"
-    return Chart(title, "epoch", lines, percent=results.measure == "accuracy", x_end=end)
+    title = f"Validation {markup.spoken(results.measure)}"
+    return Chart(title, "epoch", lines, percent=results.measure in markup.SHARES, x_end=end)
 
 
 def sizes(results: Results) -> Chart:
@@ -65,8 +67,8 @@ def sizes(results: Results) -> Chart:
 
     dots = [line(*_kind(design), [design], faint=design.state != "complete") for design in results.scored]
     front = [line("Pareto front", GREEN, results.pareto_front)] if dots else []
-    title = f"{results.measure.capitalize()} against size"
-    return Chart(title, "thousands of parameters", dots + front, percent=results.measure == "accuracy")
+    title = f"{markup.spoken(results.measure).capitalize()} against size"
+    return Chart(title, "thousands of parameters", dots + front, percent=results.measure in markup.SHARES)
 
 
 def _kind(design: Design) -> tuple[str, str]:

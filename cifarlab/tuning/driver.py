@@ -36,6 +36,7 @@ class Driver:
         self, folder: SearchStore, request: Request, cluster: Any, device: str | None, log_to: Any
     ) -> None:
         self.folder, self.request = folder, request
+        request.balancing = folder.record().balancing
         self.cluster, self.device, self.log_to = cluster, device, log_to
         self.on_design: Callable[[Design, RunStore], None] = lambda design, run: None
         self.study: optuna.Study | None = None  # The live one, while the search runs.

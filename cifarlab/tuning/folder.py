@@ -29,6 +29,7 @@ class SearchRecord(BaseModel):
     suited: dict[str, str | None]  # The recipe of each model, where none was named.
     evidence: list[dict[str, Any]] = []  # What each combination of the user's code did in a rehearsal.
     metric: dict[str, Any] = {"name": "accuracy", "higher_is_better": True}
+    balancing: dict[str, Any] = {"balance": False, "metric": None}  # For trials that leave these unset.
     sampler: dict[str, Any]
     pruner: dict[str, Any] | None
     paced_by_time: bool = False
@@ -44,13 +45,15 @@ class SearchRecord(BaseModel):
         """A line for each way in which `wanted` is another search."""
         then, now = self.plan, wanted.plan
         asked = (dotted(plan["settings"] | {key: plan[key] for key in PLANNED}) for plan in (then, now))
-        lines = identity.setting_differences(*asked)
+        # Format 1 never balanced, and had no setting that said so.
+        implied = ["balance"] * (self.made_in_format == 1 and not now["settings"].get("balance"))
+        lines = identity.setting_differences(*asked, implied)
         lines += identity.data_differences(then["data"], now["data"])
         lines += identity.code_differences(then["code"], now["code"])
         lines += identity.setting_differences(self.suited, wanted.suited, self.suited.keys() ^ wanted.suited)
         for name in self.recipes.keys() & wanted.recipes.keys():
             then, now = (Experiment(**each.recipes[name]).model_dump() for each in (self, wanted))
-            lines += [f"the recipe's {line}" for line in identity.setting_differences(then, now)]
+            lines += [f"the recipe's {line}" for line in identity.setting_differences(then, now, implied)]
         return lines or sum(map(identity.evidence_differences, self.evidence, wanted.evidence), [])
 
 

@@ -25,6 +25,7 @@ from cifarlab.stored.origin import find_start, run_named
 from cifarlab.stored.rehearsal import Evidence, rehearse
 from cifarlab.stored.store import BEST
 from cifarlab.training import setup
+from cifarlab.training.balance import balancing, settled
 from cifarlab.training.metrics import choose_metric
 from cifarlab.tuning.evolution import EvolutionSampler
 from cifarlab.tuning.folder import PLANNED, SearchRecord
@@ -82,16 +83,23 @@ class Request:
         self.data, self.options, self.root = data, options, root
         self._recipes, self._suited = (dict(stored.recipes), dict(stored.suited)) if stored else ({}, {})
         self.space = Space(options.space, settings, options.start, options.max_parameters)
+        self.balancing: dict[str, Any] = {}  # The examples decide it, for all trials alike.
         self._examples = [self.resolved(point) for point in self.space.examples()]
         self._experiments = [each.experiment for each in self._examples]
         self._first = self._experiments[0]
         self.sides = set(map(setup.input_side, self._experiments))
         self._sized = self.data_for(self._first)
+        self.balancing = balancing(self._sized, self._experiments)
         self._counts: dict[tuple[Any, ...], int] = {}
         if not self.space.genes:
             raise CifarlabError("Nothing varies. Give a setting a list or a range, as in lr=[0.001, 0.01].")
         if not self._sized.classes:
             raise CifarlabError(f"'{data.name}' has no classes, which a search needs. Use cl.train.")
+        if any(example.folds for example in self._experiments):
+            raise CifarlabError(
+                "folds is given, but a search ranks its trials on one validation split. Leave it out, "
+                "and cross-validate the winner with cl.train(data, **study.settings(), folds=5)."
+            )
         if not self._first.val_fraction:
             raise CifarlabError("val_fraction is 0, but a search ranks by validation accuracy. Use 0.1.")
         for example in self._experiments:
@@ -102,6 +110,7 @@ class Request:
 
     def resolved(self, point: Point) -> Resolved:
         resolved = resolve(self.space.settings(point), self._recipe)
+        resolved = replace(resolved, experiment=settled(resolved.experiment, self.balancing))
         # Trials have a root of their own, so the project's run that they start from is named by its path.
         if origin := run_named(resolved.experiment.init_from, self.root):
             update = {"init_from": str(origin.folder / BEST)}
@@ -141,7 +150,8 @@ class Request:
         # Under a time budget nobody knows how many trials will fit, so the clock spaces the hurdles.
         paced = trials is None and hurdles.phase is None
         hurdles.phase = SHORTEST_PHASE if paced else hurdles.phase
-        metric = choose_metric(self._first.metric, _code(self._examples[0]).get("metric"), False)
+        name = self._first.metric or self.balancing["metric"]
+        metric = choose_metric(name, _code(self._examples[0]).get("metric"), False)
         planned, has_objects = _as_json(self._plan())
         return SearchRecord(
             cifarlab=cifarlab.__version__,
@@ -150,6 +160,7 @@ class Request:
             recipes=self._recipes,
             suited=self._suited,
             metric=metric.described,
+            balancing=self.balancing,
             sampler=sampler,
             pruner=None if options.hurdles is None else self._pruner(hurdles, expected),
             paced_by_time=paced,

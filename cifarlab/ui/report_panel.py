@@ -8,7 +8,8 @@ from IPython.display import display
 
 from cifarlab import markup
 from cifarlab.analysis.chart import GREY, Chart, Line, charts_html
-from cifarlab.analysis.report import Report, column_name
+from cifarlab.analysis.report import Report
+from cifarlab.analysis.tally import column_name
 from cifarlab.errors import CifarlabError
 from cifarlab.ui.parts import PANEL_WIDTH, button, field_grid, labelled
 

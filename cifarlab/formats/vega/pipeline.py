@@ -12,6 +12,7 @@ from cifarlab.models.importing import import_object, is_import_path
 from cifarlab.yaml_file import read_yaml
 
 RECIPE = "simple-cnn"  # It supplies what a file leaves unsaid, Vega's pad-and-crop included.
+AS_IN_VEGA = {"balance": False}  # Its files train on the classes as they come, and rank by accuracy.
 SIMPLE_CNN = ("SimpleCnn", "SimpleCnnModel", "simple-cnn")
 ALGORITHMS = {"RandomSearch": "random", "random": "random", "evolution": "evolution", "tpe": "tpe"}
 TORCH_CLASSES = {"optim": "optimizer", "lr_scheduler": "schedule", "loss": "loss"}
@@ -60,7 +61,9 @@ class PipelineStep:
 
     def search_arguments(self, own_model: Any, given: dict[str, Any]) -> dict[str, Any]:
         """What `cl.search` needs, with `given` overriding the file."""
-        arguments = self.settings | model_settings(self.space, f"{self.place}search_space.", own_model)
+        arguments = (
+            AS_IN_VEGA | self.settings | model_settings(self.space, f"{self.place}search_space.", own_model)
+        )
         if "budget" not in given:
             arguments["trials"] = self.algorithm.max_samples
         if "algorithm" not in given:

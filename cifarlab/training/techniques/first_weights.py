@@ -1,6 +1,8 @@
 """Layers that are fitted to the data before the first step."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cifarlab.data.dataset import Split
+from cifarlab.training.balance import BalancedLoss, class_counts
 from cifarlab.training.callbacks import Callback
 from cifarlab.training.state import TrainingState
 
@@ -37,11 +40,19 @@ class HeadFitting(Callback):
         model: Any = training.model
         sample = _sample(training, training.experiment.head_first)
         features, labels = training.scorer.features(sample), torch.tensor(sample.labels)
-        fit_head(model.get_classifier(), features, labels, training.experiment.label_smoothing)
+        counts = class_counts(sample, training.data.classes) if training.experiment.balance else ()
+        fit_head(model.get_classifier(), features, labels, training.experiment.label_smoothing, counts)
 
 
-def fit_head(head: nn.Linear, features: Tensor, labels: Tensor, label_smoothing: float) -> None:
-    """Set a head by logistic regression, so that a random one does not wreck the features in the first steps."""
+def fit_head(
+    head: nn.Linear, features: Tensor, labels: Tensor, label_smoothing: float, counts: Sequence[int] = ()
+) -> None:
+    """Set a head by logistic regression, so that a random one does not wreck the features in the first steps.
+
+    Given the `counts` of the classes, it balances them.
+    """
+    plain = partial(functional.cross_entropy, label_smoothing=label_smoothing)
+    measure = BalancedLoss(counts, label_smoothing) if counts else plain
     features = features.float().cpu()
     centre = features.mean(0) if head.bias is not None else torch.zeros(features.shape[1])
     spread = (features - centre).square().mean().sqrt().clamp_min(1e-6)
@@ -53,7 +64,7 @@ def fit_head(head: nn.Linear, features: Tensor, labels: Tensor, label_smoothing:
 
     def objective() -> Tensor:
         solver.zero_grad()
-        loss = functional.cross_entropy(standard @ weight.T + bias, labels, label_smoothing=label_smoothing)
+        loss = measure(standard @ weight.T + bias, labels)
         loss = loss + penalty * (weight.square().sum() + 0.01 * bias.square().sum())
         loss.backward()
         return loss

@@ -1,0 +1,98 @@
+"""A Report in words, for a terminal and for a notebook."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cifarlab import markup
+from cifarlab.data.display import picture_grid
+from cifarlab.data.messages import counted
+from cifarlab.markup import Html
+
+PRINTED_CLASSES, NAMED_RARE_CLASSES = 30, 5
+
+
+def _score(measure: str, value: float, intervals: Any, count: int) -> str:
+    if measure == "error":
+        return f"mean squared error {value:.4g} on {count:,} examples"
+    low, high = intervals[measure]
+    return f"{markup.spoken(measure)} {value:.2%} (95% interval {low:.2%} to {high:.2%}, {count:,} images)"
+
+
+def headline(report: Any) -> str:
+    measure, intervals = report.measure, len(report.classes) and report.intervals
+    scores = [_score(measure, getattr(report, measure), intervals, len(report.examples))]
+    if measure == "balanced_accuracy":
+        scores.append(f"accuracy {report.accuracy:.2%}")
+    if report.metric and report.metric[0] not in ("accuracy", measure):
+        scores.append(f"{report.metric[0]} {markup.score(*report.metric)}")
+    return f"{report.name}: {report.split} {'; '.join(scores)}"
+
+
+def method(report: Any) -> str:
+    """How the score was taken."""
+    return f"Scored in {report.precision}, {'with' if report.tta else 'without'} test-time augmentation."
+
+
+def _cautions(report: Any) -> Iterator[str]:
+    """What the headline's score could hide."""
+    if len(report.classes) and report.rare.any():
+        yield _rare_classes(report)
+    if report.left_out:
+        yield f"Left out: {counted(report.left_out)} that the training data holds too."
+    if rest := report.without_related:
+        count, measure = rest["examples"], report.measure
+        related = f"{counted(len(report.examples) - count)} with a near-copy or the same group in training"
+        score = _score(measure, rest[measure], rest.get("intervals"), count) if count else "none is left"
+        yield f"Without the {related}: {score}."
+
+
+def _rare_classes(report: Any) -> str:
+    recalls, images = (report.tally.scores[key] for key in ("accuracy", "images"))
+    rare = [at for at in np.argsort(recalls, kind="stable") if report.rare[at]]
+    found = [
+        f"{report.classes[at]} {markup.percent(recalls[at], 1)} of {images[at]:,}"
+        for at in rare[:NAMED_RARE_CLASSES]
+    ]
+    which = "rare classes" if len(found) == len(rare) else f"the weakest of {len(rare):,} rare classes"
+    return f"Recall of {which}: {', '.join(found)}."
+
+
+def _further_scores(report: Any) -> str:
+    scores = [f"Macro F1 {report.f1:.3f}", *[f"AUC {report.auc:.3f}"] * (not np.isnan(report.auc))]
+    scores += [f"balanced accuracy {report.balanced_accuracy:.2%}"] * (report.measure == "accuracy")
+    scores += [f"top-5 accuracy {report.top5:.2%}"] * (len(report.classes) > 5)
+    return ", ".join([*scores, f"calibration error {report.calibration_error:.3f}."])
+
+
+def as_text(report: Any) -> str:
+    lines = [report.headline, *_cautions(report), report.method]
+    if len(report.classes):
+        lines.insert(-1, _further_scores(report))
+        if len(report.classes) > PRINTED_CLASSES:
+            lines[-1] += f" The {PRINTED_CLASSES} weakest of {len(report.classes)} classes:"
+        rows = report.tally.table(PRINTED_CLASSES)
+        width = max(len(row[0]) for row in rows)
+        lines += [name.ljust(width) + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows]
+    return "\n".join(lines)
+
+
+def as_html(report: Any) -> Html:
+    parts = [markup.heading(report.headline, report.method), *map(markup.note, _cautions(report))]
+    if len(report.classes):
+        parts.append(markup.tag("div", _further_scores(report)))
+        parts.append(markup.side_by_side(report.tally.matrix_html(), report.tally.table_html()))
+        parts.append(pictures(report, "Worst mistakes", report.mistakes(), 10))
+    return markup.page(*parts)
+
+
+def pictures(report: Any, title: str, answers: Any, most: int, named: bool = True) -> Html:
+    """The images of the first of these `answers`, captioned with their classes if `named`."""
+    shown = answers.head(most)
+    captions = [
+        (f"true {true}", f"said {predicted}", f"{confidence:.0%} sure")[0 if named else 2 :]
+        for _, true, predicted, confidence in shown.itertuples(index=False)
+    ]
+    heading = markup.heading(title, f"{len(shown)} of {len(answers):,}" if len(answers) else "none")
+    return markup.tag("div", heading, picture_grid(report.examples, shown.index.to_numpy(), captions))
