@@ -9,6 +9,7 @@ import tempfile
 import numpy as np
 
 import cifarlab as cl
+from cifarlab.training.measures import calibration_error
 
 RATIO = 15
 RECIPES = {"cnn": {}, "simple-cnn": {}, "probe": {"model": "resnet18.a1_in1k", "image_size": 64}}
@@ -20,7 +21,7 @@ WAYS = {
 
 
 def skewed_pair(cifar, classes, rare_images):
-    """The data, whose held-out images are half of each class, and a mask that gives those the training ratio."""
+    """The data, with more of the rare class held out, and a mask of held-out images in the training ratio."""
     common, rare = (np.flatnonzero(cifar.train.labels == label) for label in classes)
     train, held = [*common[: RATIO * rare_images], *rare[:rare_images]], [*common[-750:], *rare[-250:]]
     pairs = [(cifar.train.take(rows), (cifar.train.labels[rows] == classes[1]) * 1) for rows in (train, held)]
@@ -44,11 +45,8 @@ def main():
             for way in args.ways:
                 settings = RECIPES[recipe] | WAYS[way] | {"root": args.root or scratch, "progress": False}
                 reports = [run.test() for run in cl.train(data, recipe, seeds=args.seeds, **settings)]
-                skewed = data.test.subset(as_trained)
-                errors = [
-                    type(each)("", "test", data.classes, skewed, each.probabilities[as_trained]).calibration_error
-                    for each in reports
-                ]
+                answers = [(each.probabilities.max(1), each.predicted == each.labels) for each in reports]
+                errors = [calibration_error(sure[as_trained], right[as_trained]) for sure, right in answers]
                 recall = np.mean([each.per_class["accuracy"][1] for each in reports])
                 scores = [each.balanced_accuracy for each in reports]
                 by_seed = f"{np.mean(scores):.1%} ({', '.join(f'{score:.1%}' for score in scores)})"

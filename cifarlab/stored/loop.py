@@ -332,8 +332,7 @@ class RunLoop:
             self._note_edits()
             started, state = time.perf_counter(), self.training.state_dict()
             if self._best_outputs is not None:  # Saves are rarer than rows, and their time is rationed.
-                calibration, self.progress.intervals = appraise(self.training, self._best_outputs)
-                self.progress.calibration = calibration if self.record.made_in_format > 1 else {}
+                appraise(self.training, self._best_outputs, calibrates=self.record.made_in_format > 1)
                 self._best_outputs = None
             before, self.progress.updated = self.progress.updated, time.time()
             try:

@@ -18,7 +18,7 @@ from cifarlab.models.weights import load_weights
 from cifarlab.stored import checkpoint, witness
 from cifarlab.stored.reopening import recorded_object
 from cifarlab.stored.store import RunStore
-from cifarlab.training.calibration import Calibration
+from cifarlab.training.calibration import to_probabilities
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.measures import row_blocks
 from cifarlab.training.scorer import Scorer, averaged
@@ -59,7 +59,7 @@ class Predictor:
     device: str | None = None
     step: int | None = None
     gives_probabilities: bool = False
-    calibration: Calibration = field(default_factory=Calibration)
+    temperature: float = 1.0
     class_counts: Sequence[int] = ()  # In the training split.
     fast_paths: bool = True
     refused: Sequence[str] = ()
@@ -107,7 +107,7 @@ class Predictor:
             device=device,
             step=step,
             gives_probabilities=record.gives_probabilities,
-            calibration=Calibration(**progress.calibration),
+            temperature=progress.temperature,
             class_counts=record.class_counts,
             fast_paths=experiment.fast_paths,
             refused=progress.refused_shortcuts,
@@ -128,7 +128,8 @@ class Predictor:
     def finish(self, model: nn.Module) -> Callable[[Tensor], Tensor]:
         """From the model's outputs to probabilities. Predicted values are left as they are."""
         has_softmax = self.gives_probabilities or getattr(model, "gives_probabilities", False)
-        return partial(self.calibration, are_probabilities=has_softmax or not self.classes)
+        scale = partial(to_probabilities, temperature=self.temperature, has_softmax=has_softmax)
+        return scale if self.classes else nn.Identity()
 
     def scorer(self, precision: str | None = None) -> Scorer:
         hardware = Hardware.choose(self.device, precision or self.precision)

@@ -28,8 +28,8 @@ class Progress:
     best_step: int | None = None
     # The user's model's outputs on two fixed images, with the best weights.
     witness: list[float] | None = None
-    # Also of the best weights: the fields of their Calibration, and the intervals of their validation scores.
-    calibration: dict[str, Any] = field(default_factory=dict)
+    # Also of the best weights: what calibrates their confidences, and the intervals of their validation scores.
+    temperature: float = 1.0
     intervals: dict[str, Any] = field(default_factory=dict)
     changes: list[dict[str, Any]] = field(default_factory=list)
     # The time spent on the row in the making, and the sums and counts of the values logged for it.

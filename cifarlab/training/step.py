@@ -1,14 +1,11 @@
 """The whole training step, and validation."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from cifarlab.training import ranks, sampling
-from cifarlab.training.balance import class_counts
 from cifarlab.training.batch import Batch
-from cifarlab.training.calibration import calibrate
+from cifarlab.training.calibration import fit_temperature
 from cifarlab.training.gradients import gradients
 from cifarlab.training.history import Row
 from cifarlab.training.metrics import METRICS
@@ -61,10 +58,10 @@ def validate(training: TrainingState) -> Row:
     return {} if training.val is None else ranks.from_leader(scores)
 
 
-def appraise(training: TrainingState, outputs: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The calibration and the intervals that go with the weights that gave these validation outputs."""
+def appraise(training: TrainingState, outputs: Tensor, calibrates: bool) -> None:
+    """Note the temperature and the intervals of the weights that gave these validation outputs."""
     assert training.val is not None and training.val.labels is not None
-    labels, outputs = training.val.labels, outputs.cpu()
-    counts = class_counts(training.train, training.data.classes) if training.experiment.balance else []
-    calibration = calibrate(outputs, torch.tensor(labels), training.gives_probabilities, counts)
-    return vars(calibration), sampling.intervals(outputs.argmax(1).numpy(), labels, training.val.groups)
+    progress, labels, outputs = training.progress, training.val.labels, outputs.cpu()
+    progress.intervals = sampling.intervals(outputs.argmax(1).numpy(), labels, training.val.groups)
+    if calibrates:
+        progress.temperature = fit_temperature(outputs, torch.tensor(labels), training.gives_probabilities)

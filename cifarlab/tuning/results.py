@@ -79,5 +79,5 @@ class Results:
 
         metric, front = f"val_{self.measure}", set(self.pareto_front)
         rows = [vars(d) | {metric: d.score, "pareto": d in front} | d.point for d in self.designs]
-        columns = list(dict.fromkeys([*COLUMNS, metric, "pareto", *self._genes, "error"]))
+        columns = list(dict.fromkeys([*COLUMNS[:2], metric, *COLUMNS[2:], "pareto", *self._genes, "error"]))
         return pd.DataFrame(rows, columns=columns).astype({"val_accuracy": float, "parameters": "Int64"})

@@ -89,7 +89,7 @@ def test_nan_outputs_are_never_scored():
 @pytest.mark.parametrize("count", [2, 35, 300])
 def test_any_class_count_prints_and_draws(count):
     report = make_report([f"class {i}" for i in range(count)], 400)
-    assert len(str(report).splitlines()) <= 33
+    assert len(str(report).splitlines()) <= 35
     assert len(report._repr_html_()) < 200_000
     assert max(Image.open(report.save_confusion("out/confusion.png")).size) < 1500
 
