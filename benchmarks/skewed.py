@@ -15,7 +15,12 @@ RATIO = 15
 RECIPES = {"cnn": {}, "simple-cnn": {}, "probe": {"model": "resnet18.a1_in1k", "image_size": 64}}
 WAYS = {
     "default": {},
-    "class weights": {"loss_args": {"weight": [1, RATIO]}, "metric": "balanced_accuracy"},
+    # With label smoothing, weights make the rare class win everywhere.
+    "class weights": {
+        "loss_args": {"weight": [1, RATIO]},
+        "label_smoothing": 0,
+        "metric": "balanced_accuracy",
+    },
     "balance=False": {"balance": False},
 }
 

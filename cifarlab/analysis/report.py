@@ -146,7 +146,9 @@ class Report:
         """Counts: true classes down, predicted classes across."""
         counts = np.zeros((len(self.classes), len(self.classes)), np.int64)
         np.add.at(counts, (self.labels, self.predicted), 1)
-        return _frame(counts, self.classes, self.classes).rename_axis(index="true", columns="predicted")
+        table = _frame(counts, self.classes, self.classes, copy=False)  # It may take hundreds of megabytes.
+        table.index.name, table.columns.name = "true", "predicted"
+        return table
 
     @property
     def per_class(self) -> "pd.DataFrame":
@@ -225,10 +227,10 @@ def _listed(intervals: dict[str, sampling.Ends]) -> dict[str, Any]:
     return {"intervals": {measure: list(ends) for measure, ends in intervals.items()}}
 
 
-def _frame(*contents: Any) -> "pd.DataFrame":
+def _frame(*contents: Any, **options: Any) -> "pd.DataFrame":
     import pandas as pd  # Printing and drawing a report go without it.
 
-    return pd.DataFrame(*contents)
+    return pd.DataFrame(*contents, **options)
 
 
 def _number(value: Any) -> float | None:

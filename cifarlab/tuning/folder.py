@@ -44,10 +44,10 @@ class SearchRecord(BaseModel):
     def differences(self, wanted: "SearchRecord") -> list[str]:
         """A line for each way in which `wanted` is another search."""
         then, now = self.plan, wanted.plan
-        asked = (dotted(plan["settings"] | {key: plan[key] for key in PLANNED}) for plan in (then, now))
+        asked = [dotted(plan["settings"] | {key: plan[key] for key in PLANNED}) for plan in (then, now)]
         # Format 1 never balanced, and had no setting that said so.
         implied = ["balance"] * (self.made_in_format == 1 and not now["settings"].get("balance"))
-        lines = identity.setting_differences(*asked, implied)
+        lines = identity.setting_differences(asked[0], asked[1], implied)
         lines += identity.data_differences(then["data"], now["data"])
         lines += identity.code_differences(then["code"], now["code"])
         lines += identity.setting_differences(self.suited, wanted.suited, self.suited.keys() ^ wanted.suited)

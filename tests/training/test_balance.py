@@ -124,12 +124,10 @@ def test_the_same_call_and_the_settings_find_the_run_again(skewed):
 
 
 def as_format_one(path, *added):
-    """What is left of a record without the things that format 1 lacked."""
+    """Take out of a run's or a search's record what format 1 lacked."""
     record = json.loads(path.read_text())
-    record = {key: value for key, value in record.items() if key not in (*added, "made_in_format")}
-    for key in ("balance", "folds", "fold") if "settings" in record else ():
-        del record["settings"][key]
-    path.write_text(json.dumps(record | {"format": 1}))
+    del record.get("plan", record)["settings"]["balance"]
+    path.write_text(json.dumps({key: record[key] for key in record if key not in added} | {"format": 1}))
 
 
 def test_a_run_of_format_one_stays_unbalanced_and_uncalibrated(skewed):
@@ -140,6 +138,15 @@ def test_a_run_of_format_one_stays_unbalanced_and_uncalibrated(skewed):
     assert (run.name, run.settings["balance"], run.settings["metric"]) == (made.name, False, None)
     assert run.loop.record.made_in_format == 1 and run.predictor.temperature == 1
     assert cl.Run(skewed, balance=True, **settings).name != run.name
+
+
+def test_a_search_of_format_one_goes_on_unbalanced(skewed):
+    settings = {"recipe": "simple-cnn", "lr": [0.01, 0.02], "limit": 200, "epochs": 1, "progress": False}
+    made = cl.search(skewed, balance=False, trials=1, **settings)
+    as_format_one(made.folder.folder / "study.json", "balancing", "metric")
+    study = cl.search(skewed, trials=2, **settings)
+    assert (study.name, len(study.trials)) == (made.name, 2)
+    assert "val_balanced_accuracy" not in study.trials and study.settings(1)["balance"] is False
 
 
 def test_a_search_makes_one_choice_and_ranks_by_it(skewed):

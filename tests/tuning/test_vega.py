@@ -67,6 +67,12 @@ def test_a_pipeline_writes_vegas_layout_and_retrains_every_description(capsys, d
         cl.search(digits, config="my.yml", seed=1, **QUICK)
 
 
+def test_a_file_does_not_balance_skewed_classes(digits):
+    images, labels = digits.train.images, digits.train.labels.clip(0, 1)
+    study = cl.search((images, labels), config=edited({}), trials=1, epochs=1, **QUICK)
+    assert [run.settings["balance"] for run in (study.best, *study.retrained)] == [False, False]
+
+
 def test_the_example_space_and_what_a_silent_file_gets(digits):
     step = vega.read_pipeline(EXAMPLES / "search.yml").steps[0]
     space = Space(None, step.settings | vega.model_settings(step.space, ""))

@@ -12,7 +12,7 @@ from cifarlab.models.importing import import_object, is_import_path
 from cifarlab.yaml_file import read_yaml
 
 RECIPE = "simple-cnn"  # It supplies what a file leaves unsaid, Vega's pad-and-crop included.
-AS_IN_VEGA = {"balance": False}  # Its files train on the classes as they come, and rank by accuracy.
+AS_IN_VEGA: dict[str, Any] = {"balance": False}  # It takes the classes as they come, and ranks by accuracy.
 SIMPLE_CNN = ("SimpleCnn", "SimpleCnnModel", "simple-cnn")
 ALGORITHMS = {"RandomSearch": "random", "random": "random", "evolution": "evolution", "tpe": "tpe"}
 TORCH_CLASSES = {"optim": "optimizer", "lr_scheduler": "schedule", "loss": "loss"}
