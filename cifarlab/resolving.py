@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cifarlab.checking import checked
+from cifarlab.data.ingest.options import take_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment, overlay, own_keys, read_config, read_recipe, separate_code
 from cifarlab.models.catalogue import recipe_for
@@ -16,7 +17,7 @@ Recipes = Callable[[str | None, str | None], tuple[str | None, dict[str, Any]]]
 
 @dataclass(frozen=True)
 class Resolved:
-    """`given` names the settings that the user chose. `data` and `log_to` are as they were typed."""
+    """`given` names the settings that the user chose. `data` is for `load_data`, and `log_to` as typed."""
 
     experiment: Experiment
     code: Code
@@ -40,9 +41,10 @@ def resolve(keywords: Mapping[str, Any], recipes: Recipes = packaged) -> Resolve
     for key in in_file.pop("pass_again", None) or ():
         if keywords.get(key) is None:
             raise CifarlabError(f"{config} cannot hold its run's {key}, which was in memory. Give {key} too.")
-    recipe, data, log_to = (
+    data = take_data(in_file, typed)
+    recipe, log_to = (
         next((value for value in (typed.pop(key, None), in_file.pop(key, None)) if value is not None), None)
-        for key in ("recipe", "data", "log_to")
+        for key in ("recipe", "log_to")
     )
     chosen = in_file | typed
     recipe, base = recipes(recipe, None if chosen.get("model") is None else str(chosen["model"]))

@@ -64,7 +64,7 @@ def test_report(
     if (status := run.progress.status) in ("unfinished", "diverged"):
         say(f"{store} is {status}: testing the weights of step {predictor.step:,}.")
     form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}
-    examples = load_like(data, **form, labelled=True, root=store.root)
+    examples = load_like(data, **form, labelled=True, root=store.root, own_test=store.hashes("test"))
     is_own = given is None or np.array_equal(examples.hashes, store.hashes("test"))
     known = data.at_size(side) if given is None else _own_data(run, given)
     if given is not None:

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cifarlab.api.preparing import prepare_run
+from cifarlab.api.preparing import load_once, prepare_run
 from cifarlab.api.run import Run
+from cifarlab.data.ingest.options import DATA_KEYS
 from cifarlab.errors import CifarlabError, in_notebook, say
 from cifarlab.files import Root
 from cifarlab.formats.layered.dense import npy_path, save_weights
@@ -41,6 +42,11 @@ def prepare_problem(
     path: str | Path, *, data: Any = None, load: str | Path | None = None, root: Root = None, **options: Any
 ) -> Run:
     """The run, not yet trained. `data` and the keywords of `cl.train` override the file."""
+    if data is None and (given := options.keys() & DATA_KEYS):
+        raise CifarlabError(
+            f"{path} names its own data. To read it with {min(given)}, give --data (data=) too."
+        )
+    data = load_once(data, options)
     settings = {key: value for key, value in options.items() if key not in ("name", "device", "overwrite")}
     data, recipe = as_recipe(Path(path), data, load, root, settings)
     return Run.of(*prepare_run(lambda *_: (None, recipe), data=data, root=root, **options))

@@ -122,6 +122,7 @@ class Run:
         """Anything that `predict` takes, as the batch on the CPU that `run.model` takes."""
         record = self.loop.record
         form = {key: record.data[key] for key in ("classes", "shape", "reading")}
+        form["own_test"] = self.store.hashes("test")
         split = load_like(images, **form, labelled=False, root=self.store.root, layout=layout)
         inputs = Preprocess(**record.preprocessing)(torch.from_numpy(split.take(slice(None)))).contiguous()
         return inputs.double() if record.settings["precision"] == "float64" else inputs
@@ -158,8 +159,11 @@ class Run:
         """Train for more epochs, on the schedule stretched to the new length."""
         return self.change(lr, epochs).fit(progress)
 
-    def test(self, data: Any = None, *, tta: bool | None = None, precision: str | None = None) -> Report:
-        """Score the best weights on the test split of the run's own data, or on other labelled images."""
+    def test(
+        self, data: Any = None, *, tta: bool | None = None, precision: str | None = None, **reading: Any
+    ) -> Report:
+        """Score the best weights on the run's own test split, or on `data`, read with `load_data`'s options."""
+        data = {"what": data, **reading} if reading else data
         return scoring.test_report(self.loop, self.predictor, data, tta, precision)
 
     def validate(self, *, tta: bool = False, precision: str | None = None) -> Report:

@@ -41,8 +41,9 @@ def train(
         config: A YAML file of settings, which override the recipe's, or a problem file.
         name: The run's name; one is made up if none is given.
         seeds: Repeat the experiment with this many seeds, or with these.
-        options: `root`, `device`, `overwrite`, `log_to`, and any setting of `Experiment`. `model`, `loss`,
-            `optimizer`, `augment`, `step`, `callbacks` and `metric` also take your own objects.
+        options: `root`, `device`, `overwrite`, `log_to`, the options of `load_data`, and any setting of
+            `Experiment`. `model`, `loss`, `optimizer`, `augment`, `step`, `callbacks` and `metric` also
+            take your own objects.
     """
     stated = read_config(config) | options
     if stated.get("folds") is not None and stated.get("fold") is None:
@@ -73,8 +74,7 @@ def _train_seeds(data: Any, name: str | None, seeds: Any, seed: Any = None, **op
     chosen = list(seeds) if isinstance(seeds, Iterable) else []
     if not chosen or len(set(chosen)) < len(chosen):
         raise CifarlabError("seeds should be a count of at least 1, or a list of different seeds.")
-    if data is not None:
-        data = load_data(data, root=options.get("root"))
+    data = load_once(data, options)
     runs: list[Run] = []
     for seed in chosen:
         runs.append(train(data, name=name and f"{name}-seed{seed}", seed=seed, **options))

@@ -9,6 +9,7 @@ import numpy as np
 from torch import nn
 
 from cifarlab.data.dataset import Data
+from cifarlab.data.ingest.fitting import DEFAULT_FIT
 from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Code, Experiment
 from cifarlab.files import Root
@@ -58,6 +59,10 @@ class Wanted:
         lines = identity.setting_differences(record.settings, wanted, skipped)
         facts = {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
         lines += identity.data_differences(record.data, facts)
+        # Among square images the fit changes no pixel, but later images follow it.
+        fit, stored_fit = self.data.reading.get("fit"), record.data["reading"].get("fit")
+        if fit != stored_fit and (stored_fit or fit not in ("crop", DEFAULT_FIT)):
+            lines.append(f"the data's fit: {stored_fit or 'crop'} -> {fit}")
         lines += identity.code_differences(record.code, self.digests)
         if EDITED in record.code:
             lines.append("its model or code was edited while it was open, in a steps() loop or before")

@@ -53,6 +53,7 @@ class Predictor:
     outputs: int
     shape: Sequence[int]
     reading: dict[str, Any] | None = None
+    own_test: np.ndarray | None = None  # The hashes of the run's test images.
     flip: bool = False
     tta: bool = False
     precision: str = "auto"
@@ -101,6 +102,7 @@ class Predictor:
             make_model=make_model,
             preprocessing=record.preprocessing,
             **{key: data[key] for key in ("classes", "outputs", "shape", "reading")},
+            own_test=store.hashes("test"),
             flip=data["flip"] if experiment.flip is None else experiment.flip,
             tta=experiment.tta,
             precision=experiment.precision,

@@ -13,6 +13,7 @@ from cifarlab.analysis.views import RunView
 from cifarlab.api.run import Run
 from cifarlab.api.search import prepare_search, split_options
 from cifarlab.api.study import Study
+from cifarlab.data.ingest.options import take_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config
 from cifarlab.files import project_root
@@ -63,6 +64,8 @@ class SearchPanel(JobPanel):
 
     def __init__(self, data: Any = None, **given: Any) -> None:
         self._place = {key: given.pop(key) for key in BESIDE_THE_FORM if key in given}
+        given["data"] = data
+        data = take_data(read_config(given.get("config")), given)
         self._place |= {"data": data, "root": project_root(self._place.get("root"))}
         name = given.pop("name", None)
         self.form = SearchForm(given.pop("config", None), name, given)

@@ -10,6 +10,7 @@ from cifarlab import markup
 from cifarlab.analysis.curves import Rows
 from cifarlab.api.preparing import data_of
 from cifarlab.checking import checked
+from cifarlab.data.ingest.options import is_request
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Change
 from cifarlab.files import project_root
@@ -38,7 +39,7 @@ class TrainPanel(JobPanel):
         options = {key: settings.pop(key, None) for key in ("device", "overwrite")}
         self.form = SettingsForm(recipe, name, **settings)
         asked = resolve(settings | {"recipe": recipe, "data": data})
-        data = data_of(asked, root) if isinstance(asked.data, dict) and data is None else asked.data
+        data = data_of(asked, root) if is_request(asked.data) else asked.data
         self._root, self._waiting = project_root(root), None
         options = {"root": root and str(self._root)} | options | {"log_to": asked.log_to}
         if going := find_going(self._root, name, data):

@@ -335,3 +335,16 @@ def test_no_relative_of_an_ancestors_image_tests_a_run():
     run = cl.train(data, model=linear, epochs=1, init_from=first.name, progress=False)
     assert patients[data.test.ids].min() < 50 <= patients[run.test().examples.ids].min()
     assert patients[run.validate().examples.ids].min() >= 50
+
+
+@pytest.mark.parametrize(("ending", "size"), [("jpg", (420, 300)), ("png", (20, 20)), ("png", (90, 40))])
+def test_photos_have_the_same_signatures_and_sides_at_every_size_and_fit(ending, size):
+    images, source = with_copies(scenes(24, size=size), 12)
+    for row, image in enumerate(images):
+        save(f"set/{source[row] % 2}/{source[row]}_{row}.{ending}", image)
+    first = load_data("set")
+    sources = np.array([name.partition("_")[0] for name in first.whole.ids])
+    assert np.array_equal(first.whole.groups[:, None] == first.whole.groups, sources[:, None] == sources)
+    for other in (first.at_size(8), load_data("set", fit="crop").at_size(128)):
+        assert np.array_equal(other.whole.signatures(), first.whole.signatures())
+        assert np.array_equal(other.test.ids, first.test.ids)

@@ -21,7 +21,9 @@ def test_reordering_the_classes_relabels_nothing(names, order):
     assert own_labels(reordered, reordered.train) == own_labels(plain, plain.train)
     form = {"classes": order, "shape": reordered.shape, "reading": reordered.reading, "labelled": True}
     assert own_labels(reordered, load_like(arrays, **form)) == [plain.classes[label] for label in LABELS]
-    assert own_labels(reordered, load_like(reordered, **form)) == own_labels(plain, plain.test)
+    assert own_labels(reordered, load_like(reordered, **form, own_test=plain.test.hashes)) == own_labels(
+        plain, plain.test
+    )
 
 
 def test_a_regression_run_is_tested_on_the_numbers_not_their_class_indices():

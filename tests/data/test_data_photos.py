@@ -264,8 +264,7 @@ def test_accents_in_a_zip_that_does_not_mark_its_names_as_utf8():
     Path("mac.zip").write_bytes(content.replace(b"cafXX", "café".encode()))
     assert load_data("mac.zip").classes == ["b", "café"]
     Path("dos.zip").write_bytes(content.replace(b"cafXX", "cafés".encode("cp437")))
-    with pytest.raises(CifarlabError, match="not UTF-8"):
-        load_data("dos.zip")
+    assert load_data("dos.zip").classes == ["b", "cafés"]
 
 
 def test_the_paths_from_a_glob_are_read():

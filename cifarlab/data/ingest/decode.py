@@ -15,6 +15,7 @@ from cifarlab.data.ingest.arrays import rescale
 from cifarlab.data.ingest.deep_files import deep_values, upright
 from cifarlab.data.ingest.depth import deep_hash, levels_of
 from cifarlab.data.ingest.fitting import as_picture, fitted
+from cifarlab.data.signatures import sign_picture
 from cifarlab.data.split import Shape
 from cifarlab.errors import CifarlabError
 
@@ -22,6 +23,7 @@ MAX_PIXELS = 80_000_000
 # Up to this size an image is known by its pixels, as in an array. Above it, by its file, which saves
 # decoding a large JPEG in full.
 MAX_HASHED_PIXELS = 256 * 256
+SIGNED_SIDE = 96  # A large JPEG is signed at one scale, so that its near-copies are the same at any size.
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B")
@@ -74,15 +76,18 @@ def open_image(content: Any, name: str) -> Image.Image:
     raise CifarlabError(f"{name} has {size} pixels, past the limit of {MAX_PIXELS:,}. Shrink or remove it.")
 
 
-def decode(content: Any, name: str, form: Form) -> tuple[Any, int, bool, Any]:
-    """The pixels, their hash, whether the file has colour, and for a deep file that has no scale yet, its levels."""
+def decode(content: Any, name: str, form: Form) -> tuple[Any, int, Any, bool, Any]:
+    """The pixels, their hash and signature, whether the file has colour, and a deep file's levels if it has no scale."""
     image, identity = open_image(content, name), None
     is_small = image.width * image.height <= MAX_HASHED_PIXELS
+    signed = None
     try:
         if not is_small:
             # JPEG can decode at 1/2, 1/4 or 1/8 size, in a fraction of the time. Both sides stay this long.
             side = max(form.shape[1:]) * 3 // 2
-            image.draft(None, (side, side))
+            if image.draft(None, (side, side)) and side != SIGNED_SIDE:
+                (other := open_image(content, name)).draft(None, (SIGNED_SIDE, SIGNED_SIDE))
+                signed = None if other.size == image.size else plain_picture(other).copy()
         values = None if form.scale == BY_TYPE else deep_values(image, content, name)
         if values is None:
             image.load()
@@ -93,7 +98,7 @@ def decode(content: Any, name: str, form: Form) -> tuple[Any, int, bool, Any]:
         raise Unreadable(f"damaged: {error}") from None
     if values is not None:
         if form.scale is None:
-            return 0, 0, values.shape[2] > 1, levels_of(values[None])[0]
+            return 0, 0, 0, values.shape[2] > 1, levels_of(values[None])[0]
         image = as_picture(rescale(values[None], form.scale)[0])
         identity = deep_hash(values) if is_small and isinstance(form.scale, tuple) else None
     result = fitted(image, form.shape, form.fit)
@@ -103,7 +108,7 @@ def decode(content: Any, name: str, form: Form) -> tuple[Any, int, bool, Any]:
             content if not is_small else pixels if result is image else image.tobytes()
         )
     array = np.frombuffer(pixels, np.uint8).reshape(result.height, result.width, -1)
-    return array, identity, image.mode == "RGB", np.nan
+    return array, identity, sign_picture(signed or image), image.mode == "RGB", np.nan
 
 
 def plain_picture(image: Image.Image) -> Image.Image:

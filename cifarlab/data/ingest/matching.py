@@ -88,7 +88,7 @@ class Matcher:
         if wanted == own and split.shape == self.shape:
             return split
         again = replace(self, reading=wanted).read(originals.scored)
-        return again.subset(np.isin(again.ids, split.ids))._with(groups=split.groups)
+        return again.subset(np.isin(again.ids, split.ids))._with(groups=split.groups, stated=split.stated)
 
     def match_split(self, split: Split) -> Split:
         if split.shape == self.shape and (split.dtype == np.uint8) == (self.reading.scale is not None):
@@ -96,7 +96,7 @@ class Matcher:
         # Its bytes already run to 255, whatever those that training was given ran to.
         matcher = replace(self, reading=replace(self.reading, dtype="")) if self.reading.scale else self
         part = Part("The data", split.images, split.labels, split.ids, layout="nhwc", hashes=split.hashes)
-        return matcher.read(part)._with(groups=split.groups)
+        return matcher.read(part)._with(groups=split.groups, stated=split.stated)
 
     def read(self, part: Part) -> Split:
         """The part's images, under its labels as they stand."""
@@ -125,7 +125,7 @@ class Matcher:
                 f"{part.place}, of shape {array.shape}, holds {describe_shape(split.shape)}, but training had "
                 f"{describe_shape(self.shape)}. Bring them to the same shape."
             )
-        return Split(refit(split.images, self.shape, reading.fit), part.labels, part.ids, hashes=split.hashes)
+        return split.with_images(refit(split.images, self.shape, reading.fit))
 
     def _read_files(self, part: Part) -> Split:
         reading = self.reading
@@ -155,6 +155,4 @@ def with_scaled_bytes(photos: Split, reading: Reading) -> Split:
     """A scale reaches 8-bit files only if it was stated for a set of them. Beside deep files they stay as they are."""
     if reading.dtype != "uint8" or reading.scale == 255:
         return photos
-    return Split(
-        arrays.rescale(photos.images, reading.scale), photos.labels, photos.ids, hashes=photos.hashes
-    )
+    return photos.with_images(arrays.rescale(photos.images, reading.scale))

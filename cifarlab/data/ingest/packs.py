@@ -20,6 +20,7 @@ from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 from cifarlab.data.ingest.decode import Form
 from cifarlab.data.ingest.depth import LEVELS
 from cifarlab.data.ingest.part import Part
+from cifarlab.data.signatures import LENGTH
 from cifarlab.data.storage import NoRoom, allocate, cached, require_space
 
 CACHE_FOLDER = "photos-2"  # A change to what decoding gives needs a new number.
@@ -27,7 +28,14 @@ FEWEST_CACHED = 16
 KEPT_SECONDS = 30 * 24 * 3600
 STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 INDEX = np.dtype(
-    [("content", "u8"), ("hash", "u8"), ("has_colour", "?"), ("levels", "f8", len(LEVELS)), ("is_whole", "?")]
+    [
+        ("content", "u8"),
+        ("hash", "u8"),
+        ("signature", "i2", LENGTH),
+        ("has_colour", "?"),
+        ("levels", "f8", len(LEVELS)),
+        ("is_whole", "?"),
+    ]
 )
 
 

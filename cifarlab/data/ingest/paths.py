@@ -12,8 +12,9 @@ from cifarlab.data.ingest import archive
 from cifarlab.data.ingest.array_files import BATCH_NAME, array_name, read_array, read_array_files, read_cifar
 from cifarlab.data.ingest.class_folders import read_folders
 from cifarlab.data.ingest.folders import is_clutter, is_image
+from cifarlab.data.ingest.keyed import read_keyed
 from cifarlab.data.ingest.label_table import LabelTable
-from cifarlab.data.ingest.memory import read_keyed, role_of
+from cifarlab.data.ingest.memory import role_of
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
 from cifarlab.data.ingest.table import Table
@@ -98,7 +99,7 @@ def check_followed(parts: Iterable[Part], options: LoadOptions) -> None:
 
 def _unpacked(path: Path) -> Path:
     """The array in an npz file that holds only one. Any other file is itself."""
-    inside = list(archive.unpack(path).iterdir()) if path.suffix.lower() == ".npz" else []
+    inside = list(archive.unpack(path).glob("*.npy")) if path.suffix.lower() == ".npz" else []
     return inside[0] if len(inside) == 1 else path
 
 
@@ -108,7 +109,7 @@ def _as_whole(parts: Parts) -> Parts:
 
 
 def _read_archive(path: Path, options: LoadOptions, labelled: bool) -> Parts:
-    inside = archive.unpack(path)
+    inside = archive.unpack(path, options)
     try:
         parts = _read_folder(inside, options, labelled)
     except CifarlabError as error:
@@ -122,11 +123,11 @@ def _read_archive(path: Path, options: LoadOptions, labelled: bool) -> Parts:
 def _read_files(paths: list[Path], place: Path, options: LoadOptions, labelled: bool) -> Parts:
     """The forms that keep many images in each file."""
     if arrays := [path for path in paths if path.suffix.lower() == ".npy"]:
-        return read_array_files(arrays, place)
+        return read_array_files(arrays, place, options)
     if batches := [path for path in paths if BATCH_NAME.fullmatch(path.name)]:
         return read_cifar(batches, place)
     if idx_files := list(filter(array_name, paths)):
-        return read_array_files(idx_files, place)
+        return read_array_files(idx_files, place, options)
     return _read_parquet([path for path in paths if path.suffix.lower() == ".parquet"], options, labelled)
 
 
@@ -165,7 +166,7 @@ def _read_nested(folder: Path, files: list[Path], options: LoadOptions, labelled
     # Kuzushiji-MNIST has an npz file for each array.
     arrays = {path.stem: path for path in choices if path.suffix.lower() == ".npz"}
     if any("labels" in (role_of(name) or ()) for name in arrays):
-        return read_keyed(arrays, str(folder), lambda path: read_array(_unpacked(path)))
+        return read_keyed(arrays, str(folder), lambda path: read_array(_unpacked(path)), options)
     by_split = {split: choice for choice in choices if (split := split_named(choice.name))}
     if len(by_split) < len(choices):
         names = listed(choice.relative_to(folder).as_posix() for choice in choices)

@@ -20,6 +20,7 @@ from cifarlab.data.ingest.fitting import DEFAULT_FIT
 from cifarlab.data.ingest.packs import INDEX, Known, Pack, pack_of
 from cifarlab.data.ingest.part import Part
 from cifarlab.data.ingest.scales import Scale
+from cifarlab.data.signatures import sign_images
 from cifarlab.data.split import Shape, Split, hash_images
 from cifarlab.errors import CifarlabError
 from cifarlab.progress_bar import slow_work
@@ -131,7 +132,9 @@ def read_photos(
         name, reason = next(iter(failed.items()))
         raise CifarlabError(f"No image in {part.place} can be read: {name} is {reason}. Give whole files.")
     part.skipped |= failed
-    split = Split(pack.pixels, part.labels, part.ids, hashes=pack.index["hash"])
+    split = Split(
+        pack.pixels, part.labels, part.ids, hashes=pack.index["hash"], signatures=pack.index["signature"]
+    )
     return split.subset(pack.index["is_whole"]) if failed else split
 
 
@@ -161,9 +164,10 @@ def _decode_all(part: Part, form: Form, into: np.ndarray, known: Known) -> Pack:
                     pack.failures[row] = str(reason)
         if stacked:
             pixels[list(stacked)] = images = stack.decode()
-            pack.index[list(stacked)] = (0, 0, form.shape[0] == 3, np.nan, True)
+            pack.index[list(stacked)] = (0, 0, 0, form.shape[0] == 3, np.nan, True)
             pack.index["content"][list(stacked)] = np.array(list(stacked.values()), np.uint64)
             pack.index["hash"][list(stacked)] = hash_images(images)
+            pack.index["signature"][list(stacked)] = sign_images(images)
         return len(rows)
 
     step = min(512, max(1, BYTES_PER_TASK // survey.most_bytes))

@@ -154,7 +154,7 @@ def redrawn(split: Split, dataset: Any, layout: str, scale: float | None) -> Spl
     except Exception:  # It holds an open file or the like, so its images are not in memory to be edited.
         dataset = replace(dataset, dataset=copy.copy(dataset.dataset))
     redraw = partial(_redraw, dataset, layout, scale)
-    return Split(split.images, split.labels, split.ids, hashes=split.hashes, redraw=redraw)
+    return split.with_images(split.images, redraw)
 
 
 def _redraw(items: Items, layout: str, scale: float | None, rows: np.ndarray, seed: int) -> np.ndarray:

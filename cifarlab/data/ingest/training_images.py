@@ -87,11 +87,7 @@ class TrainingImages:
         images, _ = self._array()
         hashes = arrays.hashes_of(images, reading.scale) if part.hashes is None else part.hashes
         split = Split(arrays.rescale(images, reading.scale), part.labels, part.ids, hashes=hashes)
-        return (
-            Split(refit(split.images, shape, reading.fit), part.labels, part.ids, hashes=split.hashes)
-            if shape
-            else split
-        )
+        return split.with_images(refit(split.images, shape, reading.fit)) if shape else split
 
     def _scale_of_files(self, levels: np.ndarray, rows: np.ndarray) -> scales.Scale:
         if not self.deep_files:
