@@ -96,7 +96,9 @@ def _test(options: Options) -> Result:
         picture = classic.with_name(f"{classic.stem}_confusion.png")
     else:
         run = _open(dict(options))
-        report, picture = run.test(data, **how), run.store.folder / "confusion.png"
+        report = run.test(data, **how)
+        is_one = isinstance(run, cl.Run)
+        picture = run.store.folder / "confusion.png" if is_one else run[0].store.folder / "ensemble.png"
     if not report.classes:
         return report.summary(), str(report)
     picture = report.save_confusion(options.get("out", picture))
@@ -129,6 +131,8 @@ def _labels(options: Options) -> Result:
 
 def _export(options: Options) -> Result:
     run = _open(options)
+    if not isinstance(run, cl.Run):
+        run.export()  # It says why a group cannot be.
     default = run.store.folder / f"model.{'onnx' if options.get('format', 'onnx') == 'onnx' else 'pt2'}"
     path = run.export(options.pop("out", default), **options)
     return {"name": run.name, "out": str(path)}, f"Exported '{run.name}': {path}"

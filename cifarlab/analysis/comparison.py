@@ -78,7 +78,12 @@ class Comparison:
         if len({entry.scored_on for entry in scored}) > 1:
             self.notes.append(f"These were scored on different {split} images, so accuracies do not compare.")
         elif len(scored) > 1 and any(row["runs"] == 1 for row in self._rows):
-            advice = "Train each with seeds=5 and compare those."
+            has_folds = any(entry.settings.get("folds") for entry in scored)
+            advice = (
+                "Repeat each with another seed."
+                if has_folds
+                else "Train each with seeds=5 and compare those."
+            )
             self.notes.append(f"One run cannot tell a real difference from luck. {advice}")
 
     def _merits(self, entry: Entry) -> list[float]:

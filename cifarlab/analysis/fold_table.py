@@ -47,6 +47,7 @@ def folds_entry(name: str, members: Sequence[Any], result: Result, notes: list[s
         first,
         histories=[store.progress().rows for store in stores],
         scores={key: [value] for key, value in found.items() if value is not None},
+        intervals=result.get("intervals", {}),
         images=result["examples"],
         scored_on=xxh3_64_hexdigest(np.sort(np.concatenate(hashes)).tobytes()),
         settings=first.settings | {"fold": None},

@@ -146,7 +146,7 @@ class FoldGroup(tuple[Run, ...]):
     def _cells(self, run: Run) -> tuple[str, str]:
         measure, images = run.loop.record.measure, run.loop.record.data["val_images"]
         score = markup.score(measure, (run.best or {}).get(f"val_{measure}"))
-        return run.name, f"{run.status}; {measure} {score} on {images:,} images"
+        return run.name, f"{run.status}; {markup.spoken(measure)} {score} on {images:,} images"
 
     def _repr_html_(self) -> str:
         if not all(store.exists() for store in self.stores):

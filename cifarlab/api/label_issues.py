@@ -8,11 +8,13 @@ import numpy as np
 
 from cifarlab.analysis.suspects import LabelIssues, out_of_fold, ranked
 from cifarlab.api.folds import FoldGroup
+from cifarlab.api.preparing import load_once
 from cifarlab.api.train import train
 from cifarlab.checking import checked
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.folds import assign_folds
 from cifarlab.data.load import load_data
+from cifarlab.data.relatives import keys_across
 from cifarlab.errors import CifarlabError, listening, say
 from cifarlab.experiment import Experiment, read_config
 from cifarlab.files import Root
@@ -57,21 +59,20 @@ def label_issues(
     for key in ("fold", "seeds", "limit", "init_from"):
         if stated.get(key) is not None:
             raise CifarlabError(f"label_issues judges every image out of fold, so it takes no {key}.")
-    if data is not None or "data" not in stated:
-        data = load_data(data, root=root)
+    options["root"] = root
+    data = load_data(load_once(data, options), root=options.pop("root"))
     model = options.get("model", BACKBONE["model"])
     if not recipe and "config" not in options and isinstance(model, str) and is_timm_name(model):
         for key in sorted(options.keys() - OF_A_BACKBONE):
             raise CifarlabError(f"{key} is for folds that are trained. Give a recipe too, such as 'cnn'.")
         with nullcontext() if options.pop("progress", True) else listening(lambda notice: None):
             return _from_features(data, **options)
-    if data is not None:
-        _splits(data)  # Regression is refused before anything trains.
+    _splits(data)  # Regression is refused before anything trains.
     if stated.get("folds") is None:
         options["folds"] = TRAINED_FOLDS
     with ExitStack() as stack:
         place = root if options.get("name") else stack.enter_context(TemporaryDirectory())
-        return _from_folds(train(data, recipe, root=place, **options))
+        return _from_folds(train({"what": data}, recipe, root=place, **options))
 
 
 def _splits(data: Data) -> dict[str, Split]:
@@ -90,7 +91,7 @@ def _from_features(
         experiment = experiment.model_copy(update={"image_size": SIDE_FOR_SMALL_IMAGES})
     data.require_groups()
     splits = _splits(data)
-    groups = np.concatenate([split.groups for split in splits.values()])
+    groups = keys_across(*splits.values())
     labels = np.concatenate([np.asarray(split.labels) for split in splits.values()])
     assigned = assign_folds(groups, labels, experiment.folds or HEAD_FOLDS)
     if not options and min(data.shape[1:]) < SMALLEST_FOR_A_BACKBONE:
@@ -110,14 +111,11 @@ def _from_folds(group: FoldGroup) -> LabelIssues:
         )
     if val := splits.get("val"):
         # An image with relatives among the training images is judged by the run that held those out.
-        held = np.array([np.isin(val.groups, run_groups) for run_groups in _held_groups(group)])
+        theirs, own = np.split(keys_across(data.train, val), [len(data.train)])
+        folds = [np.isin(data.train.hashes, store.hashes("validated")) for store in group.stores]
+        held = np.array([np.isin(own, theirs[fold]) for fold in folds])
         voices = np.where(held.any(0), held, 1)
         with group.features.in_use():
             answers = np.array([run.predictor.probabilities(val, tta=False) for run in group])
         probabilities.append((answers * (voices / voices.sum(0))[..., None]).sum(0))
     return ranked(splits, data.classes, np.concatenate(probabilities))
-
-
-def _held_groups(group: FoldGroup) -> list[np.ndarray]:
-    train = group[0].data.train
-    return [train.groups[np.isin(train.hashes, run.store.hashes("validated"))] for run in group]

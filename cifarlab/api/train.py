@@ -8,6 +8,7 @@ from cifarlab.analysis.fold_table import are_folds
 from cifarlab.analysis.observers import choose_observers
 from cifarlab.api.compare import RunGroup, by_group
 from cifarlab.api.folds import FoldGroup
+from cifarlab.api.preparing import load_once
 from cifarlab.api.run import Run
 from cifarlab.checking import checked
 from cifarlab.data.load import load_data
@@ -85,18 +86,18 @@ def _train_seeds(data: Any, name: str | None, seeds: Any, seed: Any = None, **op
 def _train_folds(data: Any, name: str | None, count: int, options: dict[str, Any]) -> FoldGroup:
     root, features, runs = options.get("root"), SharedFeatures(), list[Run]()
     earlier = _folds_to_replace(name, root) if name else []
-    group = name
+    data, group = load_once(data, options), name
     for fold in range(count):
         with features.in_use():
             runs.append(run := train(data, name=name and f"{name}-fold{fold}", **dict(options, fold=fold)))
-        data, group = run.data, group or _group_of(run)
+        data, group = {"what": run.data}, group or _group_of(run)
         if not fold and options.get("overwrite"):  # Only now is it known that the new experiment works.
             for store in earlier:
                 if store.name != run.name:
                     store.delete()
         run.loop.join_group(group)
-    if data.val:
-        say(f"The folds were cut from the training split. No run has seen the {len(data.val):,} of data.val.")
+    if val := runs[0].data.val:
+        say(f"The folds were cut from the training split. No run has seen the {len(val):,} of data.val.")
     folds = FoldGroup.of(str(group), runs, features)
     folds.result()  # Now, while the data and the user's code are at hand.
     return folds

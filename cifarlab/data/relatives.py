@@ -46,6 +46,15 @@ def with_relatives(examples: Split, *trained: Split) -> tuple[Split, np.ndarray]
     return examples._with(groups=group_keys(examples, own)), related
 
 
+def keys_across(*splits: Split) -> np.ndarray:
+    """The groups of several splits taken as one. Loading ties images only within the training split."""
+    keys = np.concatenate([split.groups for split in splits])
+    if len(splits) == 1:
+        return keys
+    stated = np.concatenate([split.hashes if split.stated is None else split.stated for split in splits])
+    return _joined(keys, np.concatenate([_sharing(stated), _sharing(copy_keys(*splits))]))
+
+
 def _sharing(values: np.ndarray) -> np.ndarray:
     """Pairs of rows that are enough to join all equal values."""
     _, first, which = np.unique(values, return_index=True, return_inverse=True)

@@ -99,7 +99,7 @@ class Forecast:
             images = sum(each.images_first(training) for each in slow)
             if experiment.freeze != "backbone":
                 images += TRAINING_COST * steps * experiment.batch_size * experiment.accumulate
-            self._tell(training, images * _forward_seconds(training, 16))
+            self._tell(training, images and images * _forward_seconds(training, 16))
 
     def note_step(self, training: TrainingState, seconds: float) -> None:
         self._seconds += seconds * (self._steps >= 0)  # The first step is a slow one.

@@ -16,9 +16,9 @@ _CUTS: WeakKeyDictionary[Data, dict[Any, np.ndarray]] = WeakKeyDictionary()  # E
 
 def partition(data: Data, experiment: Experiment, trained: np.ndarray | None) -> tuple[Split, Split | None]:
     """No image whose hash is among `trained` is validated on."""
-    if experiment.folds is None and experiment.fold is None:
+    if (count := experiment.folds) is None:
         return data.partition(experiment.val_fraction, experiment.limit, trained)
-    count = _fold_count(experiment)
+    _check_fold(experiment, count)
     data.require_groups()
     images, _ = data.partition(0, experiment.limit)
     inherited = np.isin(data.train.hashes, () if trained is None else trained)
@@ -32,24 +32,13 @@ def partition(data: Data, experiment: Experiment, trained: np.ndarray | None) ->
     return images.subset(~held), images.subset(held)
 
 
-def _fold_count(experiment: Experiment) -> int:
-    """Refuses the settings that cannot hold for a fold."""
-    folds, fold = experiment.folds, experiment.fold
-    if folds is None:
-        raise CifarlabError(f"fold is {fold}, but folds is not set. Say how many there are, as in folds=5.")
-    if fold is None:
+def _check_fold(experiment: Experiment, folds: int) -> None:
+    if experiment.fold is None:
         raise CifarlabError(
             f"folds is {folds}, which takes {folds} runs, but this makes one. Call cl.train for them all, "
             f"or choose one with fold=0 to fold={folds - 1}."
         )
-    if fold >= folds:
-        raise CifarlabError(f"fold is {fold}, but {folds} folds are numbered 0 to {folds - 1}.")
     if experiment.val_fraction not in (0, Experiment.model_fields["val_fraction"].default):
         raise CifarlabError(
             f"val_fraction is {experiment.val_fraction}, but each fold validates on 1/{folds}. Leave it out."
         )
-    if experiment.patience:
-        raise CifarlabError(
-            "patience would let a fold's own images choose its epoch, and flatter its score. Leave it out."
-        )
-    return folds

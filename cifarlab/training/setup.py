@@ -120,6 +120,8 @@ def normalization(experiment: Experiment, model: nn.Module, data: Data, train: S
     published = getattr(model, "pretrained_cfg", None) or {}
     if experiment.normalize == "auto" and experiment.pretrained and "mean" in published:
         return list(published["mean"]), list(published["std"])
+    if experiment.folds and experiment.freeze == "backbone":  # Or its folds could not share their features.
+        train = data.train
     return _remembered(data, "statistics", train, lambda: channel_statistics(train))
 
 
