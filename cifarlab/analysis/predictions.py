@@ -41,7 +41,9 @@ def predict(
     path = None if out is None else claim_table(out, "earlier predictions that nobody has edited", root)
     classes = predictor.classes
     form: dict[str, Any] = {"classes": classes, "shape": predictor.shape, "reading": predictor.reading}
-    split = load_like({"what": what, **reading}, **form, labelled=False, root=root, own_test=predictor.own_test)
+    split = load_like(
+        {"what": what, **reading}, **form, labelled=False, root=root, own_test=predictor.own_test
+    )
     scores = predictor.probabilities(split, tta=tta, precision=precision)
     if (unscored := np.flatnonzero(~np.isfinite(scores).all(axis=1))).size:
         raise CifarlabError(

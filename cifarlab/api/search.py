@@ -12,7 +12,7 @@ from cifarlab.api.pipeline import run_pipeline
 from cifarlab.api.study import Study
 from cifarlab.checking import checked
 from cifarlab.data.ingest.options import is_request, take_data
-from cifarlab.data.load import load_data
+from cifarlab.data.load import as_format_1, load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Experiment, read_config
 from cifarlab.files import Root
@@ -75,6 +75,9 @@ def prepare_search(
     data, log_to = take_data(read_config(config), given | {"data": data}), settings.pop("log_to", None)
     choose_observers(log_to)
     request = Request(load_data(data, root=root), options, settings, root)
+    if not overwrite and (old := SearchStore.of_format_1(root, name)):  # It keeps its data's defaults.
+        former = Request(as_format_1(request.data), options, settings, root)
+        request = request if all(record.differences(former.new_record()) for record in old) else former
     label = f"{request.data.name[:12]}-search"
     folder = SearchStore.find_or_make(root, name, label, request.new_record(), overwrite)
     return Study(folder, Driver(folder, request, cluster, device, log_to))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cifarlab import markup
 from cifarlab.api.run import Run
 from cifarlab.checking import checked
-from cifarlab.data.load import load_data, reopen
+from cifarlab.data.load import as_format_1, load_data, reopen
 from cifarlab.errors import CifarlabError, listening
 from cifarlab.resolving import resolve
 from cifarlab.stored.loop import RunLoop
@@ -189,6 +189,7 @@ class Study:
                 "Call cl.search again as you first did: that returns it, or resumes it."
             )
         loaded = reopen(record.data_source or {}) if data is None else load_data(data, root=root)
+        loaded = as_format_1(loaded) if record.made_in_format == 1 else loaded
         options = Options(**{key: record.plan[key] for key in PLANNED})
         request = Request(loaded, options, record.plan["settings"], root, record)
         if (wanted := request.new_record()).plan["data"]["fingerprint"] != record.plan["data"]["fingerprint"]:

@@ -49,13 +49,9 @@ def train(
     stated = read_config(config) | options
     if stated.get("folds") is not None and stated.get("fold") is None:
         if seeds is not None:
-            raise CifarlabError(
-                "seeds and folds each make a group of runs. Give one, or choose one fold too."
-            )
+            raise CifarlabError("seeds and folds each make a group of runs. Give one, or choose a fold too.")
         folds = checked(Experiment, {"folds": stated["folds"]}).folds or 0
-        return _train_folds(
-            data, name, folds, options | {"recipe": recipe, "config": config, "progress": progress}
-        )
+        return _train_folds(data, name, folds, recipe=recipe, config=config, progress=progress, **options)
     if seeds is not None:
         return _train_seeds(data, name, seeds, recipe=recipe, config=config, progress=progress, **options)
     if config is None or not is_problem(config):
@@ -83,13 +79,14 @@ def _train_seeds(data: Any, name: str | None, seeds: Any, seed: Any = None, **op
     return RunGroup(runs)
 
 
-def _train_folds(data: Any, name: str | None, count: int, options: dict[str, Any]) -> FoldGroup:
+def _train_folds(data: Any, name: str | None, count: int, **options: Any) -> FoldGroup:
     root, features, runs = options.get("root"), SharedFeatures(), list[Run]()
     earlier = _folds_to_replace(name, root) if name else []
     data, group = load_once(data, options), name
     for fold in range(count):
         with features.in_use():
-            runs.append(run := train(data, name=name and f"{name}-fold{fold}", **dict(options, fold=fold)))
+            options["fold"] = fold
+            runs.append(run := train(data, name=name and f"{name}-fold{fold}", **options))
         data, group = {"what": run.data}, group or _group_of(run)
         if not fold and options.get("overwrite"):  # Only now is it known that the new experiment works.
             for store in earlier:

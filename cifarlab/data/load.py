@@ -1,11 +1,14 @@
 """The ways in: loading data, loading it again, and loading other images as a run's were."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import GeneratorType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,11 +29,13 @@ from cifarlab.data.ingest.options import (
 from cifarlab.data.ingest.part import Parts, first_of
 from cifarlab.data.ingest.paths import check_followed
 from cifarlab.data.ingest.reading import Reading
-from cifarlab.errors import CifarlabError, say
+from cifarlab.data.ingest.sides import Sides
+from cifarlab.errors import CifarlabError, listening, say
 from cifarlab.files import Root, project_root
 
 Keywords = dict[str, Any]
 PATTERN_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+_AS_FORMAT_1: WeakKeyDictionary[Data, Callable[[Data], Data]] = WeakKeyDictionary()
 
 
 def load_data(
@@ -61,7 +66,8 @@ def load_data(
     if x_test is not None and test is not None:
         raise CifarlabError("Both x_test and test are given. Keep one.")
     test = test if x_test is None else (x_test, y_test)
-    given = checked_options(options) | _stated(labels=labels, test=test, val=val, name=name)
+    given = _stated(labels=labels, test=test, val=val, name=name, format_1=options.pop("format_1", None))
+    given |= checked_options(options)
     request = {**what, **given} if is_request(what) else {"what": what, **given}
     if not isinstance(loaded := request["what"], Data):
         return _load(*_settled(request, root))
@@ -85,6 +91,23 @@ def reopen(source: Mapping[str, Any], root: Root = None) -> Data:
         root = recorded if root is None and recorded.is_dir() else root
     inputs, name, root, options, _ = _settled(request, root)
     return _load(inputs, name, root, options)
+
+
+def as_format_1(data: Data) -> Data:
+    """The same data with the defaults of runs that were stored in that format, as far as it can be had."""
+    with suppress(CifarlabError, KeyError), listening(lambda notice: None):
+        if not vars(data).get("format_1"):
+            return reopen(data.source | {"format_1": True}) if data.source else _AS_FORMAT_1[data](data)
+    return data
+
+
+def _split_anew(options: LoadOptions, data: Data) -> Data:
+    if options.groups is not None or options.fit:
+        return data
+    images = data.whole or data.train
+    splits = {"train": images._with(groups=images.hashes)} | ({} if data.whole else {"test": data.test})
+    settled = Sides(data.name, {}, options).settle(splits)
+    return replace(data, **settled, reading=data.reading | {"fit": "crop", "format_1": True})
 
 
 def load_like(
@@ -163,7 +186,13 @@ def _load(
         parts[split] = extra.get(split) or first_of(extra)
     if given and not options.format_1:
         _refuse_idle(given, options, parts)
-    return Assembly(parts, name, _source(inputs, name, root, options), options).data()
+    data = Assembly(parts, name, _source(inputs, name, root, options), options).data()
+    if not data.source:
+        # Plain arrays differ only in their split, so the user's own need not be kept alive.
+        former = replace(options, format_1=True)
+        again = partial(_load, inputs, name, root, former)
+        _AS_FORMAT_1[data] = (lambda _: again()) if data.decode else partial(_split_anew, former)
+    return data
 
 
 def _refuse_idle(given: Keywords, options: LoadOptions, parts: Parts) -> None:

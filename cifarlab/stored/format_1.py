@@ -17,6 +17,7 @@ def upgrade_run(record: dict[str, Any]) -> None:
     version, recipe = record["versions"]["cifarlab"], record["recipe"]
     record |= {"recipe": RENAMED_RECIPES.get((version, recipe), recipe), "made_in_format": 1}
     record["settings"] = settings = _moved(record["settings"]) | ADDED_SETTINGS
+    record["data"]["source"] = _source(record["data"]["source"])
     record["blueprint"] = _moved(record.get("blueprint"))
     if settings["model"].startswith(("hf-hub:", "local-dir:")) and not settings["image_size"]:
         settings["image_size"], record["unused"] = 224, {"image_size": None}  # Whatever their own size is.
@@ -36,7 +37,12 @@ def upgrade_search(record: dict[str, Any]) -> None:
         settings["recipe"] = named if len(named) > 1 else named[0]
     suited = {model: _suited(model) for model in models if isinstance(model, str) and None in named}
     record |= {"recipes": {name: recipes[""] | each for name, each in recipes.items()}, "suited": suited}
-    record["made_in_format"] = 1
+    record |= {"made_in_format": 1, "data_source": _source(record["data_source"])}
+
+
+def _source(source: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Its data is read as it was then: cropped, scaled by its type, and split by exact copies alone."""
+    return source and source | {"format_1": True}
 
 
 def _suited(model: str) -> str | None:

@@ -3,13 +3,13 @@
 import platform
 import sys
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from torch import nn
 
 from cifarlab.data.dataset import Data
-from cifarlab.data.ingest.fitting import DEFAULT_FIT
+from cifarlab.data.load import as_format_1
 from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Code, Experiment
 from cifarlab.files import Root
@@ -60,9 +60,10 @@ class Wanted:
         facts = {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
         lines += identity.data_differences(record.data, facts)
         # Among square images the fit changes no pixel, but later images follow it.
-        fit, stored_fit = self.data.reading.get("fit"), record.data["reading"].get("fit")
-        if fit != stored_fit and (stored_fit or fit not in ("crop", DEFAULT_FIT)):
-            lines.append(f"the data's fit: {stored_fit or 'crop'} -> {fit}")
+        if (then := record.data["reading"].get("fit", "crop")) != (
+            now := self.data.reading.get("fit", "crop")
+        ):
+            lines.append(f"the data's fit: {then} -> {now}")
         lines += identity.code_differences(record.code, self.digests)
         if EDITED in record.code:
             lines.append("its model or code was edited while it was open, in a steps() loop or before")
@@ -86,7 +87,8 @@ def find_or_make(
     """The run of this experiment: one to resume, one that has finished, or a new one."""
     choose_device(device)
     experiment = resolved.experiment
-    data, code = data.at_size(setup.input_side(experiment)), setup.complete_code(experiment, resolved.code)
+    side, code = setup.input_side(experiment), setup.complete_code(experiment, resolved.code)
+    former = cache(lambda: as_format_1(data).at_size(side))
     # The user may go on changing their objects.
     copied = {"step", "callbacks", *["model"] * isinstance(code.get("model"), nn.Module)}
     copies = {key: setup.own_copy(key, code[key]) for key in copied & code.keys()}
@@ -96,19 +98,33 @@ def find_or_make(
         start = replace(find_start(experiment, root), made_in_format=trial_format or FORMAT_VERSION)
         # A search has rehearsed its code, but only a trial's own rehearsal shows what its step leaves unused.
         rehearses = not trial_format or "step" in code
-        wanted = _describe(data, replace(resolved, code=code), start, device, rehearses)
-        same = identity.find_same(RunStore, root, name, wanted.differences)
+        describe = cache(
+            lambda images: _describe(images, replace(resolved, code=code), start, device, rehearses)
+        )
+        wanted = describe(data.at_size(side))
+
+        def wanted_of(store: RunStore) -> Wanted:
+            """A stored run keeps the defaults that its data was read with. Reading twice takes time."""
+            record = store.record()
+            is_near = record.data["classes"] == wanted.data.classes and record.made_in_format == 1
+            return describe(former()) if is_near else wanted
+
+        def differences(store: RunStore) -> list[str]:
+            return wanted_of(store).differences(store)
+
+        same = identity.find_same(RunStore, root, name, differences)
         store = same[0] if name else max(same, key=_precedence, default=None)
         advice = f"cl.open_run({name!r}) opens it as it is, to go on with or to extend."
-        if store and identity.may_reuse(store, overwrite, wanted.differences, advice):
-            return _announce(store, wanted)
+        if store and identity.may_reuse(store, overwrite, differences, advice):
+            return _announce(store, wanted_of(store), wanted)
         if store and (origin := run_named(experiment.init_from, root)) and origin.folder == store.folder:
             raise CifarlabError(f"{store} cannot overwrite the run it starts from. Use another name.")
         made.append(_assemble(wanted, code | copies, device))
         return _create(store, root, made[0], wanted).name
 
     store = RunStore(root, ranks.from_leader(choose))
-    return RunLoop(store, data, code | copies, device, is_checked=True, training=made[0] if made else None)
+    images = former() if not made and store.record().made_in_format == 1 else data.at_size(side)
+    return RunLoop(store, images, code | copies, device, is_checked=True, training=made[0] if made else None)
 
 
 def _describe(data: Data, resolved: Resolved, start: Start, device: str | None, rehearses: bool) -> Wanted:
@@ -142,7 +158,7 @@ def _precedence(store: RunStore) -> tuple[int, float]:
     return -len(store.progress().changes), store.record().created
 
 
-def _announce(store: RunStore, wanted: Wanted) -> str:
+def _announce(store: RunStore, wanted: Wanted, anew: Wanted) -> str:
     scores.adopt(store, wanted.data)
     progress = store.progress()
     later = progress.changes[len(wanted.resolved.experiment.changes) :]
@@ -154,6 +170,14 @@ def _announce(store: RunStore, wanted: Wanted) -> str:
         say(f"Resuming run '{store.name}'{since} from step {progress.step:,}.")
     else:
         say(f"{store}{since} is this same experiment and has already {progress.status}; using it.")
+    if (
+        wanted.data.fingerprint != anew.data.fingerprint
+        or anew.resolved.experiment.balance != store.record().settings["balance"]
+    ):
+        say(
+            "It keeps the crop, pixel scale, split and balance of the earlier version that made it. "
+            "For today's, give another name, or overwrite=True."
+        )
     return store.name
 
 
@@ -168,9 +192,7 @@ def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
     for key in sorted(dropped.keys() & wanted.resolved.given):
         raise CifarlabError(f"{key} is {dropped[key]!r}, but {reasons[key]}. Leave it out.")
     experiment = experiment.model_copy(update={key: usual[key] for key in dropped})
-    if (
-        dropped.keys() & {"label_smoothing", "balance"} and "step" in code
-    ):  # It would still reach the validation loss.
+    if dropped.keys() & {"label_smoothing", "balance"} and "step" in code:  # They would reach validation.
         training = assemble(wanted.data, experiment, code, device, wanted.start)
     training.experiment = experiment
     if wanted.start.made_in_format > 1:

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from cifarlab.data.dataset import Data
-from cifarlab.data.load import reopen
+from cifarlab.data.load import as_format_1, reopen
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Code
 from cifarlab.inspection.fingerprint import fingerprint
@@ -23,12 +23,20 @@ def classes_digest(model: nn.Module) -> str | None:
     return fingerprint(tuple(type(layer) for layer in model.modules()))
 
 
+def as_recorded(record: Record, data: Data) -> Data:
+    """The data at the run's size, and read with the defaults that the run was made with."""
+    if record.made_in_format > 1:
+        return data.at_size(input_side(record.experiment))
+    data = as_format_1(data).at_size(input_side(record.experiment))
+    return data if data.flip == record.data["flip"] else data._with(flip=record.data["flip"])
+
+
 def recorded_data(store: RunStore, record: Record, digest: str | None = "fingerprint") -> Data:
     """The run's data, provided that its training images, or else its test images, are as they were."""
     if record.data["source"] is None:
         raise CifarlabError(f"{store} trained on data that was in memory. {GIVE_DATA}")
     try:
-        data = reopen(record.data["source"]).at_size(input_side(record.experiment))
+        data = as_recorded(record, reopen(record.data["source"]))
     except CifarlabError as error:
         raise CifarlabError(f"The data of run '{store.name}' is gone. {error} {GIVE_DATA}") from error
     if digest and getattr(data, digest) != record.data[digest]:
@@ -39,11 +47,13 @@ def recorded_data(store: RunStore, record: Record, digest: str | None = "fingerp
 
 
 def matching_data(store: RunStore, record: Record, data: Data) -> Data:
-    data = data.at_size(input_side(record.experiment))
+    data = as_recorded(record, data)
     if data.fingerprint != record.data["fingerprint"]:
         raise CifarlabError(
             f"'{data.name}' is not the data that run '{store.name}' trained on: images, labels or their order "
             "differ. Score other data with run.test(data), or train on it with init_from."
+            + " If it is, load it with format_1=True, which reads as version 0.2.0 did."
+            * (record.made_in_format == 1)
         )
     return data
 

@@ -1,12 +1,13 @@
 """A search's files, under searches/NAME in the project: its record, its journal and its trials' runs."""
 
 import shutil
+from contextlib import suppress
 from typing import Any, Self
 
 import optuna
 from pydantic import BaseModel
 
-from cifarlab.errors import say
+from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Experiment
 from cifarlab.files import Root, building
 from cifarlab.stored import format_1, identity
@@ -63,6 +64,14 @@ class SearchStore(Store):
 
     def record(self) -> SearchRecord:
         return self.read_record(format_1.upgrade_search, SearchRecord)
+
+    @classmethod
+    def of_format_1(cls, root: Root, name: str | None) -> list[SearchRecord]:
+        records = []
+        for store in (store for store in cls.all(root) if name in (None, store.name)):
+            with suppress(CifarlabError):
+                records.append(store.record())
+        return [record for record in records if record.made_in_format == 1]
 
     @classmethod
     def find_or_make(cls, root: Root, name: str | None, label: str, new: SearchRecord, afresh: bool) -> Self:

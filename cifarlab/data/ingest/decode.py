@@ -77,7 +77,7 @@ def open_image(content: Any, name: str) -> Image.Image:
 
 
 def decode(content: Any, name: str, form: Form) -> tuple[Any, int, Any, bool, Any]:
-    """The pixels, their hash and signature, whether the file has colour, and a deep file's levels if it has no scale."""
+    """The pixels, their hash and signature, whether there is colour, and the levels of a deep file with no scale."""
     image, identity = open_image(content, name), None
     is_small = image.width * image.height <= MAX_HASHED_PIXELS
     signed = None
