@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cifarlab.training.measures import calibration_error
+from cifarlab.training.metrics import are_probabilities
 
 LARGEST_FACTOR = 20  # The temperature stays within this factor of 1.
 FITTED_VALUES, FITTED_IMAGES = 2**18, 500  # A fit takes a sample of one of these sizes, whichever is more.
@@ -27,8 +28,8 @@ def fit_temperature(outputs: Tensor, labels: Tensor, has_softmax: bool) -> float
     most = max(FITTED_IMAGES, FITTED_VALUES // outputs.shape[1])
     rows = np.random.default_rng(0).permutation(len(labels))[:most]
     outputs, labels = outputs[rows].double(), labels[rows]
-    if not outputs.isfinite().all():
-        return 1.0
+    if not (are_probabilities(outputs) if has_softmax else outputs.isfinite().all()):
+        return 1.0  # Such as sigmoids, which each stand alone, and which scaling would force to add up to 1.
     right = outputs.argmax(1) == labels
     # One answer of each kind is imagined (Laplace's rule), so that a perfect score does not mean certainty.
     targets = (right.double() * len(rows) + 1) / (len(rows) + 2)

@@ -26,6 +26,11 @@ class Metric:
         return f"val_{self.name}"
 
     @property
+    def takes_probabilities(self) -> bool:
+        """AUC compares images with each other, so calibration moves it. It is taken as reports take it."""
+        return self is METRICS["auc"]
+
+    @property
     def described(self) -> dict[str, Any]:
         return {"name": self.name, "higher_is_better": self.higher_is_better}
 
@@ -44,7 +49,7 @@ class Metric:
 
 
 def _measured(name: str, outputs: Tensor, labels: Tensor) -> float:
-    if name == "auc" and not are_probabilities(outputs):  # It compares scores across images.
+    if name == "auc" and not are_probabilities(outputs):
         outputs = outputs.double().softmax(1)
     return getattr(measures, name)(outputs.numpy(), labels.numpy())
 

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from cifarlab.training import ranks, sampling
 from cifarlab.training.batch import Batch
-from cifarlab.training.calibration import fit_temperature
+from cifarlab.training.calibration import fit_temperature, to_probabilities
 from cifarlab.training.gradients import gradients
 from cifarlab.training.history import Row
-from cifarlab.training.metrics import METRICS
+from cifarlab.training.metrics import METRICS, Metric
 from cifarlab.training.optimizers import admit_latecomers
 from cifarlab.training.state import TrainingState
 
@@ -52,7 +52,13 @@ def validate(training: TrainingState) -> Row:
         with torch.no_grad():
             loss = training.criterion(outputs, labels, "scoring").item()
             usable = [metric for metric in metrics if metric.function and outputs.isfinite().all()]
-            return {"val_loss": loss} | {metric.column: metric(outputs, labels) for metric in usable}
+            return {"val_loss": loss} | {each.column: measured(each, outputs, labels) for each in usable}
+
+    def measured(metric: Metric, outputs: Tensor, labels: Tensor) -> float:
+        if metric.takes_probabilities:
+            temperature = fit_temperature(outputs.cpu(), labels.cpu(), training.gives_probabilities)
+            outputs = to_probabilities(outputs, temperature, training.gives_probabilities)
+        return metric(outputs, labels)
 
     training.call_seeded("before_validation")
     return {} if training.val is None else ranks.from_leader(scores)

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import cifarlab as cl
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_recipe
+from cifarlab.markup import spoken
 
 TWO = {"model": perceptron, "lr": [1e-6, 0.03], "epochs": 3}
 FEWEST_MISTAKES = cl.Metric("mistakes", mistakes, higher_is_better=False)
@@ -86,7 +87,7 @@ def test_the_metric_picks_the_winner_and_gets_a_column(search, metric, column, p
     )
     assert study.summary()["best_val_accuracy"] == study.trials.val_accuracy.max() == study.best.val_accuracy
     assert study.optuna.best_value == pick(study.trials[column])
-    assert column.removeprefix("val_") in str(study) and "Leaderboard" in study._repr_html_()
+    assert spoken(column.removeprefix("val_")) in str(study) and "Leaderboard" in study._repr_html_()
 
 
 def test_hurdles_follow_the_metric_against_the_accuracy(search):
