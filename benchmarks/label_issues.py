@@ -12,7 +12,7 @@ import numpy as np
 from cleanlab.rank import get_label_quality_scores
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 import cifarlab as cl
 from cifarlab.api import label_issues
@@ -30,7 +30,9 @@ def flipped(data, seed):
 def cleanlab(features, labels, wrong):
     """Its best over its three scores and three strengths of regularisation."""
     heads = [LogisticRegression(C=strength, max_iter=300) for strength in (1, 4, 16)]
-    answers = [cross_val_predict(head, features, labels, method="predict_proba") for head in heads]
+    # The rows are in the order of their true classes, which folds cut in that order would give away.
+    folds = StratifiedKFold(10, shuffle=True, random_state=0)
+    answers = [cross_val_predict(head, features, labels, cv=folds, method="predict_proba") for head in heads]
     scores = [get_label_quality_scores(labels, each, method=method) for each in answers for method in METHODS]
     return max(average_precision_score(wrong, -score) for score in scores)
 

@@ -87,8 +87,9 @@ def _train_folds(data: Any, name: str | None, count: int, options: dict[str, Any
     earlier = _folds_to_replace(name, root) if name else []
     group = name
     for fold in range(count):
+        options["fold"] = fold
         with features.in_use():
-            runs.append(run := train(data, name=name and f"{name}-fold{fold}", **dict(options, fold=fold)))
+            runs.append(run := train(data, name=name and f"{name}-fold{fold}", **options))
         data, group = run.data, group or _group_of(run)
         if not fold and options.get("overwrite"):  # Only now is it known that the new experiment works.
             for store in earlier:
