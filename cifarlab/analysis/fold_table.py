@@ -48,6 +48,7 @@ def folds_entry(name: str, members: Sequence[Any], result: Result, notes: list[s
         histories=[store.progress().rows for store in stores],
         scores={key: [value] for key, value in found.items() if value is not None},
         intervals=result.get("intervals", {}),
+        is_skewed=result.get("measure") == "balanced_accuracy",
         images=result["examples"],
         scored_on=xxh3_64_hexdigest(np.sort(np.concatenate(hashes)).tobytes()),
         settings=first.settings | {"fold": None},

@@ -34,8 +34,10 @@ def score(
     outputs, probabilities = predictor.scores(examples, tta, precision)
     measured, precision = None, predictor.scorer(precision).hardware.precision
     if metric and metric.function and len(examples) and outputs.isfinite().all():
-        measured = metric.name, metric(outputs, torch.tensor(examples.labels))
-    return Report(predictor.name, split, predictor.classes, examples, probabilities, precision, tta, measured)
+        given = torch.from_numpy(probabilities) if metric.takes_probabilities else outputs
+        measured = metric.name, metric(given, torch.tensor(examples.labels))
+    scored = predictor.classes, examples, probabilities, precision, tta, measured
+    return Report(predictor.name, split, *scored, class_counts=predictor.class_counts)
 
 
 def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: str | None) -> Report:

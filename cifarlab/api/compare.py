@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +34,7 @@ def runs(root: Root = None) -> "pd.DataFrame":
         except CifarlabError as error:
             say(str(error))
             rows.append({"name": store.name, "status": "unreadable"})
-    table = pd.DataFrame(rows, columns=list(dict.fromkeys(chain(run_table.COLUMNS, *rows))))
+    table = pd.DataFrame(rows, columns=run_table.columns(rows))
     table = table.astype(dict.fromkeys(("val_accuracy", "test_accuracy", "val_loss"), float))
     return table.sort_values("created", kind="stable", ignore_index=True)
 
@@ -141,9 +140,10 @@ class RunGroup(tuple["Run", ...]):
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""
-        row = compare(self).summary()["runs"][0]
+        row = (compared := compare(self)).summary()["runs"][0]
         result = {"name": self.name, "val_accuracy": self.val_accuracy, "interval": [row["low"], row["high"]]}
-        return result | {"runs": [run.summary() for run in self]}
+        leading = {f"val_{compared.measure}": row[compared.measure]}  # The interval is this one's.
+        return result | leading | {"runs": [run.summary() for run in self]}
 
     def __repr__(self) -> str:
         return str(compare(self))

@@ -84,8 +84,8 @@ def _train_folds(data: Any, name: str | None, count: int, **options: Any) -> Fol
     earlier = _folds_to_replace(name, root) if name else []
     data, group = load_once(data, options), name
     for fold in range(count):
+        options["fold"] = fold
         with features.in_use():
-            options["fold"] = fold
             runs.append(run := train(data, name=name and f"{name}-fold{fold}", **options))
         data, group = {"what": run.data}, group or _group_of(run)
         if not fold and options.get("overwrite"):  # Only now is it known that the new experiment works.
