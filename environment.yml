@@ -11,6 +11,7 @@ dependencies:
   - jupyterlab=4.6.4
   - ipykernel=7.4.0
   - ipywidgets=8.1.9
+  - charset-normalizer=3.5.2
   - cloudpickle=3.1.2
   - filelock=4.2.0
   - huggingface_hub=1.32.0

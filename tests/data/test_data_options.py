@@ -69,9 +69,8 @@ def test_an_option_that_cannot_act_is_refused(option, digits):
         cl.load_data(digits, **option)
 
 
-def test_format_1_is_no_keyword_but_a_source_keeps_it(photos):
-    with pytest.raises(CifarlabError, match="'format_1' is not an option"):
-        cl.load_data(photos, format_1=True)
+def test_a_source_keeps_format_1(photos):
+    assert cl.load_data(photos, format_1=True).source["format_1"]
     with pytest.raises(CifarlabError, match="layout has no effect"):
         cl.load_data(photos, layout="nchw")
     source = cl.load_data(photos).source | {"format_1": True, "layout": "nchw"}
@@ -87,7 +86,7 @@ def test_format_1_reads_a_loader_as_its_whole_dataset():
 def test_a_compiled_pattern_is_stored_as_text(photos):
     text = cl.load_data(photos, groups=re.compile(r"(\d+)\.PNG", re.IGNORECASE)).source["groups"]
     assert re.search(text, "a/12.png")[1] == "12"
-    assert cl.load_data(photos, groups=np.arange(60)).source is None
+    assert cl.load_data(photos, groups=lambda name: name[:2]).source is None
 
 
 def test_flags_keywords_and_files_load_the_same_data(capsys):

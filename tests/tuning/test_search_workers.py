@@ -142,11 +142,11 @@ def test_workers_take_the_gpus_in_turn(monkeypatch):
     assert workers.devices_for("cpu", 2) == ["cpu", "cpu"]
 
 
-def test_a_workers_winner_is_tested_on_the_whole_test_split(search, digits):
+def test_a_workers_winner_leaves_out_the_same_copies_of_training_images(search, digits):
     x, y = digits.train.images, digits.train.labels
-    data = cl.load_data(x, y, x[:300], y[:300])  # A published test split may repeat training images.
+    data = cl.load_data(x, y, x[:300], y[:300])
     here, there = (
         search(data, model=perceptron, lr=[0.01, 0.02], trials=1, name=name, workers=count).best.test()
         for name, count in {"here": 1, "there": 2}.items()
     )
-    assert len(there.examples) == len(here.examples) == 300
+    assert 0 < there.left_out == here.left_out == 300 - len(there.examples)
