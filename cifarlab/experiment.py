@@ -139,20 +139,20 @@ class Experiment(BaseModel):
     augment: str | None = Field(None, description="Your own batch augmentation, as module:name.")
     start_scale: float = Field(1.0, gt=0, le=1, description="Images grow from this share of their size.")
     patch_drop: float = Field(0.0, ge=0, lt=1, description="Share of a ViT's patches left out in training.")
+    backprop_share: float = Field(
+        1.0, gt=0, le=1, description="Learn from this share of a batch, the doubted."
+    )
     tta: bool = Field(False, description="Test and predict on mirrored and shifted copies too.")
 
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds weights, order, augmentation and dropout.")
     val_fraction: float = Field(0.1, ge=0, lt=1, description="Share held out to pick the best epoch.")
-    folds: int | None = Field(
-        None, ge=2, le=100, description="Cross-validate: train a run for each of so many."
-    )
-    fold: int | None = Field(
-        None, ge=0, description="The one of the folds that this run validates on, from 0."
-    )
+    folds: int | None = Field(None, ge=2, le=100, description="Cross-validate with so many runs.")
+    fold: int | None = Field(None, ge=0, description="The fold that this run validates on, from 0.")
     limit: int | None = Field(None, ge=2, description="Use a stratified sample of this many training images.")
     precision: Literal["auto", "float32", "bfloat16", "float16", "float64"] = Field(
         "auto", description="Arithmetic; auto follows the hardware."
     )
+    int8: bool = Field(False, description="On a CPU, train with 8-bit products where no gradient is needed.")
     compile: bool = Field(False, description="Fuse the training pass with torch.compile; slow to start.")
     fast_paths: bool = Field(True, description="Take the shortcuts that give plain torch's results sooner.")
     changes: tuple[Change, ...] = Field((), description="Changes made along the way, to be replayed.")

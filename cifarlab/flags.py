@@ -20,7 +20,7 @@ ALLOWED = {
     "test": (*_USING, *_READING, "tta", "precision"),
     "predict": (*_USING, "data", *FOR_OTHER_IMAGES, "tta", "precision", "probabilities"),
     "labels": (*(name for name in _TRAINING if name not in ("name", "overwrite")), "out"),
-    "export": (*_USING, "format"),
+    "export": (*_USING, "format", "precision"),
     "search": (*_TRAINING, *SEARCH),
     "compare": ("files", "name", "split", "out"),
 }

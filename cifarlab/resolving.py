@@ -25,6 +25,7 @@ class Resolved:
     given: frozenset[str] = frozenset()
     data: Any = None
     log_to: Any = None
+    plan: dict[str, Any] | None = None  # What the recipe 'auto' chose, and why.
 
 
 def packaged(recipe: str | None, model: str | None) -> tuple[str | None, dict[str, Any]]:

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.accelerate import layout, onednn, pool_first, spectral, vit
+from cifarlab.accelerate import int8, layout, onednn, pool_first, spectral, vit
 from cifarlab.accelerate.shortcut import Scope, Shortcut, StandIn
 
 # The layout comes first, since those for convolutions build on it.
-SHORTCUTS = [*(module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn)), vit.PATCH_SHORTCUT]
+SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn, int8)]
+SHORTCUTS.append(vit.PATCH_SHORTCUT)
 # By precision: the relative error allowed in the outputs and in the rest, and a nudge well above its rounding.
 TOLERANCES = {
     "float64": ((1e-7, 1e-6), 1e-11),

@@ -29,7 +29,7 @@ def packed_for_onednn(weight: Tensor) -> Tensor:
 
 def _suits(scope: Scope) -> bool:
     has_bfloat16 = scope.device.type == "cpu" and scope.precision == "bfloat16" and scope.native_precision
-    return has_bfloat16 and is_timm(scope.model, "VisionTransformer")
+    return has_bfloat16 and not scope.int8 and is_timm(scope.model, "VisionTransformer")
 
 
 def _run(layer: nn.Linear, inputs: Tensor, scope: Scope) -> Tensor | None:

@@ -18,10 +18,12 @@ class Scope:
     device: torch.device
     precision: str
     native_precision: bool  # Whether `precision` is the hardware's fastest.
+    int8: bool = False  # Whether the user has allowed 8-bit products.
     on: list[str] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)  # Each shortcut adds its name when it does its work.
     forced: bool = False  # Stand in even for a batch so small that it does not pay.
     prepared: dict[nn.Module, Any] | None = None  # Room for converted weights, while they are fixed.
+    frozen: dict[nn.Module, Any] = field(default_factory=dict)  # The same, for layers that do not train.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from cifarlab.accelerate import int8
 from cifarlab.analysis.outputs import claim, is_marked
 from cifarlab.data.ingest.matching import Reading
 from cifarlab.errors import CifarlabError, did_you_mean
@@ -24,15 +26,19 @@ from cifarlab.stored.predictor import Predictor
 
 ENDINGS = {"onnx": ".onnx", "torch": ".pt2"}
 FIRST_BYTES = {"onnx": b"\x08", "torch": b"PK"}
-TOLERANCE = 1e-3
+TOLERANCES = {None: 1e-3, "float32": 1e-3, "int8": 0.1}  # In 8 bits, a rounding that differs is magnified.
 
 
-def export(predictor: Predictor, path: str | Path, format: str | None = None) -> Path:
+def export(
+    predictor: Predictor, path: str | Path, format: str | None = None, precision: str | None = None
+) -> Path:
     """Write preprocessing, model and class names to `path`, after checking that the file agrees with the run.
 
     The format, 'onnx' or 'torch', follows the path's ending (.onnx or .pt2) unless it is given.
     """
     format = _choose_format(path, format)
+    if precision not in TOLERANCES or (precision == "int8" and format != "onnx"):
+        raise CifarlabError(f"precision is {precision!r}. An export is in float32, or as ONNX in int8.")
 
     def is_export(old: Path) -> bool:
         """Under another ending than the format's own, an export is known by its metadata."""
@@ -43,16 +49,20 @@ def export(predictor: Predictor, path: str | Path, format: str | None = None) ->
         raise CifarlabError("ONNX export needs pip install 'cifarlab[onnx]'. A .pt2 file needs nothing more.")
     pipeline: nn.Module = predictor.pipeline()
     images, metadata = _described_input(predictor)
+    if precision == "int8":
+        predictor.check_int8(pipeline)
     example = images[:2].clone()  # The check below uses another batch size than the trace.
-    is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in pipeline.modules())
+    is_scripted = any(map(_is_scripted, pipeline.modules()))
     with warnings.catch_warnings(action="ignore"), ExitStack() as stack, torch.no_grad():
         # The exporters warn at length about their own insides.
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.WARNING)
+        if precision == "int8":
+            pipeline = _replaced(pipeline, int8.is_wide, int8.Int8Linear)
         expected = pipeline(images).numpy()
         try:
             if is_scripted:
-                pipeline = _unscripted(copy.deepcopy(pipeline))
+                pipeline = _replaced(copy.deepcopy(pipeline), _is_scripted, _Unscripted)
                 pipeline(example)
             any_batch = ({0: Dim("batch")},)
             program = torch.export.export(pipeline, (example,), dynamic_shapes=any_batch, strict=False)
@@ -66,7 +76,7 @@ def export(predictor: Predictor, path: str | Path, format: str | None = None) ->
                 reason += "It holds TorchScript, not all of which torch can convert: train it unscripted. "
             reason += "run.model is a plain torch module."
             raise CifarlabError(f"Run '{predictor.name}' cannot be exported as {format}: {reason}") from error
-    if not np.allclose(outputs, expected, rtol=TOLERANCE, atol=TOLERANCE):
+    if not np.allclose(outputs, expected, TOLERANCES[precision], TOLERANCES[precision]):
         raise CifarlabError(
             f"The {format} export of run '{predictor.name}' differs from the run by "
             f"{np.abs(outputs - expected).max():.2g}, so it was not kept. Try the other format."
@@ -92,11 +102,17 @@ class _Unscripted(nn.Module):
         return self.inner(*inputs)
 
 
-def _unscripted(module: nn.Module) -> nn.Module:
-    if isinstance(module, torch.jit.ScriptModule):
-        return _Unscripted(module)
+def _is_scripted(module: nn.Module) -> bool:
+    return isinstance(module, torch.jit.ScriptModule)
+
+
+def _replaced(
+    module: nn.Module, matches: Callable[[Any], bool], make: Callable[[Any], nn.Module]
+) -> nn.Module:
+    if matches(module):
+        return make(module)
     for name, child in module._modules.items():  # named_children() would skip a block's second use.
-        module._modules[name] = None if child is None else _unscripted(child)
+        module._modules[name] = None if child is None else _replaced(child, matches, make)
     return module
 
 

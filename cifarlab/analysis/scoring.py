@@ -32,7 +32,7 @@ def score(
 ) -> Report:
     tta = (predictor.tta if tta is None else tta) and has_tta_views(predictor.shape, predictor.flip)
     outputs, probabilities = predictor.scores(examples, tta, precision)
-    measured, precision = None, predictor.scorer(precision).hardware.precision
+    measured, precision = None, predictor.scorer(precision).precision
     if metric and metric.function and len(examples) and outputs.isfinite().all():
         given = torch.from_numpy(probabilities) if metric.takes_probabilities else outputs
         measured = metric.name, metric(given, torch.tensor(examples.labels))

@@ -1,5 +1,6 @@
 """From what a user types to a run that is ready to train."""
 
+from dataclasses import replace
 from typing import Any
 
 from cifarlab.analysis.observers import Observer, choose_observers
@@ -15,6 +16,7 @@ from cifarlab.stored.lookup import find_or_make
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.origin import find_start, run_named
 from cifarlab.stored.reopening import recorded_object
+from cifarlab.stored.store import RunStore
 from cifarlab.training.assembly import assemble
 from cifarlab.training.setup import complete_code
 from cifarlab.training.state import TrainingState
@@ -36,7 +38,22 @@ def prepare_run(
         check_name(name)
     resolved = _resolve(keywords, root, recipes)
     observers = choose_observers(resolved.log_to)
-    return find_or_make(data_of(resolved, root), resolved, name, root, device, overwrite), observers
+    data = data_of(resolved, root)
+    if (
+        resolved.recipe == "auto" and resolved.experiment.budget
+    ):  # A run's own settings give its steps instead.
+        from cifarlab.auto.choosing import choose
+
+        def under(plan: dict[str, Any]) -> Resolved:
+            planned = _resolve(keywords | {"budget": plan["budget"]}, root, lambda *_: ("auto", plan))
+            epochs = (
+                planned.experiment.epochs or plan["epochs"]
+            )  # They end it sooner, if there is time to spare.
+            return replace(planned, experiment=planned.experiment.model_copy(update={"epochs": epochs}))
+
+        stores = [] if overwrite else RunStore.all(root)
+        data, resolved = choose(data, resolved, under, stores, device)
+    return find_or_make(data, resolved, name, root, device, overwrite), observers
 
 
 def unstored(root: Root = None, device: str | None = None, **keywords: Any) -> TrainingState:

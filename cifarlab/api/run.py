@@ -176,11 +176,11 @@ class Run:
 
         return predict(self.predictor, images, root=self.store.root, **options)
 
-    def export(self, path: str | Path, format: str | None = None) -> Path:
+    def export(self, path: str | Path, format: str | None = None, precision: str | None = None) -> Path:
         """Write an ONNX (.onnx) or torch.export (.pt2) file that runs without cifarlab."""
         from cifarlab.analysis.export import export
 
-        return export(self.predictor, path, format)
+        return export(self.predictor, path, format, precision)
 
     @property
     def curves_file(self) -> Path:

@@ -102,12 +102,16 @@ def _read_config(name: str) -> tuple[str, dict[str, Any]]:
     return architecture, stated
 
 
-def hub_file(repository: str, file: str) -> Path:
-    """A file of a model on Hugging Face. One that is cached is taken without asking the network."""
+def cached_file(repository: str, file: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
+    return Path(cached) if isinstance(cached := try_to_load_from_cache(repository, file), str) else None
+
+
+def hub_file(repository: str, file: str) -> Path:
+    """A file of a model on Hugging Face. One that is cached is taken without asking the network."""
     from cifarlab.data import hub
 
-    if isinstance(cached := try_to_load_from_cache(repository, file), str):
-        return Path(cached)
+    if cached := cached_file(repository, file):
+        return cached
     return hub.download(repository, file, "model", f"Downloading {file} of {repository}.")

@@ -222,6 +222,7 @@ def _create(store: RunStore | None, root: Root, training: TrainingState, wanted:
         class_counts=class_counts(data.train, data.classes),
         metric=metric.described if experiment.metric else None,
         unused={key: value for key, value in wanted.resolved.experiment if value != getattr(experiment, key)},
+        plan=wanted.resolved.plan,
         made_in_format=wanted.start.made_in_format,
     )
     hashes = {

@@ -1,7 +1,7 @@
 """Trained weights with all that it takes to use them: preprocessing, classes and how the data was read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cifarlab.accelerate import int8
 from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.accelerate.layout import laid_out
 from cifarlab.data.dataset import Split
@@ -24,6 +25,8 @@ from cifarlab.training.measures import row_blocks
 from cifarlab.training.scorer import Scorer, averaged
 from cifarlab.training.setup import fresh_model
 
+UNSURE_MARGIN = 0.4  # In int8, an image whose two likeliest classes are closer than this is scored again.
+
 
 class Pipeline(nn.Module):
     """Stored NHWC images in, probabilities out: a predictor as one float32 module, for export."""
@@ -37,9 +40,8 @@ class Pipeline(nn.Module):
         def score(view: Tensor) -> Tensor:
             return self.model(laid_out(self.preprocess.finish(view), False))
 
-        return self.finish(
-            averaged(score, to_float(images), self.flip) if self.tta else score(to_float(images))
-        )
+        floats = to_float(images)
+        return self.finish(averaged(score, floats, self.flip) if self.tta else score(floats))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -65,6 +67,7 @@ class Predictor:
     fast_paths: bool = True
     refused: Sequence[str] = ()
     _scorer: Scorer | None = field(default=None, repr=False)
+    _rough: Scorer | None = field(default=None, repr=False)
 
     @classmethod
     def of_run(cls, store: RunStore, model: Any = None, device: str | None = None) -> "Predictor":
@@ -134,13 +137,29 @@ class Predictor:
         return scale if self.classes else nn.Identity()
 
     def scorer(self, precision: str | None = None) -> Scorer:
-        hardware = Hardware.choose(self.device, precision or self.precision)
+        in_int8 = precision == "int8"
+        hardware = Hardware.choose(self.device, "float32" if in_int8 else precision or self.precision)
         if hardware.is_cpu:
             reuse_freed_memory(self.fast_paths)
         if self._scorer is None or self._scorer.hardware != hardware:
             model = self.make_model().to(hardware.device, hardware.weight_type)
             self._scorer = Scorer(model, self.preprocess, hardware, self.fast_paths, self.refused)
-        return self._scorer
+        return self._in_int8(self._scorer) if in_int8 else self._scorer
+
+    def _in_int8(self, exact: Scorer) -> Scorer:
+        self.check_int8(exact.model)
+        if not int8.is_available(exact.hardware.device):
+            raise CifarlabError("precision is 'int8', which needs an x86 CPU as the device. Leave it out.")
+        if self._rough is None or self._rough.model is not exact.model:
+            self._rough = replace(exact, int8=True, fast_paths=True)
+            exact.model.requires_grad_(False)  # So that its weights are converted once.
+        return self._rough
+
+    def check_int8(self, model: nn.Module) -> None:
+        if not any(map(int8.is_wide, model.modules())):
+            raise CifarlabError(
+                f"precision is 'int8', which is for wide linear layers, and run '{self.name}' has none. Leave it out."
+            )
 
     def scores(
         self, split: Split, tta: bool | None = None, precision: str | None = None
@@ -149,6 +168,10 @@ class Predictor:
         scorer, tta = self.scorer(precision), self.tta if tta is None else tta
         outputs = scorer.outputs(split, tta, self.flip).cpu() if len(split) else torch.empty(0, self.outputs)
         finish, probabilities = self.finish(scorer.model), np.empty(outputs.shape, np.float32)
+        if scorer.int8 and self.classes and len(split):
+            first, second = finish(outputs).topk(2).values.T
+            if (unsure := first - second < UNSURE_MARGIN).any():
+                outputs[unsure] = self.scorer("float32").outputs(split.subset(unsure.numpy()), tta, self.flip)
         for rows in row_blocks(*probabilities.shape):
             probabilities[rows] = finish(outputs[rows]).numpy()
         return outputs, probabilities

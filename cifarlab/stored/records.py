@@ -39,6 +39,7 @@ class Record:
     class_counts: list[int] = field(default_factory=list)  # In the training split. Format 1 has none.
     metric: dict[str, Any] | None = None  # The name and direction of one that was asked for.
     unused: dict[str, Any] = field(default_factory=dict)  # The recipe's values that could have no effect.
+    plan: dict[str, Any] | None = None  # What the recipe 'auto' was asked for, what it chose, and why.
     made_in_format: int = 2
 
     @property

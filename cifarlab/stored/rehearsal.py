@@ -31,7 +31,7 @@ Evidence = dict[str, Any]
 TOLERANCES = {True: 1e-6, False: 5e-3}
 PLAIN = {"precision": "float32", "compile": False, "fast_paths": False, "normalize": "none", "ema": 0.0}
 PLAIN |= {"pretrained": False, "init_from": None, "min_batches": 0, "accumulate": 1, "val_fraction": 0.0}
-PLAIN |= {"folds": None, "fold": None}
+PLAIN |= {"folds": None, "fold": None, "int8": False, "backprop_share": 1.0}
 
 
 def rehearse(data: Data, experiment: Experiment, code: Code, device: str | None) -> Evidence:

@@ -26,7 +26,9 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
     """`saved` is the state of a run that goes on."""
     experiment, hardware, model = training.experiment, training.hardware, training.model
     is_fast, refused = experiment.fast_paths, training.progress.refused_shortcuts
-    training.guard = hardware.guard(model, is_fast, compiled=experiment.compile, refused=refused)
+    training.guard = hardware.guard(
+        model, is_fast, compiled=experiment.compile, refused=refused, int8=experiment.int8
+    )
     training.scorer = replace(training.scorer, model=model, refused=refused)
     training.feed(training.train, Augmentation.of(experiment, training.data))
     if saved:
@@ -86,6 +88,7 @@ def _can_replay(training: TrainingState) -> bool:
         training.hardware.replays_graphs
         and training.experiment.fast_paths
         and not training.has_own_code
+        and training.experiment.backprop_share == 1
         and training.ranks == 1
         and (isinstance(optimizer, FilterMuon) or bool(optimizer.defaults.get("fused")))
         and graphs.can_replay(training.model)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cifarlab.errors import CifarlabError
 from cifarlab.training import ranks
-from cifarlab.training.batch import Batch, usual_step
+from cifarlab.training.batch import Batch
 from cifarlab.training.state import TrainingState
 
 Result = dict[str, Any]  # "loss", the count that is "right" if there were outputs, and the method's own keys.
@@ -55,7 +55,7 @@ def _accumulate(training: TrainingState, pieces: list[Batch], count: int) -> Res
     for piece in pieces:
         share = len(piece.index) / count
         # The user's step may clear or read gradients, so it never sees those of the earlier pieces.
-        earlier = {} if training.method is usual_step else {w: w.grad for w in weights if w.grad is not None}
+        earlier = {w: w.grad for w in weights if w.grad is not None} if training.experiment.step else {}
         for weight in earlier:
             weight.grad = None
         for key, value in _backward(training, piece, share).items():
@@ -72,7 +72,7 @@ def _backward(training: TrainingState, batch: Batch, share: float) -> Result:
         batch.images = training.guard.laid_out(batch.images)
     with training.hardware.autocast():
         result = training.method(training.forward, batch)
-    is_own = training.has_own_code and training.method is not usual_step
+    is_own = training.has_own_code and bool(training.experiment.step)
     result = _read(result, batch) if is_own else result
     loss, is_done = result["loss"], result.get("updated")
     if is_own and not is_done:

@@ -131,7 +131,8 @@ def _groups(model: nn.Module, weights: dict[str, nn.Parameter], shares: dict[Ten
 
 def admit_latecomers(optimizer: torch.optim.Optimizer, weights: list[Tensor]) -> None:
     """torch's fused SGD fails on a weight whose first gradient comes later than the others'."""
-    if 0 < len(optimizer.state) < len(weights) and isinstance(optimizer, torch.optim.SGD):
+    is_fused_sgd = isinstance(optimizer, torch.optim.SGD) and optimizer.defaults.get("fused")
+    if is_fused_sgd and 0 < len(optimizer.state) < len(weights):
         for weight in weights:
             if weight.grad is not None and weight not in optimizer.state:
                 optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)

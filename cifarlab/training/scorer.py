@@ -68,20 +68,21 @@ class Scorer:
     hardware: Hardware
     fast_paths: bool
     refused: Collection[str] = ()
+    int8: bool = False
 
     def __post_init__(self) -> None:
         self.preprocess, self._is_checked = self.preprocess.to(self.hardware.device), False
-        self.guard = self.hardware.guard(self.model, self.fast_paths, refused=self.refused)
+        self.guard = self.hardware.guard(self.model, self.fast_paths, refused=self.refused, int8=self.int8)
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else self.hardware.precision
 
     def outputs(self, split: Split, tta: bool = False, flip: bool = False) -> Tensor:
         forward = partial(self._run, self.model)
         shared = SharedFeatures.current()
-        if (
-            shared
-            and shared.serves_outputs
-            and not tta
-            and (outputs := self._through_head(split)) is not None
-        ):
+        may_share = shared and shared.serves_outputs and not tta
+        if may_share and (outputs := self._through_head(split)) is not None:
             return outputs
         return self._sweep(split, partial(averaged, forward, flip=flip) if tta else forward, "Scoring")
 
@@ -90,7 +91,7 @@ class Scorer:
         compute = partial(self._sweep, function=partial(self._run, self.guard.features), label="Features")
         if not (shared := SharedFeatures.current()):
             return compute(split)
-        arithmetic = self.preprocess.settings, self.hardware, self.fast_paths, split.shape
+        arithmetic = self.preprocess.settings, self.hardware, self.fast_paths, self.int8, split.shape
         features = shared.get(self.model, arithmetic, split, compute)
         # Weights do not show what the user's code does with them, so a few images are computed again.
         is_fresh = self._agree(features, compute(split.subset(slice(CHECKED_IMAGES))))

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from cifarlab.accelerate import int8
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
 from cifarlab.models.zoo.fast_cnn import FastCnn
@@ -15,6 +16,7 @@ from cifarlab.training.callbacks import check_hooks
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.optimizers import Unused
 from cifarlab.training.techniques.average import MovingAverage
+from cifarlab.training.techniques.doubted import Doubted
 from cifarlab.training.techniques.early_stopping import EarlyStopping
 from cifarlab.training.techniques.first_weights import HeadFitting, Whitening
 from cifarlab.training.techniques.growing import FewerPatches, GrowingImages
@@ -36,7 +38,17 @@ def choose_seams(
         unused["head_first"] = f"{experiment.model} is not a timm backbone with a linear head"
     if experiment.freeze == "backbone":
         method, reason = Probe(), "a frozen backbone sees each image once, and its head alone trains"
-        unused |= dict.fromkeys(("start_scale", "head_first", "compile", "layer_decay"), reason)
+        unused |= dict.fromkeys(
+            ("start_scale", "head_first", "compile", "layer_decay", "backprop_share"), reason
+        )
+    elif "step" in code:
+        unused["backprop_share"] = "step takes its place"
+    elif experiment.backprop_share < 1:
+        method = Doubted(experiment.backprop_share)
+    if experiment.int8 and (
+        reason := _against_int8(experiment, hardware, model, isinstance(method, Doubted))
+    ):
+        unused["int8"] = reason
     wanted = {
         "head": new_head and "head_first" not in unused and experiment.head_first and HeadFitting(),
         "whitening": isinstance(model, FastCnn) and Whitening(),
@@ -47,6 +59,19 @@ def choose_seams(
         "patience": experiment.patience and EarlyStopping(),
     }
     return method, {name: each for name, each in wanted.items() if name.startswith("own") or each}
+
+
+def _against_int8(experiment: Experiment, hardware: Hardware, model: nn.Module, looks_first: bool) -> str:
+    wide: list[Any] = list(filter(int8.is_wide, model.modules()))
+    if not int8.is_available(hardware.device) or hardware.precision == "float64":
+        return "that needs an x86 CPU, and no float64"
+    if not experiment.fast_paths or experiment.compile:
+        return "that is a shortcut, which fast_paths=False and compile turn off"
+    if not any(looks_first or not layer.weight.requires_grad for layer in wide):
+        return (
+            f"{experiment.model} has no wide linear layer that is frozen, or that backprop_share runs ahead"
+        )
+    return ""
 
 
 def _instance(setting: str, given: Any, hardware: Hardware) -> Any:

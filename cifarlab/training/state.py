@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -95,6 +95,11 @@ class TrainingState:
     def scored(self) -> nn.Module:
         """The module that is validated and kept: the moving average if there is one."""
         return self.scorer.model
+
+    @property
+    def rough_scorer(self) -> Scorer:
+        """For features that are only trained on."""
+        return replace(self.scorer, int8=True) if self.experiment.int8 else self.scorer
 
     @property
     def shared(self) -> tuple[Any, ...]:

@@ -95,6 +95,10 @@ class Request:
             raise CifarlabError("Nothing varies. Give a setting a list or a range, as in lr=[0.001, 0.01].")
         if not self._sized.classes:
             raise CifarlabError(f"'{data.name}' has no classes, which a search needs. Use cl.train.")
+        if any(example.recipe == "auto" for example in self._examples):
+            raise CifarlabError(
+                "The recipe 'auto' does its own choosing. Search around another, such as 'vit-tiny'."
+            )
         if any(example.folds for example in self._experiments):
             raise CifarlabError(
                 "folds is given, but a search ranks its trials on one validation split. Leave it out, "

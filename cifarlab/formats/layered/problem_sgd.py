@@ -34,7 +34,8 @@ class ProblemSGD(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         group, velocities = self.param_groups[0], self.velocities()
         for weight, velocity in zip(group["params"], velocities, strict=True):
-            torch.add(weight.grad, velocity, alpha=group["momentum"], out=velocity)
+            gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            torch.add(gradient, velocity, alpha=group["momentum"], out=velocity)
         self.move(velocities)
 
     def move(self, velocities: list[Tensor]) -> None:

@@ -39,7 +39,7 @@ class HeadFitting(Callback):
     def set_up(self, training: TrainingState) -> None:
         model: Any = training.model
         sample = _sample(training, training.experiment.head_first)
-        features, labels = training.scorer.features(sample), torch.tensor(sample.labels)
+        features, labels = training.rough_scorer.features(sample), torch.tensor(sample.labels)
         counts = class_counts(sample, training.data.classes) if training.experiment.balance else ()
         fit_head(model.get_classifier(), features, labels, training.experiment.label_smoothing, counts)
 

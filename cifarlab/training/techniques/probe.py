@@ -18,9 +18,7 @@ class Probe(Callback):
     """A method, whose batches hold features in place of images."""
 
     def images_first(self, training: TrainingState) -> int:
-        is_later_fold = (
-            SharedFeatures.current() and training.experiment.fold
-        )  # It gets the first one's features.
+        is_later_fold = SharedFeatures.current() and training.experiment.fold  # It gets the first's features.
         return 0 if is_later_fold else len(training.train) + len(training.val or ())
 
     def set_up(self, training: TrainingState) -> None:
@@ -41,7 +39,7 @@ def _features(training: TrainingState) -> tuple[Tensor, Tensor | None]:
     """Of the training and the validation images."""
     scorer, train, val, whole = training.scorer, training.train, training.val, training.data.train
     if not (val and training.experiment.folds):
-        return scorer.features(train), scorer.features(val) if val else None
+        return training.rough_scorer.features(train), scorer.features(val) if val else None
     # Every fold sees the same images in the same batches, so shared features equal its own bit for bit.
     rows, places = np.unique(np.concatenate([train.rows_in(whole), val.rows_in(whole)]), return_inverse=True)
     features = scorer.features(whole.subset(rows))[places]

@@ -1,0 +1,104 @@
+"""Short trials in memory, on training images alone: the machine's pace, frozen features, a network from scratch."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cifarlab.data.dataset import Data, Split
+from cifarlab.data.folds import assign_folds
+from cifarlab.data.preprocess import Preprocess
+from cifarlab.experiment import Experiment
+from cifarlab.resolving import resolve
+from cifarlab.training import setup
+from cifarlab.training.assembly import Start, assemble
+from cifarlab.training.beginning import begin
+from cifarlab.training.hardware import Hardware
+from cifarlab.training.history import Progress
+from cifarlab.training.scorer import Scorer
+from cifarlab.training.step import take_step
+from cifarlab.training.techniques.first_weights import fit_head
+
+FOLDS = 4
+SCRATCH_SIDE, SCRATCH_BATCH = 32, 128
+
+
+@dataclass
+class Score:
+    """For each image of an audition, as judged by a model that did not train on it."""
+
+    right: np.ndarray
+    losses: np.ndarray
+
+    @classmethod
+    def of(cls, outputs: Tensor, labels: Tensor) -> "Score":
+        losses = functional.cross_entropy(outputs, labels, reduction="none")
+        return cls((outputs.argmax(1) == labels).numpy(), losses.numpy())
+
+    def __str__(self) -> str:
+        return f"{self.right.mean():.1%}"
+
+    def clearly_beats(self, other: "Score") -> bool:
+        """By more than the standard error of the difference in loss."""
+        gains = other.losses - self.losses
+        return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+
+
+def gflop_a_second(hardware: Hardware) -> float:
+    """The pace of a small ViT's layers, less what lies between its products."""
+    rows = 2**15 if hardware.is_cuda else 2**11
+    inputs, first = (torch.ones(count, 384, device=hardware.device) for count in (rows, 1536))
+    seconds = []
+    with hardware.autocast():
+        for _ in range(5):
+            started = time.perf_counter()
+            functional.gelu(inputs @ first.T) @ first
+            hardware.wait()
+            seconds.append(time.perf_counter() - started)
+    return 0.85 * 4 * rows * first.numel() / 1e9 / float(np.median(seconds))
+
+
+class FrozenBackbone:
+    """Scores images by linear heads on their features, out of fold."""
+
+    def __init__(self, data: Data, experiment: Experiment, hardware: Hardware) -> None:
+        shape, self.classes = setup.input_shape(data, experiment), len(data.classes)
+        model = setup.fresh_model(experiment, None, self.classes, shape, True, hardware)
+        preprocess = Preprocess(shape, *setup.normalization(experiment, model, data, data.train))
+        model.to(hardware.device, hardware.weight_type).requires_grad_(False)
+        self.scorer = Scorer(model, preprocess, hardware, experiment.fast_paths, int8=experiment.int8)
+
+    def score(self, images: Split) -> Score:
+        features, labels = self.scorer.features(images).float().cpu(), torch.tensor(images.labels)
+        folds = torch.from_numpy(assign_folds(images.groups, labels.numpy(), FOLDS))
+        head = nn.utils.skip_init(nn.Linear, features.shape[1], self.classes)
+        outputs = torch.empty(len(labels), self.classes)
+        for held in (folds == fold for fold in range(FOLDS)):
+            fit_head(head, features[~held], labels[~held], 0.0)
+            outputs[held] = head(features[held]).detach()
+        return Score.of(outputs, labels)
+
+
+def from_scratch(data: Data, held: Split, seconds: float, device: str | None) -> Score:
+    """The score of the recipe 'cnn' on `held`, after so long on the training images that are not related to those."""
+    rest = data.train.subset(~np.isin(data.train.groups, held.groups))
+    side = SCRATCH_SIDE if max(data.shape[1:]) > SCRATCH_SIDE else None
+    settings = {
+        "recipe": "cnn",
+        "val_fraction": 0,
+        "batch_size": SCRATCH_BATCH,
+        "image_size": side,
+        "balance": False,
+    }
+    experiment, ends = resolve(settings).experiment, time.perf_counter() + seconds
+    small = Data(name=data.name, train=rest, test=held, classes=data.classes, flip=data.flip)
+    training = assemble(small, experiment, {}, device, Start())
+    training.progress = Progress(steps_per_epoch=1)
+    begin(training)
+    most = 30 * training.batches.per_epoch
+    while (left := min((ends - time.perf_counter()) / seconds, 1 - training.step / most)) > 0:
+        take_step(training, experiment.lr * left)
+    return Score.of(training.scorer.outputs(held).float().cpu(), torch.tensor(held.labels))

@@ -1,0 +1,184 @@
+"""From the data, the machine's pace and the auditions to a recipe that fits the time."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from cifarlab.accelerate import int8
+from cifarlab.auto import audition
+from cifarlab.auto.ladder import LADDER, WORKHORSE, Rung, climb
+from cifarlab.data.dataset import Data, Split
+from cifarlab.data.load import reopen
+from cifarlab.errors import listening
+from cifarlab.experiment import AUGMENTATIONS, Experiment, read_recipe
+from cifarlab.resolving import Resolved
+from cifarlab.training.hardware import Hardware
+
+# Shares of the budget.
+FOR_AN_AUDITION, FOR_VALIDATION, FOR_STEPS = 0.025, 0.04, 0.75
+MOST_AUDITIONED, FEWEST_AUDITIONED = 400, 60
+FEW_IMAGES = 1000  # Below this, every image is worth a backward pass, and the lower layers stay as they are.
+FEWEST_SEEN = 300  # With time for fewer, only a head is trained.
+DOUBTED_BATCH, DOUBTED_SHARE = 64, 0.25
+INT8_COST = 0.7  # Of a forward pass in float32.
+CNN_GFLOP = 0.13  # Of a step of the recipe 'cnn', for each image of 32 pixels.
+
+
+@dataclass
+class Plan:
+    settings: dict[str, Any]
+    fit: str | None = None  # In place of the data's.
+    reasons: list[str] = field(default_factory=list)
+
+
+def with_fit(data: Data, fit: str | None) -> Data:
+    if not (fit and data.source):
+        return data
+    with listening(lambda notice: None):  # It would say all that the first load said.
+        return reopen(data.source | {"fit": fit})
+
+
+class Planner:
+    """What the user has set stays as it is. `ends` is when the run should have ended, by `time.perf_counter`."""
+
+    def __init__(self, data: Data, asked: Resolved, device: str | None, ends: float) -> None:
+        self.data, self.asked, self.device, self.ends = data, asked.experiment, device, ends
+        self.given = {key: getattr(asked.experiment, key) for key in asked.given - {"budget"}}
+        self.hardware = Hardware.choose(device, self.asked.precision)
+        self.reasons: list[str] = []
+        self.images = min(len(data.train), self.asked.limit or len(data.train))
+        self.pace = audition.gflop_a_second(self.hardware)
+        is_plain = self.hardware.precision == "float32" and self.asked.fast_paths and not self.asked.compile
+        self.has_int8 = is_plain and int8.is_available(self.hardware.device)
+
+    def work(self, share: float) -> float:
+        """The GFLOP that fit into this share of the time that is left."""
+        return share * max(0, self.ends - time.perf_counter()) * self.pace
+
+    def plan(self) -> Plan:
+        self.reasons.append(f"{self.hardware} does about {self.pace:,.0f} GFLOP a second.")
+        if not self.asked.pretrained:
+            return self._finish(self._scratch(), None)
+        rung, waited = climb(lambda rung: self._seen(rung) >= self._enough(rung), self.asked.image_size)
+        self.ends += waited
+        settings, started = self._fine_tune(rung), time.perf_counter()
+        data, fit = self.data.at_size(rung.size), None
+        decoding = (time.perf_counter() - started) * self.pace
+        if sample := self._sample(data, rung):
+            known: Any = {key: settings[key] for key in ("model", "image_size")} | {"int8": self.has_int8}
+            backbone = audition.FrozenBackbone(data, Experiment(**known), self.hardware)
+            frozen = backbone.score(sample)
+            if self._may_crop() and decoding < self.work(FOR_AN_AUDITION):
+                fit, frozen = self._choose_fit(backbone, sample, frozen, rung)
+            if self._scratch_wins(data, sample, frozen):
+                return self._finish(self._scratch(), None)
+        self.reasons.append(self._explained(rung, settings))
+        return self._finish(settings, fit)
+
+    def _finish(self, settings: dict[str, Any], fit: str | None) -> Plan:
+        with_fit(self.data, fit).at_size(self.given.get("image_size", settings.get("image_size")))
+        return Plan(
+            settings | {"budget": max(0.1, round(self.ends - time.perf_counter(), 1))}, fit, self.reasons
+        )
+
+    def _technique(self, rung: Rung) -> tuple[dict[str, Any], float]:
+        """How to spend a step, and its cost for each image in forward passes."""
+        look = INT8_COST if self.has_int8 else 1
+        if not rung.is_vit or not self.hardware.is_cpu:
+            return {}, 3
+        if self.images < FEW_IMAGES:
+            return {"freeze": 7, "batch_size": 16, "int8": self.has_int8}, (look + 3) / 2
+        if "step" in self.given:
+            return {}, 3
+        doubted = {"backprop_share": DOUBTED_SHARE, "batch_size": DOUBTED_BATCH, "int8": self.has_int8}
+        return doubted, look + 3 * DOUBTED_SHARE
+
+    def _seen(self, rung: Rung) -> float:
+        """How many images the steps have time for."""
+        return self.work(FOR_STEPS) / (rung.gflop * self._technique(rung)[1])
+
+    def _enough(self, rung: Rung) -> float:
+        """How many it takes for a rung to be worth more than the one below."""
+        if rung.model not in (WORKHORSE.model, LADDER[-1].model) or rung.gflop <= WORKHORSE.gflop:
+            return min(1500, 4 * self.images)
+        return min(12_000, max(1.5 * self.images, min(1000, 5 * self.images)))
+
+    def _fine_tune(self, rung: Rung) -> dict[str, Any]:
+        settings = {"model": rung.model, "image_size": rung.size}
+        may_freeze = not any(self.given.get(key) for key in (*AUGMENTATIONS, "step", "backprop_share"))
+        seen = self._seen(rung)
+        if seen < min(FEWEST_SEEN, 3 * self.images) and may_freeze and "freeze" not in self.given:
+            count = max(2 * len(self.data.classes), 20, int(self.work(FOR_STEPS / 2) / rung.gflop))
+            return read_recipe("probe") | settings | {"limit": count}
+        base = read_recipe("auto" if rung.is_vit else "finetune") | settings | self._technique(rung)[0]
+        head = min(max(300, 10 * len(self.data.classes)), int(self.work(0.1) / rung.gflop))
+        epochs = min(10, max(3, round(4000 / self.images)))
+        base |= {"epochs": epochs, "head_first": head, "min_batches": 10}
+        return base | self._validation(rung.gflop * min(epochs, math.ceil(seen / self.images)), seen)
+
+    def _validation(self, gflop: float, seen: float) -> dict[str, Any]:
+        """As many validation images as their share of the time allows."""
+        count = max(100, self.work(FOR_VALIDATION) / max(gflop, 1e-3))
+        if self.asked.folds:
+            return {}
+        if not self.data.val:
+            return {"val_fraction": min(0.1, float(f"{count / self.images:.2g}"))}
+        kept = max(count / len(self.data.val), seen / self.images)
+        return {"limit": round(kept * (self.images + len(self.data.val)))} if kept < 1 else {}
+
+    def _scratch(self) -> dict[str, Any]:
+        _, height, width = self.data.shape
+        epochs = self.work(FOR_STEPS) / (self.images * CNN_GFLOP * height * width / 32**2)
+        shrinks = epochs < 10 and max(height, width) > 32
+        name = "cnn-94" if epochs > 20 and self.images >= 10_000 else "cnn"
+        self.reasons.append(f"It trains the network of the recipe '{name}' from scratch.")
+        settings = read_recipe(name) | {"epochs": 30, "val_fraction": 0.1, "pretrained": False}
+        return settings | ({"image_size": 32} if shrinks else {})
+
+    def _sample(self, data: Data, rung: Rung) -> Split | None:
+        """The images of the auditions, if there is time for enough."""
+        count = min(MOST_AUDITIONED, int(self.work(FOR_AN_AUDITION) / (rung.gflop * INT8_COST)))
+        sample = data.train.sample(max(1, min(count, self.images // 2)))
+        is_telling = len(set(sample.groups.tolist())) >= max(FEWEST_AUDITIONED, 3 * len(data.classes))
+        return sample if data.classes and is_telling else None
+
+    def _may_crop(self) -> bool:
+        source = self.data.source
+        return source is not None and "fit" not in source and "fit" in self.data.read_as
+
+    def _choose_fit(
+        self, backbone: audition.FrozenBackbone, sample: Split, whole: audition.Score, rung: Rung
+    ) -> tuple[str | None, audition.Score]:
+        """A crop hides the edges, so it has to be clearly better."""
+        rows = sample.rows_in(self.data.at_size(rung.size).train)
+        cropped = backbone.score(with_fit(self.data, "crop").at_size(rung.size).train.subset(rows))
+        crops = cropped.clearly_beats(whole)
+        verdict = "so it crops" if crops else "so the pictures stay whole"
+        self.reasons.append(
+            f"On {len(rows)} images, centre crops score {cropped} and whole pictures {whole}, {verdict}."
+        )
+        return ("crop", cropped) if crops else (None, whole)
+
+    def _scratch_wins(self, data: Data, sample: Split, frozen: audition.Score) -> bool:
+        if self.given.keys() & {"freeze", "head_first", "layer_decay", "patch_drop", "pretrained", "int8"}:
+            return False
+        seconds = self.work(FOR_AN_AUDITION) / self.pace
+        scratch = audition.from_scratch(data, sample, seconds, self.device)
+        self.reasons.append(
+            f"On {len(sample)} images, frozen pretrained features score {frozen}, "
+            f"and a small network {scratch} after {seconds:.0f} s from scratch."
+        )
+        return bool(scratch.right.sum() > frozen.right.sum())
+
+    def _explained(self, rung: Rung, settings: dict[str, Any]) -> str:
+        settings = settings | self.given
+        if settings.get("freeze") == "backbone":
+            return f"It trains only a head on {rung}, since the time is too short for more."
+        how = f", with its lowest {settings['freeze']} layers frozen" if settings.get("freeze") else ""
+        if (share := settings.get("backprop_share", 1)) < 1:
+            how += f", learning from the {share:.0%} of each batch that it doubts"
+        seen = min(self._seen(rung), settings["epochs"] * self.images)
+        return (
+            f"It fine-tunes {rung}{how}: the best at hand with time to see enough images, about {seen:,.0f}."
+        )
