@@ -107,7 +107,8 @@ class Store:
     def write_record(self, record: Any, folder: Path | None = None) -> None:
         with replacing((folder or self.folder) / self.record_name) as draft:
             content = vars(record) | {"format": FORMAT_VERSION}
-            draft.write_text(json.dumps(content, indent=1, default=vars), encoding="utf-8")
+            # A line for each item. With `indent`, Python's own encoder runs, which a search of small runs feels.
+            draft.write_text(json.dumps(content, separators=(",\n", ": "), default=vars), encoding="utf-8")
 
     def create(self, record: Any, fill: Callable[[Path], None] = lambda draft: None) -> bool:
         """False if another process took the name first."""
