@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cifarlab.data.ingest.table_text import Row, Text
+from cifarlab.data.ingest.tables.text import Row, Text
 from cifarlab.errors import CifarlabError
 
 LARGEST_FILE = 20_000_000

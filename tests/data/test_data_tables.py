@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from saved_forms import pictures, save, write_class_folders
 
-from cifarlab.data.ingest.table_text import Text
+from cifarlab.data.ingest.tables.text import Text
 from cifarlab.data.load import load_data, load_like
 from cifarlab.errors import CifarlabError
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.ingest.label_table import LabelTable
 from cifarlab.data.ingest.memory import is_picture, pixels_of, role_of
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts
-from cifarlab.data.ingest.table import LABEL_NAMES, Table, asked_column, named, undecided
-from cifarlab.data.ingest.table_join import Files, Finder
+from cifarlab.data.ingest.tables.join import Files, Finder
+from cifarlab.data.ingest.tables.label_table import LabelTable
+from cifarlab.data.ingest.tables.table import LABEL_NAMES, Table, asked_column, named, undecided
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 

@@ -13,20 +13,20 @@ from cifarlab.data.ingest.array_files import BATCH_NAME, array_name, read_array,
 from cifarlab.data.ingest.class_folders import read_folders
 from cifarlab.data.ingest.folders import is_clutter, is_image
 from cifarlab.data.ingest.keyed import read_keyed
-from cifarlab.data.ingest.label_table import LabelTable
 from cifarlab.data.ingest.memory import role_of
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
-from cifarlab.data.ingest.table import Table
-from cifarlab.data.ingest.table_files import (
+from cifarlab.data.ingest.tables.frame import frame_table, is_plain_array
+from cifarlab.data.ingest.tables.in_folder import (
     TABLE_ENDINGS,
     names_no_images,
     note_unlisted,
     read_table,
     read_with_tables,
 )
-from cifarlab.data.ingest.table_frame import frame_table, is_plain_array
-from cifarlab.data.ingest.table_join import Files, Finder
+from cifarlab.data.ingest.tables.join import Files, Finder
+from cifarlab.data.ingest.tables.label_table import LabelTable
+from cifarlab.data.ingest.tables.table import Table
 from cifarlab.data.labels import natural_order
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
@@ -138,7 +138,7 @@ def _read_folder(folder: Path, options: LoadOptions, labelled: bool) -> Parts:
     if not any(path.suffix == ".npy" and "images" in (role_of(path.stem) or ()) for path in files):
         files = [path for path in files if path.suffix != ".npy"]
     if shards := {path for path in files if path.suffix.lower() == ".parquet"}:
-        from cifarlab.data.ingest.parquet import has_encoded_images
+        from cifarlab.data.ingest.tables.parquet import has_encoded_images
 
         files = [path for path in files if path not in shards or has_encoded_images(path)]
     if parts := _read_files(files, folder, options, labelled):

@@ -19,7 +19,7 @@ from cifarlab.data.ingest.loaders import Collated, collated, sampled_rows
 from cifarlab.data.ingest.memory import encode_picture, existing_files, is_picture, pixels_of
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts
-from cifarlab.data.ingest.table import Table
+from cifarlab.data.ingest.tables.table import Table
 from cifarlab.data.split import Split
 from cifarlab.data.storage import allocate, copy_of
 from cifarlab.errors import CifarlabError, say

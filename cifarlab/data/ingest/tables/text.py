@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from cifarlab.data.ingest.archive import check_expansion
 from cifarlab.data.ingest.folders import is_image
-from cifarlab.data.ingest.table import ID_NAMES, Table, named, titles
+from cifarlab.data.ingest.tables.table import ID_NAMES, Table, named, titles
 from cifarlab.data.messages import listed, naming_damage
 from cifarlab.errors import CifarlabError
 

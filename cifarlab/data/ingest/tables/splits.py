@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from cifarlab.data.ingest.part import SPLIT_WORDS, split_named
-from cifarlab.data.ingest.table import Table, plain_name
+from cifarlab.data.ingest.tables.table import Table, plain_name
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 

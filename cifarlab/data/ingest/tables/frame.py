@@ -10,14 +10,14 @@ import numpy as np
 from cifarlab.data.ingest.folders import is_image
 from cifarlab.data.ingest.memory import is_picture, read_objects
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.table import ID_NAMES, LABEL_NAMES, Table, named, titles
-from cifarlab.data.ingest.table_pixels import (
+from cifarlab.data.ingest.tables.pixels import (
     FEWEST_PIXELS,
     PIXELS,
     layout_of,
     pixel_columns,
     with_pixel_cells,
 )
+from cifarlab.data.ingest.tables.table import ID_NAMES, LABEL_NAMES, Table, named, titles
 from cifarlab.errors import CifarlabError
 
 

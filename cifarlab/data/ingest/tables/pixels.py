@@ -12,8 +12,8 @@ import numpy as np
 
 from cifarlab.data.ingest.arrays import UNORDERED
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.table import ID_NAMES, ROW_NUMBER, Table, named, plain_name, titles
-from cifarlab.data.ingest.table_text import CONTENT, Row, Text
+from cifarlab.data.ingest.tables.table import ID_NAMES, ROW_NUMBER, Table, named, plain_name, titles
+from cifarlab.data.ingest.tables.text import CONTENT, Row, Text
 from cifarlab.data.labels import NUMBER, natural_order
 from cifarlab.data.storage import CHUNK_VALUES, allocate
 from cifarlab.errors import CifarlabError

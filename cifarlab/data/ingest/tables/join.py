@@ -14,7 +14,14 @@ from cifarlab.data.ingest.class_folders import read_folders
 from cifarlab.data.ingest.folders import Listing, file_key, is_image
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import split_named
-from cifarlab.data.ingest.table import ID_NAMES, LABEL_NAMES, ROW_NUMBER, Table, asked_column, plain_name
+from cifarlab.data.ingest.tables.table import (
+    ID_NAMES,
+    LABEL_NAMES,
+    ROW_NUMBER,
+    Table,
+    asked_column,
+    plain_name,
+)
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 

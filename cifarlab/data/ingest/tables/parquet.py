@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from cifarlab.data.ingest.archive import check_expansion
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.table import LABEL_NAMES, Table, image_column_among, named
-from cifarlab.data.ingest.table_frame import frame_table
+from cifarlab.data.ingest.tables.frame import frame_table
+from cifarlab.data.ingest.tables.table import LABEL_NAMES, Table, image_column_among, named
 from cifarlab.data.messages import naming_damage
 from cifarlab.data.storage import scratch_file
 

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from cifarlab.data.ingest.class_folders import BY_FOLDER
-from cifarlab.data.ingest.table import LABEL_NAMES, Table, agree, distinct, named, plain_name, undecided
+from cifarlab.data.ingest.tables.table import (
+    LABEL_NAMES,
+    Table,
+    agree,
+    distinct,
+    named,
+    plain_name,
+    undecided,
+)
 from cifarlab.data.labels import NUMBER
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError

@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.data.ingest import table_labels as labelling
 from cifarlab.data.ingest.class_folders import BY_FOLDER
 from cifarlab.data.ingest.folders import is_image
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts, split_named
-from cifarlab.data.ingest.table import (
+from cifarlab.data.ingest.tables import labels as labelling
+from cifarlab.data.ingest.tables.join import Finder, join, split_of
+from cifarlab.data.ingest.tables.splits import (
+    SPLIT_NAMES,
+    folder_splits,
+    is_split_column,
+    read_splits,
+    split_spelt,
+)
+from cifarlab.data.ingest.tables.table import (
     ID_NAMES,
     LABEL_NAMES,
     ROW_NUMBER,
@@ -23,14 +31,6 @@ from cifarlab.data.ingest.table import (
     is_blank,
     named,
     plain_name,
-)
-from cifarlab.data.ingest.table_join import Finder, join, split_of
-from cifarlab.data.ingest.table_splits import (
-    SPLIT_NAMES,
-    folder_splits,
-    is_split_column,
-    read_splits,
-    split_spelt,
 )
 from cifarlab.data.labels import typed_labels
 from cifarlab.data.messages import listed

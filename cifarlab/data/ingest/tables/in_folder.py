@@ -7,13 +7,13 @@ import numpy as np
 
 from cifarlab.data.ingest.class_folders import BY_FOLDER, read_folders
 from cifarlab.data.ingest.folders import Listing, file_key
-from cifarlab.data.ingest.label_table import LabelTable
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
-from cifarlab.data.ingest.table import LABEL_NAMES, Table, named
-from cifarlab.data.ingest.table_join import Files, Finder, split_of
-from cifarlab.data.ingest.table_pixels import read_pixel_table
-from cifarlab.data.ingest.table_text import NotATable, Text
+from cifarlab.data.ingest.tables.join import Files, Finder, split_of
+from cifarlab.data.ingest.tables.label_table import LabelTable
+from cifarlab.data.ingest.tables.pixels import read_pixel_table
+from cifarlab.data.ingest.tables.table import LABEL_NAMES, Table, named
+from cifarlab.data.ingest.tables.text import NotATable, Text
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
@@ -27,7 +27,7 @@ def read_table(paths: list[Path], find: Finder, options: LoadOptions, has_files:
     """One file, or the shards of a parquet table. With `has_files`, it names images and holds no pixels."""
     path = paths[0]
     if path.suffix.lower() == ".parquet":
-        from cifarlab.data.ingest.parquet import parquet_table
+        from cifarlab.data.ingest.tables.parquet import parquet_table
 
         return parquet_table(paths, options, has_files)
     if path.suffix.lower() in SPREADSHEETS:

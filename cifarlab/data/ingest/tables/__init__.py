@@ -1,0 +1,1 @@
+"""Tables of any form: text, JSON lines, parquet and DataFrames."""
