@@ -13,7 +13,8 @@ from cifarlab.data.ingest.keyed import read_keyed
 from cifarlab.data.ingest.memory import is_picture, read_objects, role_of
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import SPLIT_WORDS, Parts, first_of, split_named
-from cifarlab.data.ingest.paths import read_frame, read_labelled_path, read_path
+from cifarlab.data.ingest.paths import read_labelled_path, read_path
+from cifarlab.data.ingest.tables.opening import read_frame
 from cifarlab.data.messages import listed
 from cifarlab.data.storage import DISK_FULL, NoRoom
 from cifarlab.errors import CifarlabError, did_you_mean
@@ -132,9 +133,8 @@ def name_of(what: Any) -> str:
         return name_of(path.parent if path and path.is_file() else what[0])
     if is_path(what):
         return Path(what).expanduser().resolve().name
-    return (
-        "arrays" if isinstance(what, (list, Mapping)) or hasattr(what, "__array__") else type(what).__name__
-    )
+    is_array = hasattr(what, "__array__") and not hasattr(what, "columns")
+    return "arrays" if is_array or isinstance(what, (list, Mapping)) else type(what).__name__
 
 
 def _existing(what: Any) -> Path:

@@ -48,9 +48,8 @@ def read_labels(labels: Any, count: int, place: str, regression: bool) -> np.nda
 
 def as_targets(labels: np.ndarray, place: str) -> np.ndarray:
     if labels.dtype.kind == "U" and any(map(DECIMAL_COMMA.fullmatch, labels.flat)):
-        labels = np.char.replace(
-            labels, ",", "."
-        )  # One comma that cannot mark thousands shows that none does.
+        # One comma that cannot mark thousands shows that none does.
+        labels = np.char.replace(labels, ",", ".")
     try:
         return labels.astype(np.float32).reshape(len(labels), -1)
     except ValueError:

@@ -17,6 +17,7 @@ from cifarlab.data.dataset import Data, Split
 from cifarlab.data.finding import find, is_name, is_path, name_of, split_keys
 from cifarlab.data.ingest.arrays import check_layout
 from cifarlab.data.ingest.assemble import Assembly
+from cifarlab.data.ingest.idle_options import refuse_idle
 from cifarlab.data.ingest.matching import Matcher
 from cifarlab.data.ingest.options import (
     FOR_OTHER_IMAGES,
@@ -26,8 +27,7 @@ from cifarlab.data.ingest.options import (
     is_request,
     with_pairs,
 )
-from cifarlab.data.ingest.part import Parts, first_of
-from cifarlab.data.ingest.paths import check_followed
+from cifarlab.data.ingest.part import first_of
 from cifarlab.data.ingest.reading import Reading
 from cifarlab.data.ingest.sides import Sides
 from cifarlab.errors import CifarlabError, listening, say
@@ -144,7 +144,7 @@ def load_like(
     stated = replace(LoadOptions(label_column=matcher.reading.label_column, format_1=format_1), **given)
     parts = find(what if labels is None else (what, labels), root, stated, labelled, trains=False)
     # For prediction, label_column only tells the labels from the pixels.
-    _refuse_idle(given if labelled else given | {"label_column": None}, stated, parts)
+    refuse_idle(given if labelled else given | {"label_column": None}, stated, parts)
     for part in parts.values():
         part.layout = layout or part.layout
     return matcher.match_parts(parts, labelled)
@@ -185,7 +185,7 @@ def _load(
         extra = find(inputs[split], root, options, trains=False)
         parts[split] = extra.get(split) or first_of(extra)
     if given and not options.format_1:
-        _refuse_idle(given, options, parts)
+        refuse_idle(given, options, parts)
     data = Assembly(parts, name, _source(inputs, name, root, options), options).data()
     if not data.source:
         # Plain arrays differ only in their split, so the user's own need not be kept alive.
@@ -193,29 +193,6 @@ def _load(
         again = partial(_load, inputs, name, root, former)
         _AS_FORMAT_1[data] = (lambda _: again()) if data.decode else partial(_split_anew, former)
     return data
-
-
-def _refuse_idle(given: Keywords, options: LoadOptions, parts: Parts) -> None:
-    """An option that can have no effect shows that the data is not read as its owner thinks."""
-    check_followed(parts.values(), LoadOptions(**given))
-    reasons = {}
-    axes = {part.images.ndim for part in parts.values() if not part.is_encoded}
-    if not axes:
-        reasons["layout"] = "it holds pictures, not arrays"
-    elif options.layout in ("planes", "interleaved") and min(axes) > 2:
-        reasons["layout"] = "it holds no flat rows"
-    elif options.layout in ("nhwc", "nchw") and axes == {2}:
-        reasons["layout"] = "flat rows are in planes, interleaved or features"
-    if 2 not in axes or options.layout == "features":
-        reasons["image_shape"] = "it holds no flat rows of pixels"
-    if "test" in parts and parts["test"].labels is not None:
-        reasons["test_fraction"] = "it has a test split of its own"
-    if options.regression:
-        reasons["classes"] = "its labels are numbers to predict"
-    if idle := next((key for key in given if key in reasons), None):
-        raise CifarlabError(
-            f"{first_of(parts).place}: {idle} has no effect, as {reasons[idle]}. Leave it out."
-        )
 
 
 def _default_source(root: Root) -> Any:

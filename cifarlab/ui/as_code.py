@@ -6,12 +6,12 @@ import os
 import shlex
 from typing import Any
 
+from cifarlab.data.ingest.options import DATA_KEYS
 from cifarlab.experiment import Experiment, import_path
 from cifarlab.resolving import resolve
 from cifarlab.stored.config_file import load_keywords
 
 SETTINGS = Experiment.model_fields
-READING_FLAGS = {"what", "layout", "label_column"}
 LINE_WIDTH = 90
 CONFIG_FILE = "settings.yaml"
 
@@ -33,7 +33,7 @@ def python_code(keywords: dict[str, Any]) -> str:
 def command_line(keywords: dict[str, Any]) -> str:
     """A POSIX shell command, or a comment that says why there can be none."""
     values, source = _values(keywords), _source(keywords["data"])
-    if source is None or source.keys() - READING_FLAGS or isinstance(source.get("what"), tuple):
+    if source is None or source.keys() - {"what", *DATA_KEYS.values()}:
         return "# Only Python can load this data. For a command, save it as one file or folder."
     if isinstance(values.get("log_to"), list | tuple):
         return "# A command takes one --log-to. For several observers, use Python."
@@ -48,7 +48,7 @@ def command_line(keywords: dict[str, Any]) -> str:
         stored = {key: values.pop(key) for key in list(values) if key in SETTINGS}
         before = f"printf '%s\\n' {shlex.quote(json.dumps(stored))} > {CONFIG_FILE}\n"
         values["config"] = CONFIG_FILE
-    for key, value in (source | values).items():
+    for key, value in (_data_flags(source) | values).items():
         if isinstance(value, bool):
             words.append(_flag(key if value else f"no_{key}"))
         else:
@@ -84,7 +84,18 @@ def _importable(thing: Any) -> str:
 
 
 def _flag(key: str) -> str:
-    return "--data" if key == "what" else f"--{key.replace('_', '-')}"
+    return f"--{key.replace('_', '-')}"
+
+
+def _data_flags(source: dict[str, Any]) -> dict[str, Any]:
+    names = {"what": "data"} | {key: name for name, key in DATA_KEYS.items()}
+    flags: dict[str, Any] = {}
+    for key, value in source.items():
+        if key in ("what", "test", "val") and isinstance(value, tuple):
+            flags |= {names[key]: value[0], "labels" if key == "what" else f"{key}_labels": value[1]}
+        else:
+            flags[names[key]] = value
+    return flags
 
 
 def _source(data: Any) -> dict[str, Any] | None:

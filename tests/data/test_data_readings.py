@@ -1,6 +1,8 @@
 """What is taken as images, labels and splits from tables, DataFrames and folders; and when that is refused."""
 
 import os
+import shlex
+import shutil
 import unicodedata
 from pathlib import Path
 
@@ -10,10 +12,12 @@ import pytest
 from PIL import Image
 from saved_forms import pictures, png, save, write_class_folders
 
-from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.paths import check_followed, read_path
+from cifarlab import flags
+from cifarlab.data.ingest.options import LoadOptions, take_data
+from cifarlab.data.ingest.paths import read_path
 from cifarlab.data.load import load_data, load_like
 from cifarlab.errors import CifarlabError
+from cifarlab.ui.as_code import command_line
 
 IMAGES, LABELS = pictures(24, (8, 8))
 ROWS = np.arange(24)
@@ -217,7 +221,7 @@ def test_class_folders_take_splits_and_columns_from_a_table():
     ]
     table(file=FILES, species=LABELS, sex=["f", "m"] * 12, split=np.where(HELD, "test", "train"))
     assert_true_labels(data := load_data("set"))
-    assert rows_of(data.test) == list(ROWS[HELD])
+    assert sorted(rows_of(data.test)) == list(ROWS[HELD])
 
 
 @pytest.mark.parametrize("column", ["label", "dx"])
@@ -281,7 +285,8 @@ def test_empty_class_folders_are_noted():
     files(*(f"{name}/day 1" for name in NAMES))
     for folder in ("dog", "ant/day 2"):
         Path("set", folder).mkdir()
-    assert read()["all"].skipped == {"dog/": "an empty class folder"}
+    for path in ("set", shutil.make_archive("set", "zip", "set"), shutil.make_archive("set", "tar", "set")):
+        assert load_data(path).check().empty_folders == ["dog/"]
 
 
 def test_leading_zeros_make_no_new_class_unless_they_tell_two_apart():
@@ -323,9 +328,9 @@ def test_an_npz_file_for_each_array():
 def test_a_keyword_for_tables_needs_one(option):
     files(*NAMES)
     with pytest.raises(CifarlabError, match=f"{next(iter(option))}=.* has no effect"):
-        check_followed(read(**option).values(), LoadOptions(**option))
+        load_data("set", **option)
     table(file=FILES, label=NAMES, set=np.where(HELD, "test", "train"))
-    check_followed(read(**option).values(), LoadOptions(**option))
+    load_data("set", **option)
 
 
 def test_format_1_follows_no_newer_table_or_split():
@@ -336,3 +341,117 @@ def test_format_1_follows_no_newer_table_or_split():
     assert load_data("set", format_1=True).classes == ["batch_1", "batch_2"]
     table(file=FILES, label=NAMES, is_valid=HELD)
     assert list(read(format_1=True)) == ["all"]
+
+
+SIDES = np.where(HELD, "test", "train")
+SPLIT_TABLES = {
+    "a column": {"splits.csv": {"file": FILES[::-1], "split": SIDES[::-1]}},
+    "marks": {"train_test_split.csv": {"file": FILES, "is_train": ~HELD}},
+    "among facts": {"about.csv": {"file": FILES, "split": SIDES, "site": ["x", "y"] * 12, "age": ROWS % 4}},
+    "lists": {"train.txt": {"file": FILES[:18]}, "test.txt": {"file": [*FILES[18:], "gone.png"]}},
+    "one list": {"test.csv": {"file": FILES[18:]}},
+}
+
+
+@pytest.mark.parametrize("labels", ["labels.csv", "data.csv", "train_labels.csv", None])
+@pytest.mark.parametrize("form", SPLIT_TABLES)
+def test_splits_may_stand_in_a_table_apart_from_the_labels(form, labels):
+    files(*(["images"] if labels else NAMES))
+    if labels:
+        table(f"set/{labels}", file=FILES, dx=NAMES)
+    for name, columns in SPLIT_TABLES[form].items():
+        table(f"set/{name}", **columns)
+    assert_true_labels(data := load_data("set"))
+    assert sorted(rows_of(data.test)) == list(ROWS[HELD])
+    assert name in data.read_as["splits"]
+    assert len(read(split_column=False)) == 1
+
+
+def test_lists_must_hold_something_out_and_must_not_overlap():
+    files(*NAMES)
+    table("set/blurred_train_images.txt", file=FILES[:9])
+    assert_true_labels(load_data("set"))
+    table("set/test.txt", file=FILES[18:])
+    assert sorted(load_data("set").skipped) == sorted(f"{NAMES[row]}/{row}.png" for row in range(9, 18))
+    table("set/test.txt", file=FILES[8:])
+    with pytest.raises(CifarlabError, match="8.png is listed for both train and test.*split_column"):
+        load_data("set")
+    assert_true_labels(load_data("set", split_column=False))
+
+
+def test_the_order_of_their_names_does_not_choose_between_tables():
+    files("images")
+    table("set/a.csv", file=FILES, side=["left", "right"] * 12)
+    table("set/b.csv", file=FILES, dx=NAMES)
+    with pytest.raises(CifarlabError, match="a.csv and .*b.csv both describe"):
+        load_data("set")
+    assert_true_labels(load_data("set", label_column="dx"))
+    Path("set/b.csv").rename("set/ground_truth.csv")
+    assert_true_labels(load_data("set"))
+
+
+def test_facts_and_logs_beside_class_folders_are_no_labels():
+    files(*NAMES)
+    table(file=FILES, Age=ROWS % 4, sex=["f", "m"] * 12, cameraId=ROWS % 2)
+    table("set/test_log.csv", epoch=ROWS[:12], accuracy=[0.5, 0.75] * 6)
+    assert_true_labels(load_data("set"))
+    assert list(read()) == ["all"]
+    table(number=ROWS, parasite=["yes", "no"] * 12)
+    with pytest.raises(CifarlabError, match="column 'parasite' or in the folders' names"):
+        load_data("set")
+
+
+def test_test_folders_take_the_names_that_the_training_table_gives_its_own():
+    files(*(f"{side}/{name}" for side, name in zip(SIDES, NAMES, strict=True)))
+    table("set/train.csv", file=FILES[:18], label=2 - LABELS[:18])
+    assert_true_labels(load_data("set"), 2 - LABELS)
+
+
+@pytest.mark.parametrize("names", [("mask", "no_mask"), ("masks", "without mask"), ("part1", "part2")])
+def test_classes_that_only_sound_like_storage(names):
+    for row in ROWS:
+        save(IMAGES[row], f"set/{SIDES[row]}/{names[row % 2]}/{row // 2}.png")
+    assert_true_labels(load_data("set"), names * 12)
+
+
+def test_a_dataframes_paths_may_give_the_labels_and_its_old_indices_are_no_names():
+    data = load_data(pd.DataFrame({"path": files(*NAMES)}), label_column="folder")
+    assert_true_labels(data)
+    assert data.name == "DataFrame"
+    frame = pd.DataFrame({"id": ROWS, "dx": NAMES}).iloc[::-1]
+    assert_true_labels(load_data("set", frame.reset_index().reset_index()))
+
+
+@pytest.mark.parametrize("column", [{"split": SIDES}, {"subset": SIDES.astype("S")}, {"is_test": HELD}])
+def test_an_array_of_splits_is_followed(column):
+    np.savez("set", images=IMAGES, labels=NAMES, **column)
+    for what in ("set.npz", {"x": list(IMAGES), "y": list(NAMES), **column}):
+        assert_true_labels(data := load_data(what))
+        assert rows_of(data.test) == list(ROWS[HELD])
+        assert "splits" not in load_data(what, split_column=False).read_as
+
+
+def test_a_runs_label_column_does_not_bar_arrays_with_the_usual_names():
+    files("a")
+    data = load_data("set", table(file=FILES, dx=NAMES, site=ROWS % 2), label_column="dx")
+    np.savez("new", x=IMAGES, y=NAMES)
+    split = load_like("new.npz", classes=data.classes, shape=data.shape, reading=data.reading, labelled=True)
+    assert split.labels.tolist() == LABELS.tolist()
+    with pytest.raises(CifarlabError, match="label_column='dx' has no effect"):
+        load_data("new.npz", label_column="dx")
+
+
+def test_the_command_for_some_data_loads_that_data():
+    files("a")
+    table("train.csv", file=FILES[:18], dx=LABELS[:18], patient=PATIENTS[:18])
+    table("test.csv", file=FILES[18:], dx=LABELS[18:])
+    options = {
+        "label_column": "dx",
+        "groups": False,
+        "flip": False,
+        "classes": ["a,b", "c", "d"],
+        "fit": "crop",
+    }
+    data = load_data("set", "train.csv", test=("set", "test.csv"), **options)
+    typed = flags.parse(shlex.split(command_line({"data": data, "recipe": "cnn"}))[3:])
+    assert load_data(take_data({}, typed)).source == data.source

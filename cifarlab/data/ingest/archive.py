@@ -15,8 +15,7 @@ from typing import IO
 from xxhash import xxh3_128_hexdigest
 
 from cifarlab.data.ingest.folders import is_clutter
-from cifarlab.data.ingest.memory import DEFAULTS
-from cifarlab.data.ingest.options import LoadOptions
+from cifarlab.data.ingest.options import DEFAULTS, LoadOptions
 from cifarlab.data.messages import naming_damage
 from cifarlab.data.storage import cached
 from cifarlab.errors import CifarlabError, say
@@ -63,9 +62,8 @@ def _digest_of_names(folder: Path) -> str:
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / RECEIPT).is_file() and (folder / RECEIPT).read_bytes() == _digest_of_names(
-        folder
-    ).encode()
+    receipt = folder / RECEIPT
+    return receipt.is_file() and receipt.read_bytes() == _digest_of_names(folder).encode()
 
 
 def _extract(path: Path, code_page: str | None, folder: Path) -> None:
@@ -75,11 +73,14 @@ def _extract(path: Path, code_page: str | None, folder: Path) -> None:
             check_expansion(path, written + size)
             if count > MAX_MEMBERS:
                 raise CifarlabError(f"{path} holds more than {MAX_MEMBERS:,} files. Unpack it yourself.")
-            if name.endswith("/"):
-                continue
             inside = PureWindowsPath(name)  # Knows both kinds of slash, and drive letters.
             target = folder.joinpath(*inside.parts)
-            if content is None or inside.anchor or ".." in inside.parts or not target.is_relative_to(folder):
+            is_outside = inside.anchor or ".." in inside.parts or not target.is_relative_to(folder)
+            if name.endswith("/"):
+                if not is_outside:  # An empty class folder is worth a notice.
+                    target.mkdir(parents=True, exist_ok=True)
+                continue
+            if content is None or is_outside:
                 raise CifarlabError(
                     f"{path} holds {name!r}, which is a link or points outside the archive's folder. "
                     "Pack it again with plain files and relative paths."

@@ -14,8 +14,7 @@ import numpy as np
 
 from cifarlab.data.ingest.archive import check_expansion
 from cifarlab.data.ingest.keyed import read_keyed
-from cifarlab.data.ingest.memory import DEFAULTS
-from cifarlab.data.ingest.options import LoadOptions
+from cifarlab.data.ingest.options import DEFAULTS, LoadOptions
 from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.labels import natural_order
 from cifarlab.data.messages import naming_damage

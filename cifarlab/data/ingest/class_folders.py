@@ -1,11 +1,13 @@
 """Folders of image files: one per class, with or without train, val and test above them."""
 
 import re
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from cifarlab.data.check import EMPTY_FOLDER
 from cifarlab.data.ingest.folders import COMPANIONS, PICTURES, Listing, file_key
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, split_named
@@ -13,8 +15,8 @@ from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
 BY_FOLDER = "folder"  # As label_column, it says that the folders are the classes.
-EMPTY_CLASS = "an empty class folder"
 BATCH = re.compile(r"(.*[\W_])?(batch|part|shard|chunk|fold(er)?|images|imgs)[\W_]*\d+|\d{4}-\d\d-\d\d", re.I)
+NEGATION = re.compile(r"(?:no[nt]?|without)[\W_]*(.+)", re.IGNORECASE)
 Nesting = dict[str, list[str]]  # For each folder of images, the names on the way down to it.
 
 
@@ -82,7 +84,7 @@ def _read_classes(
             _check_classes(place, listing, classes)
         loose = [path for folder in folders if folder not in classes for path in listing.images[folder]]
         skipped |= dict.fromkeys(loose, "not in a class folder")
-        skipped |= dict.fromkeys(_empty_beside(listing, *next(iter(ways.items()))), EMPTY_CLASS)
+        skipped |= dict.fromkeys(_empty_beside(listing, *next(iter(ways.items()))), EMPTY_FOLDER)
         folders = list(classes)
         part.labels = np.repeat(list(classes.values()), [len(listing.images[folder]) for folder in folders])
         part.read_as = {"images": "images from its folders", "labels": "labels from the folders' names"}
@@ -94,8 +96,14 @@ def _read_classes(
 
 def _check_classes(place: Path, listing: Listing, classes: dict[str, str]) -> None:
     names = sorted(set(classes.values()))
-    doubtful = names if all(map(BATCH.fullmatch, names)) else list(filter(PICTURES.fullmatch, names))
-    for name in filter(COMPANIONS.fullmatch, names):
+    # part1/ and part2/ are classes if another split has them too, and so is mask/ beside no_mask/.
+    homes = Counter(folder[:-1].rpartition("/")[2] for folder in listing.folders)
+    recur = place != listing.folder and all(homes[name] > 1 for name in names)
+    are_batches = all(map(BATCH.fullmatch, names)) and not recur
+    denied = {match[1].lower().rstrip("s") for name in names if (match := NEGATION.fullmatch(name))}
+    suspects = [name for name in names if name.lower().rstrip("s") not in denied]
+    doubtful = names if are_batches else list(filter(PICTURES.fullmatch, suspects))
+    for name in filter(COMPANIONS.fullmatch, suspects):
         # Masks can be a class, but then its files are not named after the other pictures.
         own = [path for folder in classes if classes[folder] == name for path in listing.images[folder]]
         if all(len(listing.by_key[file_key(path)]) > 1 for path in own):

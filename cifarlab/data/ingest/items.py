@@ -9,7 +9,7 @@ import numpy as np
 
 from cifarlab.data.ingest.memory import is_picture, pixels_of, role_of
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import Part, Parts
+from cifarlab.data.ingest.part import Part, Parts, taken
 from cifarlab.data.ingest.tables.join import Files, Finder
 from cifarlab.data.ingest.tables.label_table import LabelTable
 from cifarlab.data.ingest.tables.table import LABEL_NAMES, Table, asked_column, named, undecided
@@ -66,8 +66,8 @@ def as_table(
     splits = {}
     for split, own in found.items():
         rows = own.images.tolist()
-        own.images, own.hashes = _taken(part.images, rows), _taken(part.hashes, rows)
-        own.ids, own.read_as = own.ids or _taken(part.ids, rows) or rows, part.read_as | own.read_as
+        own.images, own.hashes = taken(part.images, rows), taken(part.hashes, rows)
+        own.ids, own.read_as = own.ids or taken(part.ids, rows) or rows, part.read_as | own.read_as
         if not sources:
             del own.read_as["labels"]
         splits[split if len(found) > 1 else "all"] = own, rows
@@ -76,19 +76,6 @@ def as_table(
 
 def says_labels(key: str) -> bool:
     return "labels" in (role_of(key, strict=True) or ())
-
-
-def file_of(image: Any) -> str | bytes | None:
-    """The content or the path of an image that is given as a file, as Hugging Face does with decode=False."""
-    if isinstance(image, Mapping):
-        return image.get("bytes") or image.get("path")
-    return os.fspath(image) if isinstance(image, str | bytes | os.PathLike) else None
-
-
-def _taken(values: Any, rows: list[int]) -> Any:
-    if values is None or len(rows) == len(values):
-        return values
-    return values[rows] if isinstance(values, np.ndarray) else [values[row] for row in rows]
 
 
 def _is_scalar(value: Any) -> bool:

@@ -14,28 +14,16 @@ from PIL import Image, ImageOps
 from cifarlab.data.ingest.arrays import channels_last, choose_scale, rescale
 from cifarlab.data.ingest.decode import plain_picture
 from cifarlab.data.ingest.fitting import as_picture
-from cifarlab.data.ingest.options import LoadOptions
+from cifarlab.data.ingest.options import DEFAULTS, LoadOptions
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part
 from cifarlab.data.ingest.scales import format_1_scale
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
-IMAGE_WORDS = {
-    "x",
-    "image",
-    "images",
-    "img",
-    "imgs",
-    "data",
-    "features",
-    "pixels",
-    "pixelvalues",
-    "inputs",
-    "arr0",
-}
+IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "pixels", "pixelvalues"}
+IMAGE_WORDS |= {"data", "features", "inputs", "arr0"}
 LABEL_WORDS = {"y", "label", "labels", "target", "targets", "lbl", "lbls", "arr1"}
 DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B")
-DEFAULTS = LoadOptions()
 SPLIT_PATTERN = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 
 
@@ -67,6 +55,13 @@ def as_array(values: Any) -> np.ndarray:
 
 def is_picture(item: Any) -> bool:
     return hasattr(item, "getbands")
+
+
+def file_of(image: Any) -> str | bytes | None:
+    """The content or the path of an image that is given as a file, as Hugging Face does with decode=False."""
+    if isinstance(image, Mapping):
+        return image.get("bytes") or image.get("path")
+    return os.fspath(image) if isinstance(image, str | bytes | os.PathLike) else None
 
 
 def existing_files(files: list[Any]) -> list[Any]:

@@ -113,9 +113,11 @@ class LoadOptions:
     format_1: bool = False  # For a run stored in that format: what is not stated follows the defaults it had.
 
 
+DEFAULTS = LoadOptions()
 OPTIONS = {each.name: each.metadata for each in fields(LoadOptions) if each.metadata}
+FOR_TABLES = ("label_column", "image_column", "split_column", "encoding")
 # In all else, images to test or predict on follow the run's.
-FOR_OTHER_IMAGES = ("layout", "label_column", "image_column", "split_column", "encoding")
+FOR_OTHER_IMAGES = ("layout", *FOR_TABLES)
 # Each keyword of `load_data`, by its key beside an experiment's settings, where `flip` and `name` are taken.
 DATA_KEYS = {
     f"data_{key}" if key in ("flip", "name") else key: key

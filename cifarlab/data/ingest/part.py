@@ -1,7 +1,8 @@
 """What the readers hand on: images and labels as they were saved, one part for each split."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -37,6 +38,18 @@ class Part:
     def is_encoded(self) -> bool:
         return isinstance(self.images, list)
 
+    def take(self, rows: list[int]) -> "Part":
+        each = {name: taken(getattr(self, name), rows) for name in ("images", "labels", "ids", "hashes")}
+        columns = {name: taken(cells, rows) for name, cells in self.columns.items()}
+        return replace(self, **each, columns=columns)
+
+    def extend(self, other: "Part") -> None:
+        """Adds the labelled files of another part. Only the columns that both have are kept."""
+        self.images, self.ids = self.images + other.images, self.ids + other.ids
+        self.labels = np.concatenate([self.labels, other.labels])
+        shared = [name for name in self.columns if name in other.columns]
+        self.columns = {name: np.concatenate([self.columns[name], other.columns[name]]) for name in shared}
+
 
 Parts = dict[str, Part]  # By split, where "all" is data that came unsplit.
 
@@ -45,9 +58,33 @@ def first_of(parts: Parts) -> Part:
     return next(iter(parts.values()))
 
 
+def as_whole(parts: Parts) -> Parts:
+    """A lone part is all the data there is, whatever its name says."""
+    return {"all": first_of(parts)} if len(parts) == 1 else parts
+
+
+def taken(values: Any, rows: list[int]) -> Any:
+    """`rows` are in rising order."""
+    if values is None:
+        return None
+    if isinstance(values, np.ndarray):
+        return values if len(rows) == len(values) else values[rows]
+    return [values[row] for row in rows]
+
+
+def rows_by_split(splits: Iterable[str]) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, split in enumerate(splits):
+        rows.setdefault(split, []).append(row)
+    return rows
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 @lru_cache(1024)
 def split_named(name: str) -> str | None:
     """The split that a name such as 'x_train', 'trainLabels' or 'test1' speaks of, if exactly one."""
-    words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    splits = {SPLIT_WORDS[word] for word in words_of(name) if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None

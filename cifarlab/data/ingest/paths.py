@@ -1,7 +1,6 @@
 """Tells which form a file or folder is in, and hands it to that form's reader."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,13 @@ from cifarlab.data.ingest.folders import is_clutter, is_image
 from cifarlab.data.ingest.keyed import read_keyed
 from cifarlab.data.ingest.memory import role_of
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
-from cifarlab.data.ingest.tables.frame import frame_table, is_plain_array
-from cifarlab.data.ingest.tables.in_folder import (
-    TABLE_ENDINGS,
-    names_no_images,
-    note_unlisted,
-    read_table,
-    read_with_tables,
-)
-from cifarlab.data.ingest.tables.join import Files, Finder
-from cifarlab.data.ingest.tables.label_table import LabelTable
-from cifarlab.data.ingest.tables.table import Table
-from cifarlab.data.labels import natural_order
+from cifarlab.data.ingest.part import Part, Parts, as_whole, first_of, split_named
+from cifarlab.data.ingest.tables.in_folder import read_with_tables
+from cifarlab.data.ingest.tables.join import Files
+from cifarlab.data.ingest.tables.opening import TABLE_ENDINGS, read_frame, read_named_table, read_parquet
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
-TABLE_KEYWORDS = ("label_column", "image_column", "split_column", "encoding")
 FORMS = (
     "Give class folders, images with a labels CSV, npy or npz arrays, CIFAR batches, IDX files, "
     "parquet, a CSV of pixels, or a zip or tar of these."
@@ -48,7 +37,7 @@ def read_path(path: Path, options: LoadOptions, labelled: bool = True) -> Parts:
     if is_image(name):
         parts = {"all": Part(str(path), [str(path)], ids=[path.name])}
     elif name.endswith(TABLE_ENDINGS):
-        parts = _read_named_table([path], None, options, labelled)
+        parts = read_named_table([path], None, options, labelled)
     else:
         split, role = role_of(array_name(path)) or ("", "")
         # y_test.npy labels x_test.npy, and likewise for IDX files.
@@ -56,7 +45,7 @@ def read_path(path: Path, options: LoadOptions, labelled: bool = True) -> Parts:
         beside = [other for other in others if role_of(array_name(other)) == (split, "labels")]
         if not (parts := _read_files([path, *beside], path, options, labelled)):
             raise CifarlabError(f"{path} is in no form that cifarlab reads. {FORMS}")
-    return _as_whole(parts)
+    return as_whole(parts)
 
 
 def read_labelled_path(path: Path, labels: Any, options: LoadOptions) -> Parts:
@@ -66,7 +55,7 @@ def read_labelled_path(path: Path, labels: Any, options: LoadOptions) -> Parts:
             return read_frame(labels.to_frame(), path, options, labelled=True)
         if not isinstance(labels, Path):
             raise CifarlabError(f"The files in {path} have no order for labels. Give a CSV of id and label.")
-        return _as_whole(_read_named_table([labels], path, options, labelled=True))
+        return as_whole(read_named_table([labels], path, options, labelled=True))
     labels = _unpacked(labels) if isinstance(labels, Path) else labels
     if isinstance(labels, Path) and not array_name(labels):
         raise CifarlabError(f"{labels} cannot label the rows of {path.name}. Give an npy or IDX file.")
@@ -74,38 +63,10 @@ def read_labelled_path(path: Path, labels: Any, options: LoadOptions) -> Parts:
     return {"all": replace(first_of(read_path(path, options, labelled=False)), labels=labels)}
 
 
-def read_frame(frame: Any, folder: Path | None, options: LoadOptions, labelled: bool) -> Parts:
-    """A DataFrame that names the image files under `folder`, or else holds their paths or the images themselves."""
-    if not labelled and not folder and is_plain_array(frame, options):
-        return {"all": Part("The DataFrame", np.asarray(frame))}
-    table = frame_table(frame, options, "The DataFrame", has_files=bool(folder))
-    files = Files(folder, options, bases=[] if folder else [Path.cwd()])
-    return _as_whole(_table_parts(table, Finder(files), options, labelled, is_whole=not labelled))
-
-
-def check_followed(parts: Iterable[Part], options: LoadOptions) -> None:
-    """Refuses a keyword for tables that had no say in any of these parts, all of them read from paths or frames."""
-    parts = list(parts)
-    for keyword in TABLE_KEYWORDS:
-        if (value := getattr(options, keyword)) is not None and not any(keyword in p.followed for p in parts):
-            columns = f" Its table's other columns are {listed(parts[0].columns, 12)}." * bool(
-                parts[0].columns
-            )
-            raise CifarlabError(
-                f"{keyword}={value!r} has no effect on {parts[0].place}: no table in use has such a "
-                f"{keyword.rpartition('_')[2]}.{columns} Correct it or leave it out."
-            )
-
-
 def _unpacked(path: Path) -> Path:
     """The array in an npz file that holds only one. Any other file is itself."""
     inside = list(archive.unpack(path).glob("*.npy")) if path.suffix.lower() == ".npz" else []
     return inside[0] if len(inside) == 1 else path
-
-
-def _as_whole(parts: Parts) -> Parts:
-    """A lone part is all the data there is, whatever its name says."""
-    return {"all": first_of(parts)} if len(parts) == 1 else parts
 
 
 def _read_archive(path: Path, options: LoadOptions, labelled: bool) -> Parts:
@@ -128,7 +89,7 @@ def _read_files(paths: list[Path], place: Path, options: LoadOptions, labelled: 
         return read_cifar(batches, place)
     if idx_files := list(filter(array_name, paths)):
         return read_array_files(idx_files, place, options)
-    return _read_parquet([path for path in paths if path.suffix.lower() == ".parquet"], options, labelled)
+    return read_parquet([path for path in paths if path.suffix.lower() == ".parquet"], options, labelled)
 
 
 def _read_folder(folder: Path, options: LoadOptions, labelled: bool) -> Parts:
@@ -172,35 +133,3 @@ def _read_nested(folder: Path, files: list[Path], options: LoadOptions, labelled
         names = listed(choice.relative_to(folder).as_posix() for choice in choices)
         raise CifarlabError(f"{folder} holds several data sets: {names}. Give the path of one.")
     return {split: first_of(read_path(choice, options, labelled)) for split, choice in by_split.items()}
-
-
-def _read_parquet(paths: list[Path], options: LoadOptions, labelled: bool) -> Parts:
-    shards: dict[str, list[Path]] = {}
-    for path in sorted(paths, key=natural_order):
-        shards.setdefault(split_named(path.stem) or "all", []).append(path)
-    if "train" in shards:
-        shards.pop("all", None)
-    parts: Parts = {}
-    for split in sorted(shards, key=lambda split: split not in ("train", "all")):
-        parts |= _read_named_table(shards[split], None, options, labelled)
-    return parts
-
-
-def _read_named_table(paths: list[Path], folder: Path | None, options: LoadOptions, labelled: bool) -> Parts:
-    """With no `folder`, the images lie beside the table, or wherever its paths lead."""
-    home = paths[0].parent
-    files = Files(folder, options) if folder else Files(home, options, bases=[home, Path.cwd()])
-    find = Finder(files, paths[0])
-    return _table_parts(read_table(paths, find, options, has_files=bool(folder)), find, options, labelled)
-
-
-def _table_parts(
-    table: Table, find: Finder, options: LoadOptions, labelled: bool, is_whole: bool = False
-) -> Parts:
-    """Of a table that the user gave, which may not be passed over."""
-    if not (reading := LabelTable(table, find, options)).image_column:
-        raise names_no_images(table.place, find, [cells[0] for cells in table.columns.values()])
-    sources, cells = reading.labels(is_meant=True) if labelled else ([], None)
-    parts = reading.parts(sources, cells, is_whole)
-    is_in_folder = reading.found and find.files.folder and first_of(parts).root == find.files.root
-    return note_unlisted(parts, find.files.listing) if labelled and is_in_folder else parts

@@ -14,9 +14,9 @@ from cifarlab.data.ingest import hugging_face
 from cifarlab.data.ingest.arrays import channels_last, rescale
 from cifarlab.data.ingest.decode import MAX_HASHED_PIXELS
 from cifarlab.data.ingest.draws import next_draws, seed_all, seeded
-from cifarlab.data.ingest.items import Items, as_table, file_of, says_labels
+from cifarlab.data.ingest.items import Items, as_table, says_labels
 from cifarlab.data.ingest.loaders import Collated, collated, sampled_rows
-from cifarlab.data.ingest.memory import encode_picture, existing_files, is_picture, pixels_of
+from cifarlab.data.ingest.memory import encode_picture, existing_files, file_of, is_picture, pixels_of
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.ingest.tables.table import Table

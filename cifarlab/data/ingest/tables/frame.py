@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.ingest.folders import is_image
-from cifarlab.data.ingest.memory import is_picture, read_objects
+from cifarlab.data.ingest.memory import existing_files, file_of, is_picture, read_objects
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.tables.pixels import (
     FEWEST_PIXELS,
@@ -56,7 +56,7 @@ def is_plain_array(frame: Any, options: LoadOptions) -> bool:
 
 def _unwrapped(cell: Any) -> Any:
     """Hugging Face keeps an image as its bytes, or else its path."""
-    return cell["bytes"] or cell.get("path") if isinstance(cell, dict) and "bytes" in cell else cell
+    return file_of(cell) if isinstance(cell, dict) and "bytes" in cell else cell
 
 
 def _is_image(cell: Any, may_be_flat: bool) -> bool:
@@ -80,5 +80,5 @@ def _images(cells: list[Any], place: str) -> Any:
     if gaps := [row for row, cell in enumerate(cells) if cell is None]:
         raise CifarlabError(f"{place} has no image in row {gaps[0]}. Fill it in or drop the row.")
     if any(isinstance(cell, bytes) for cell in cells):
-        return [Path(cell).read_bytes() if isinstance(cell, str) else cell for cell in cells]
+        return existing_files(cells)
     return read_objects(cells).images

@@ -1,54 +1,33 @@
 """Opens a table's file, and finds among a folder's tables those that describe its images."""
 
 import re
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from cifarlab.data.ingest.class_folders import BY_FOLDER, read_folders
 from cifarlab.data.ingest.folders import Listing, file_key
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
-from cifarlab.data.ingest.tables.join import Files, Finder, split_of
+from cifarlab.data.ingest.tables.join import (
+    Files,
+    Finder,
+    counts_rows,
+    note_unlisted,
+    split_of,
+    unlisted_images,
+)
 from cifarlab.data.ingest.tables.label_table import LabelTable
-from cifarlab.data.ingest.tables.pixels import read_pixel_table
-from cifarlab.data.ingest.tables.table import LABEL_NAMES, Table, named
-from cifarlab.data.ingest.tables.text import NotATable, Text
-from cifarlab.data.messages import listed
+from cifarlab.data.ingest.tables.labels import is_fact
+from cifarlab.data.ingest.tables.opening import CSV_ENDINGS, TABLE_ENDINGS, read_table
+from cifarlab.data.ingest.tables.side_tables import follow_splits, lend_columns
+from cifarlab.data.ingest.tables.table import ID_NAMES, LABEL_NAMES, Table, agree, named
+from cifarlab.data.ingest.tables.text import NotATable
 from cifarlab.errors import CifarlabError
 
-CSV_ENDINGS = (".csv", ".tsv", ".csv.gz")
-SPREADSHEETS = (".xlsx", ".xls", ".xlsm", ".ods")
-TABLE_ENDINGS = (*CSV_ENDINGS, ".tsv.gz", ".txt", ".txt.gz", ".jsonl", ".jsonl.gz", *SPREADSHEETS)
-ABOUT_LABELS = re.compile("label|annotation|metadata|truth", re.IGNORECASE)
-
-
-def read_table(paths: list[Path], find: Finder, options: LoadOptions, has_files: bool) -> Table:
-    """One file, or the shards of a parquet table. With `has_files`, it names images and holds no pixels."""
-    path = paths[0]
-    if path.suffix.lower() == ".parquet":
-        from cifarlab.data.ingest.tables.parquet import parquet_table
-
-        return parquet_table(paths, options, has_files)
-    if path.suffix.lower() in SPREADSHEETS:
-        raise NotATable(
-            f"{path} is a spreadsheet. Save it as 'CSV UTF-8', or give load_data(folder, pandas.read_excel(file))."
-        )
-    text = Text(path, options.encoding)
-    if ".jsonl" in path.name.lower():
-        return text.records()
-    table = None if has_files else read_pixel_table(text, options)
-    if not (table := table or text.table(find)):
-        raise names_no_images(str(path), find, [cell for row in text.rows(3)[-1:] for cell in row.cells])
-    return table
-
-
-def names_no_images(place: str, find: Finder, row: list) -> NotATable:
-    return NotATable(
-        f"{place} neither holds pixels nor names image files in {find.files.folder or Path.cwd()}: a row is "
-        f"{listed(row) or 'not to be found'}. Give a column of file names and one of labels, and the images' "
-        "folder too: load_data(folder, table)."
-    )
+MODEL_OUTPUT = re.compile("submission|prediction", re.IGNORECASE)
+ABOUT_LABELS = re.compile("label|annotation|metadata|truth|split", re.IGNORECASE)
 
 
 def read_with_tables(files: Files, options: LoadOptions) -> Parts:
@@ -64,14 +43,15 @@ def read_with_tables(files: Files, options: LoadOptions) -> Parts:
             table = read_table([path], find := Finder(files, path), options, bool(listing.images))
             if named(list(table.columns)[2:3], "confidence"):  # Our own predictions.
                 continue
-            if (reading := LabelTable(table, find, options)).image_column:
+            reading = LabelTable(table, find, options)
+            if reading.image_column and not _only_counts(reading, options):
                 readings.append(reading)
         except CifarlabError as error:
             has_labels = not isinstance(error, NotATable) and _states_labels(name, table, options)
             if has_labels or (not listing.images and split_named(name) and name.endswith(CSV_ENDINGS)):
                 raise
             faults[name] = error
-    parts = _parts_of(readings, options, faults)
+    parts, side_tables = _parts_of(readings, options, faults)
     if not listing.images:
         return parts
     if faults and not files.classes and all(part.labels is None for part in parts.values()):
@@ -80,9 +60,24 @@ def read_with_tables(files: Files, options: LoadOptions) -> Parts:
     first_of(parts).skipped |= {
         name: _reason(faults[name], listing.folder / name) for name in faults if ABOUT_LABELS.search(name)
     }
-    for reading in readings:
-        reading.lend_columns(parts)
-    return parts
+    for reading in side_tables:
+        lend_columns(reading, parts)
+    has_own_splits = any(
+        reading.split_columns or reading.find.split in ("val", "test")
+        for reading in readings
+        if any(part.place == reading.table.place and part.labels is not None for part in parts.values())
+    )
+    return parts if has_own_splits or options.format_1 else follow_splits(side_tables, parts, options)
+
+
+def _only_counts(reading: LabelTable, options: LoadOptions) -> bool:
+    """Whether it merely seems to name files such as cat/1.png, as the epochs in a log of training do."""
+    table, name = reading.table, reading.image_column
+    if not reading.found or options.image_column or _states_labels(table.place, table, options):
+        return False
+    if named([name], *ID_NAMES) or reading.split_columns or not counts_rows(table.columns[name]):
+        return False
+    return bool(reading.find.files.classes) and len(reading.found) != len(reading.find.files.paths)
 
 
 def _reason(fault: CifarlabError, path: Path) -> str:
@@ -94,9 +89,8 @@ def _is_evident(name: str) -> bool:
 
 
 def _states_labels(name: str, table: Table | None, options: LoadOptions) -> bool:
-    return "label" in Path(name).name.lower() or bool(
-        table and table.named(*LABEL_NAMES, options.label_column)
-    )
+    has_column = table and table.named(*LABEL_NAMES, options.label_column)
+    return bool(has_column or re.search("label|truth", Path(name).name, re.IGNORECASE))
 
 
 def _candidates(listing: Listing, options: LoadOptions) -> list[str]:
@@ -105,9 +99,7 @@ def _candidates(listing: Listing, options: LoadOptions) -> list[str]:
     stems = {name.partition(".")[0] for name in names if name.lower().endswith(CSV_ENDINGS)}
 
     def is_wanted(name: str) -> bool:
-        if re.search(
-            "submission|prediction", Path(name).name, re.IGNORECASE
-        ):  # A model's output is not the truth.
+        if MODEL_OUTPUT.search(Path(name).name):
             return False
         if name.lower().endswith(CSV_ENDINGS):
             return True
@@ -118,57 +110,71 @@ def _candidates(listing: Listing, options: LoadOptions) -> list[str]:
     return list(filter(is_wanted, names))
 
 
-def _parts_of(readings: list[LabelTable], options: LoadOptions, faults: dict[str, CifarlabError]) -> Parts:
-    def rank(reading: LabelTable) -> tuple[bool, bool, bool]:
+def _parts_of(
+    readings: list[LabelTable], options: LoadOptions, faults: dict[str, CifarlabError]
+) -> tuple[Parts, list[LabelTable]]:
+    """The parts that the tables give, and the tables that only say more about other parts' images."""
+
+    def rank(reading: LabelTable) -> tuple[bool, ...]:
         """Training comes first, and so does a table whose names show that it has labels."""
         stated = _states_labels(reading.table.place, reading.table, options)
-        return reading.find.split in ("val", "test"), not stated, not reading.find.split
+        only_facts = not stated and all(map(is_fact, reading.candidates))
+        return reading.find.split in ("val", "test"), not stated, only_facts, not reading.find.split
 
     parts: Parts = {}
-    taken: list[str] = []  # The columns that have given labels.
+    taken: dict[str, tuple[bool, ...]] = {}  # The columns that have given labels, with their tables' ranks.
+    side_tables = []
     for reading in sorted(readings, key=rank):
-        main, name = parts.get("train") or parts.get("all"), Path(reading.table.place).name
+        main = parts.get("train") or parts.get("all")
         is_aside = bool(reading.found) and rank(reading)[1]
-        adds_split = reading.states_splits or reading.find.split not in (None, "train", *parts)
-        if is_aside and taken and not adds_split and not reading.table.named(*taken):
+        if (
+            is_aside
+            and taken
+            and rank(reading) not in taken.values()
+            and _adds_nothing(reading, parts, taken)
+        ):
+            side_tables.append(reading)
             continue
         try:
-            sources, cells = reading.labels(
-                is_meant=False, ruled_out=main.columns if main and is_aside else ()
-            )
+            ruled_out = main.columns if main and is_aside else ()
+            sources, cells = reading.labels(is_meant=False, ruled_out=ruled_out)
         except CifarlabError as error:
             if not is_aside or options.label_column in (None, BY_FOLDER):
                 raise
-            faults[name] = error  # It lacks the column asked for, which another table may have.
+            # It lacks the column asked for, which another table may have.
+            faults[Path(reading.table.place).name] = error
             continue
-        taken += sources
-        if (
-            sources
-            or not reading.found
-            or (reading.states_splits and (cells is None or not options.format_1))
-        ):
+        taken |= dict.fromkeys(sources, rank(reading))
+        is_to_predict = taken and cells is None and reading.states_splits and not _is_known(reading, parts)
+        if sources or not reading.found or is_to_predict:
             for split, part in reading.parts(sources, cells).items():
                 parts[split] = _together(parts[split], part) if split in parts else part
+        else:
+            side_tables.append(reading)
     if "all" in parts and "train" in parts:
         rivals = f"{parts['all'].place} and {parts['train'].place}"
         raise CifarlabError(f"{rivals} could each be the training data. Give the path of one.")
-    return parts
+    return parts, side_tables
+
+
+def _adds_nothing(reading: LabelTable, parts: Parts, label_columns: Iterable[str]) -> bool:
+    """Whether a table brings neither labels like those of the others nor a split of new images."""
+    has_split = reading.states_splits or reading.find.split not in (None, "train", *parts)
+    return not reading.table.named(*label_columns) and (not has_split or _is_known(reading, parts))
+
+
+def _is_known(reading: LabelTable, parts: Parts) -> bool:
+    named_files = set(chain(*reading.found))
+    return any(part.root and not named_files.isdisjoint(part.images) for part in parts.values())
 
 
 def _together(first: Part, second: Part) -> Part:
     """Each folder may have a table of its own."""
     are_apart = Path(first.place).parent != Path(second.place).parent and first.root and second.root
-    if (
-        not are_apart
-        or first.labels is None
-        or second.labels is None
-        or set(first.images) & set(second.images)
-    ):
+    are_labelled = first.labels is not None and second.labels is not None
+    if not (are_apart and are_labelled and set(first.images).isdisjoint(second.images)):
         raise CifarlabError(f"{first.place} and {second.place} both describe the data. Give the path of one.")
-    first.images, first.ids = first.images + second.images, first.ids + second.ids
-    first.labels = np.concatenate([first.labels, second.labels])
-    shared = first.columns.keys() & second.columns.keys()
-    first.columns = {name: np.concatenate([first.columns[name], second.columns[name]]) for name in shared}
+    first.extend(second)
     return first
 
 
@@ -177,16 +183,17 @@ def _with_folders(parts: Parts, files: Files, options: LoadOptions) -> Parts:
     listing, main = files.listing, parts.get("train") or parts.get("all")
     if all(part.labels is None for part in parts.values()):
         return read_folders(listing, options, labelled=True)
-    unlisted = _unlisted(parts, listing)
+    unlisted = unlisted_images(parts, listing)
     sides = " and ".join(f"{split} from {Path(part.place).name}" for split, part in parts.items())
     known = set() if main is None or main.labels is None or not unlisted else set(map(str, main.labels))
+    label_of = _labels_of_folders(main, files.classes) if main and known else {}
     for split in ("val", "test") if main else ("train", "val", "test"):
         paths = [path for path in unlisted if (split_of(path) or "train") == split]
         sorted_in = [] if options.format_1 else [path for path in paths if path in files.classes]
-        labels = [files.classes[path] for path in sorted_in]
+        labels = [label_of.get(files.classes[path], files.classes[path]) for path in sorted_in]
         if split in parts or not paths:
             continue
-        if labels and (not main or known.intersection(labels)):
+        if labels and (not main or known.intersection(map(str, labels))):
             parts[split] = Part(f"{listing.folder}: {split}", sorted_in, labels, sorted_in, listing.root)
             parts[split].read_as = {"labels": f"labels from the folders' names, and for {sides}"}
         elif split == "test":
@@ -195,18 +202,7 @@ def _with_folders(parts: Parts, files: Files, options: LoadOptions) -> Parts:
     return note_unlisted(parts, listing)
 
 
-def _unlisted(parts: Parts, listing: Listing) -> list[str]:
-    used = {path for part in parts.values() for path in part.images}
-    return [path for paths in listing.images.values() for path in paths if path not in used]
-
-
-def note_unlisted(parts: Parts, listing: Listing) -> Parts:
-    """Images that no table lists are skipped: named if they lie among the others, or else by their folder."""
-    unlisted = set(_unlisted(parts, listing))
-    skipped: dict[str, str] = {}
-    for folder, paths in listing.images.items() if unlisted else ():
-        own = [path for path in paths if path in unlisted]
-        skipped |= dict.fromkeys([folder] if folder and own == paths else own, "not in the labels")
-    for part in parts.values():
-        part.skipped = skipped
-    return parts
+def _labels_of_folders(part: Part, classes: dict[str, str]) -> dict[str, Any]:
+    """What a table calls each class folder, if it sorts the images as they do."""
+    folders = [classes.get(path, "") for path in part.images]
+    return dict(zip(folders, part.labels, strict=True)) if agree(folders, part.labels) else {}

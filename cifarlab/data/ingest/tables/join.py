@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from cifarlab.data.ingest.class_folders import read_folders
 from cifarlab.data.ingest.folders import Listing, file_key, is_image
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import split_named
+from cifarlab.data.ingest.part import Parts, split_named
 from cifarlab.data.ingest.tables.table import (
     ID_NAMES,
     LABEL_NAMES,
@@ -158,10 +158,27 @@ def _likely_columns(table: Table, find: Finder, options: LoadOptions) -> list[st
     with_endings = [name for name, cells in samples.items() if any(map(is_image, cells))]
     if exact := [name for name in fitting if name in with_endings]:
         return exact
-    if with_endings and all(_counts_rows(table.columns[name]) for name in fitting):
+    if with_endings and all(counts_rows(table.columns[name]) for name in fitting):
         return with_endings[:1] if fitting else []  # Its files are missing, and row numbers are no stand-in.
     return [name for name in fitting if not ROW_NUMBER.fullmatch(plain_name(name))] or fitting
 
 
-def _counts_rows(cells: Sequence[Any]) -> bool:
+def counts_rows(cells: Sequence[Any]) -> bool:
     return any(all(str(cell) == str(n) for n, cell in enumerate(cells, first)) for first in (0, 1))
+
+
+def unlisted_images(parts: Parts, listing: Listing) -> list[str]:
+    used = {path for part in parts.values() for path in part.images}
+    return [path for paths in listing.images.values() for path in paths if path not in used]
+
+
+def note_unlisted(parts: Parts, listing: Listing) -> Parts:
+    """Images that no table lists are skipped: named if they lie among the others, or else by their folder."""
+    unlisted = set(unlisted_images(parts, listing))
+    skipped: dict[str, str] = {}
+    for folder, paths in listing.images.items() if unlisted else ():
+        own = [path for path in paths if path in unlisted]
+        skipped |= dict.fromkeys([folder] if folder and own == paths else own, "not in the labels")
+    for part in parts.values():
+        part.skipped = skipped
+    return parts

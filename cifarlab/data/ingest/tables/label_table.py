@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from cifarlab.data.ingest.class_folders import BY_FOLDER
 from cifarlab.data.ingest.folders import is_image
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import Part, Parts, split_named
+from cifarlab.data.ingest.part import Part, Parts, rows_by_split, split_named, taken
 from cifarlab.data.ingest.tables import labels as labelling
 from cifarlab.data.ingest.tables.join import Finder, join, split_of
 from cifarlab.data.ingest.tables.splits import (
@@ -53,6 +54,8 @@ class LabelTable:
         filled = [name for name, cells in table.columns.items() if not all(map(is_blank, cells))]
         self.others = [name for name in filled if name != self.image_column]
         self.split_columns = self._split_columns()
+        self.others = [name for name in self.others if name not in self.split_columns]
+        self.candidates = list(filter(self._may_be_labels, self.others))
 
     def _split_columns(self) -> list[str]:
         table, options = self.table, self.options
@@ -77,8 +80,9 @@ class LabelTable:
         folders = [classes.get(files[0] if files else "", "") for files in self.found] if classes else []
         folders = folders if any(folders) else []
         if options.label_column == BY_FOLDER and not table.named(BY_FOLDER):
-            return [], folders or None
-        names = [name for name in self.others if name not in ruled_out and self._may_be_labels(name)]
+            parents = [Path(files[0]).absolute().parent.name for files in self.found if files]
+            return [], folders or (parents if self.find.files.bases and parents else None)
+        names = [name for name in self.candidates if name not in ruled_out]
         if options.label_column is not None and (names or table.named(options.label_column)):
             name = asked_column(list(table.columns), options.label_column, "label_column", table.place)
         elif name := labelling.stated_column(table, names, options.format_1) or "":
@@ -89,7 +93,7 @@ class LabelTable:
                 labelling.check_folders_win(table, names, folders)
             return [], folders or None
         elif labelling.is_one_hot(table, names):
-            return names, [self._marked(names, row) for row in range(len(table.columns[names[0]]))]
+            return names, labelling.from_one_hot(table, names)
         else:
             name = labelling.only_column(table, names, set(classes.values()))
         return [name], table.columns[name]
@@ -98,78 +102,58 @@ class LabelTable:
         cells = self.table.columns[name]
         is_id = named([name], *ID_NAMES) and (not self.found or len(set(map(str, cells))) == len(cells))
         groups = getattr(self.options.groups, "name", self.options.groups)  # It may be the column itself.
-        is_taken = name in self.split_columns or named([name], groups, *FOLD_NAMES)
+        is_taken = named([name], groups, *FOLD_NAMES)
         return not (is_id or is_taken or ROW_NUMBER.fullmatch(plain_name(name)))
-
-    def _marked(self, names: list[str], row: int) -> str:
-        if len(marked := labelling.marked_classes(self.table, names, row)) != 1:
-            raise CifarlabError(
-                f"{self.table.place}, {self.table.at(row)} is multi-hot ({len(marked)} marked). "
-                "Mark one class, or set label_column to one column."
-            )
-        return marked[0]
 
     @property
     def states_splits(self) -> bool:
         """Whether a column or the table's name tells more about splits than the images' folders do."""
         by_name = split_named(Path(self.table.place).name) and not any(map(split_of, chain(*self.found[:1])))
-        return bool(by_name or (self.split_columns and self.options.split_column is not False))
-
-    def lend_columns(self, parts: Parts) -> None:
-        """A table with no labels may still say whose each image is."""
-        own = [part for part in parts.values() if part.place != self.table.place and part.root]
-        rows = {files[0]: row for row, files in enumerate(self.found) if len(files) == 1} if own else {}
-        for part in own:
-            if any(path in rows for path in part.images):
-                part.followed |= {"image_column", "encoding"}
-                for name in self.others:
-                    cells = (
-                        self.table.columns[name][rows[path]] if path in rows else None for path in part.images
-                    )
-                    part.columns.setdefault(name, np.fromiter(cells, object))
+        return bool(by_name or self.split_columns)
 
     def parts(self, sources: list[str], cells: Sequence[Any] | None, is_whole: bool = False) -> Parts:
         """Takes what `labels` gave; or no labels, for prediction. `is_whole` keeps all the rows together."""
+        whole = self._unlabelled(sources)
+        splits = ["all"] * len(whole.images)
+        if not is_whole:
+            splits, clause = self.splits(whole.images)
+            whole.read_as |= {"splits": clause} if clause else {}
+        sides = rows_by_split(splits)
+        labels = self._typed(cells, sides, bool(sources)) if cells is not None else {}
+        parts = {}
+        for split, rows in sides.items():
+            own = labels.get(split)
+            if self.found and own is not None and len(set(taken(whole.images, rows))) < len(rows):
+                rows, own = self._each_once(rows, whole.images, own)
+            parts[split] = replace(whole.take(rows), labels=own)
+        return parts
+
+    def _unlabelled(self, sources: list[str]) -> Part:
+        """All the rows, with their other columns and an account of how they were read."""
         table, options = self.table, self.options
         root, images = self._files() if self.found else ("", table.images[self.image_column])
-        splits, split_clause = (["all"] * len(images), "") if is_whole else self._splits(images)
-        sides: dict[str, list[int]] = {}
-        for row, split in enumerate(splits):
-            sides.setdefault(split, []).append(row)
-        labels = self._typed(cells, sides, bool(sources)) if cells is not None else {}
-        ids = next((table.columns[name] for name in table.named(*ID_NAMES) if name not in sources), None)
-        ids = list(map(str, table.columns[self.image_column])) if self.found else ids
-        kept = [n for n in self.others if n not in (*sources, *self.split_columns)] + table.named(
-            options.groups
-        )
+        part = Part(table.place, images, root=root, layout=table.layout)
+        part.names = table.class_names.get("".join(sources))
+        part.ids = next((table.columns[name] for name in table.named(*ID_NAMES) if name not in sources), None)
+        if self.found:
+            part.ids = list(map(str, table.columns[self.image_column]))
+            part.ids_are_stems = not is_image(part.ids[0]) and "://" not in part.ids[0]
+        kept = [name for name in self.others if name not in sources] + table.named(options.groups)
+        part.columns = {name: np.fromiter(table.columns[name], object) for name in kept}
+
         whose = f" of {Path(table.place).name}" if self.found and Path(table.place).suffix else ""
-        read_as = {
-            "images": f"images from column {self.image_column!r}{whose}",
-            "labels": f"labels from column {listed(sources)}"
-            if sources
-            else "labels from the folders' names",
-            "splits": split_clause,
-            "encoding": table.encoding and f"text read as {table.encoding}",
-        }
+        source = f"column {listed(sources)}" if sources else "the folders' names"
+        part.read_as["images"] = f"images from column {self.image_column!r}{whose}"
+        part.read_as["labels"] = f"labels from {source}"
+        part.read_as |= {"encoding": f"text read as {table.encoding}"} if table.encoding else {}
         took = {
             "image_column": True,
             "label_column": sources or options.label_column == BY_FOLDER,
             "split_column": self.split_columns or options.split_column is False,
             "encoding": table.encoding,
         }
-        parts = {}
-        for split, rows in sides.items():
-            own = labels.get(split)
-            if self.found and own is not None and len(set(_taken(images, rows))) < len(rows):
-                rows, own = self._each_once(rows, images, own)
-            part = parts[split] = Part(table.place, _taken(images, rows), root=root, layout=table.layout)
-            part.labels = own
-            part.ids, part.names = ids and _taken(ids, rows), table.class_names.get("".join(sources))
-            part.ids_are_stems = bool(self.found and ids and not is_image(ids[0]) and "://" not in ids[0])
-            part.columns = {name: np.fromiter(_taken(table.columns[name], rows), object) for name in kept}
-            part.read_as = {key: clause for key, clause in read_as.items() if clause}
-            part.followed = {keyword for keyword in took if took[keyword]}
-        return parts
+        part.followed = {keyword for keyword in took if took[keyword]}
+        return part
 
     def _files(self) -> tuple[str, list[str]]:
         """A root, and each row's path after it."""
@@ -190,7 +174,7 @@ class LabelTable:
             paths = [path.removeprefix(root) for path in paths]
         return root, paths
 
-    def _splits(self, images: Any) -> tuple[list[str], str]:
+    def splits(self, images: Any) -> tuple[list[str], str]:
         if self.split_columns and (asked := self.options.split_column) is not False:
             clause = f"splits from column {listed(self.split_columns)}"
             return read_splits(self.table, self.split_columns, isinstance(asked, str)), clause
@@ -208,7 +192,7 @@ class LabelTable:
         rows = list(chain(*sides.values()))
         labels = [cells[row] for row in rows]
         if not (table.lines and is_written and set(map(type, labels)) == {str}):
-            return {name: _taken(cells, rows) for name, rows in sides.items()}
+            return {name: taken(cells, rows) for name, rows in sides.items()}
         typed = typed_labels(labels, [table.lines[row] for row in rows], table.place, self.options.format_1)
         return dict(zip(sides, np.split(typed, np.cumsum(list(map(len, sides.values())))), strict=False))
 
@@ -221,11 +205,4 @@ class LabelTable:
                     f"{self.table.at(rows[first])} and {listed([labels[at]])} in {self.table.at(row)}. "
                     "Keep one label for each image."
                 )
-        return _taken(rows, list(firsts.values())), _taken(labels, list(firsts.values()))
-
-
-def _taken(values: Any, rows: list[int]) -> Any:
-    """`rows` are in rising order."""
-    if isinstance(values, np.ndarray):
-        return values if len(rows) == len(values) else values[rows]
-    return list(values) if len(rows) == len(values) else [values[row] for row in rows]
+        return taken(rows, list(firsts.values())), taken(labels, list(firsts.values()))

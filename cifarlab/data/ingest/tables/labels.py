@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cifarlab.data.ingest.class_folders import BY_FOLDER
+from cifarlab.data.ingest.part import words_of
 from cifarlab.data.ingest.tables.table import (
     LABEL_NAMES,
     Table,
@@ -20,11 +21,12 @@ from cifarlab.errors import CifarlabError
 
 SURE_NAMES = LABEL_NAMES[:3]
 # Facts about a file, or about where it came from. Beside class folders they are not taken for rival labels.
-PROVENANCE = re.compile(
-    r"width|height|size|bytes|channels|format|date|time|year|author|photographer|licen[cs]e|credit|copyright"
-    r"|source|url|camera|remark|note|comment|caption|patient|subject|site|hospital|batch|folder|group|session"
+FACTS = re.compile(
+    r"(file|image|img)?(width|height|size|byte|channel|format|resolution|url|source|folder|batch|group|session"
+    r"|date|time|year|author|photographer|annotator|licen[cs]e|credit|copyright|remark|note|comment|caption"
+    r"|camera|device|weather|lighting|location|site|hospital|patient|subject|age|sex|gender)(s|d|id|name|stamp|time)?"
 )
-REMARKS = re.compile(r"(remark|remark|note|comment)s?")
+REMARKS = re.compile(r"(remark|note|comment)s?")
 MOST_CLASSES_SHARE = 0.5
 
 
@@ -35,6 +37,22 @@ def is_one_hot(table: Table, names: list[str]) -> bool:
 
 def marked_classes(table: Table, names: list[str], row: int) -> list[str]:
     return [name for name in names if str(table.columns[name][row])[0] in "1T"]
+
+
+def from_one_hot(table: Table, names: list[str]) -> list[str]:
+    marked = [marked_classes(table, names, row) for row in range(len(table.columns[names[0]]))]
+    for row, classes in enumerate(marked):
+        if len(classes) != 1:
+            raise CifarlabError(
+                f"{table.place}, {table.at(row)} is multi-hot ({len(classes)} marked). "
+                "Mark one class, or set label_column to one column."
+            )
+    return [classes[0] for classes in marked]
+
+
+def is_fact(name: str) -> bool:
+    """By whole words: a 'parasite' is no site."""
+    return any(map(FACTS.fullmatch, words_of(name)))
 
 
 def stated_column(table: Table, names: list[str], format_1: bool) -> str | None:
@@ -64,7 +82,7 @@ def only_column(table: Table, names: list[str], classes: set[str]) -> str:
 
 def check_folders_win(table: Table, names: list[str], folders: Sequence[str]) -> None:
     """Refuses if a column could be the classes just as well, and none bears the folders out."""
-    columns = {name: table.columns[name] for name in names if not PROVENANCE.search(plain_name(name))}
+    columns = {name: table.columns[name] for name in names if not is_fact(name)}
     if not any(agree(cells, folders) for cells in columns.values()):
         most = MOST_CLASSES_SHARE * len(folders)
         if rivals := [name for name, cells in columns.items() if 1 < distinct(cells) <= most]:

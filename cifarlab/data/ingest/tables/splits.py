@@ -10,13 +10,8 @@ from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
 SPLIT_NAMES = ("split", "set", "subset", "partition", "usage")
-WORDS = SPLIT_WORDS | {
-    "eval": "val",
-    "evaluation": "val",
-    "holdout": "test",
-    "heldout": "test",
-    "tst": "test",
-}
+WORDS = SPLIT_WORDS | {"eval": "val", "evaluation": "val"}
+WORDS |= {"holdout": "test", "heldout": "test", "tst": "test"}
 SPELLING = re.compile(rf"(?:is|in|for|public|private)?({'|'.join(WORDS)})(?:set|split|data|image|img)?")
 MARKS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "t", "x", "wahr", "vrai", "verdadero"), True),

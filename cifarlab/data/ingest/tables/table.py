@@ -15,7 +15,7 @@ ID_NAMES = (
     *("filename", "filepath", "file", "imagepath", "path", "imagename", "image", "img", "imageid"),
     *("id", "name"),
 )
-ROW_NUMBER = re.compile(r"|unnamed\d+|index|row(number)?")
+ROW_NUMBER = re.compile(r"|unnamed\d+|index|level\d|row(number)?")
 
 
 @dataclass
@@ -26,9 +26,8 @@ class Table:
     images: dict[str, Any] = field(default_factory=dict)
     lines: Sequence[int] = ()  # Each row's line, in a text file.
     layout: str | None = None
-    class_names: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # For the columns that number their classes.
+    # For the columns that number their classes.
+    class_names: dict[str, list[str]] = field(default_factory=dict)
     encoding: str = ""
 
     def at(self, row: int) -> str:
@@ -74,7 +73,7 @@ def image_column_among(headers: list[str], options: LoadOptions, place: str) -> 
     """Of the columns that hold images: the one asked for, the only one, or the only one named so."""
     if options.image_column is not None:
         return asked_column(headers, options.image_column, "image_column", place)
-    likely = headers[:1] if options.format_1 else named(headers, *ID_NAMES) or headers
+    likely = named(headers, *ID_NAMES) or headers
     if len(likely) > 1:
         raise undecided(place, likely, "images", "image_column")
     return likely[0]
