@@ -455,3 +455,16 @@ def test_the_command_for_some_data_loads_that_data():
     data = load_data("set", "train.csv", test=("set", "test.csv"), **options)
     typed = flags.parse(shlex.split(command_line({"data": data, "recipe": "cnn"}))[3:])
     assert load_data(take_data({}, typed)).source == data.source
+
+
+def test_a_list_takes_validation_images_from_the_training_folder():
+    files(*(f"{side}/{name}" for side, name in zip(SIDES, NAMES, strict=True)))
+    Path("set/val.txt").write_text("\n".join(FILES[:6]))
+    assert_true_labels(data := load_data("set"))
+    assert (sorted(rows_of(data.val)), sorted(rows_of(data.test))) == (list(ROWS[:6]), list(ROWS[HELD]))
+
+
+def test_a_list_of_the_classes_labels_no_numbered_files():
+    files(*NAMES)
+    table("set/class_dict.csv", id=[0, 1, 2], label=["cat", "ant", "bee"])
+    assert_true_labels(load_data("set"))

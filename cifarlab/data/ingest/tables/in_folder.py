@@ -13,7 +13,6 @@ from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
 from cifarlab.data.ingest.tables.join import (
     Files,
     Finder,
-    counts_rows,
     note_unlisted,
     split_of,
     unlisted_images,
@@ -21,8 +20,8 @@ from cifarlab.data.ingest.tables.join import (
 from cifarlab.data.ingest.tables.label_table import LabelTable
 from cifarlab.data.ingest.tables.labels import is_fact
 from cifarlab.data.ingest.tables.opening import CSV_ENDINGS, TABLE_ENDINGS, read_table
-from cifarlab.data.ingest.tables.side_tables import follow_splits, lend_columns
-from cifarlab.data.ingest.tables.table import ID_NAMES, LABEL_NAMES, Table, agree, named
+from cifarlab.data.ingest.tables.side_tables import follow_splits, is_unrelated, lend_columns
+from cifarlab.data.ingest.tables.table import LABEL_NAMES, Table, agree, named
 from cifarlab.data.ingest.tables.text import NotATable
 from cifarlab.errors import CifarlabError
 
@@ -44,7 +43,7 @@ def read_with_tables(files: Files, options: LoadOptions) -> Parts:
             if named(list(table.columns)[2:3], "confidence"):  # Our own predictions.
                 continue
             reading = LabelTable(table, find, options)
-            if reading.image_column and not _only_counts(reading, options):
+            if reading.image_column and not is_unrelated(reading):
                 readings.append(reading)
         except CifarlabError as error:
             has_labels = not isinstance(error, NotATable) and _states_labels(name, table, options)
@@ -68,16 +67,6 @@ def read_with_tables(files: Files, options: LoadOptions) -> Parts:
         if any(part.place == reading.table.place and part.labels is not None for part in parts.values())
     )
     return parts if has_own_splits or options.format_1 else follow_splits(side_tables, parts, options)
-
-
-def _only_counts(reading: LabelTable, options: LoadOptions) -> bool:
-    """Whether it merely seems to name files such as cat/1.png, as the epochs in a log of training do."""
-    table, name = reading.table, reading.image_column
-    if not reading.found or options.image_column or _states_labels(table.place, table, options):
-        return False
-    if named([name], *ID_NAMES) or reading.split_columns or not counts_rows(table.columns[name]):
-        return False
-    return bool(reading.find.files.classes) and len(reading.found) != len(reading.find.files.paths)
 
 
 def _reason(fault: CifarlabError, path: Path) -> str:

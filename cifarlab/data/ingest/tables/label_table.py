@@ -108,8 +108,8 @@ class LabelTable:
     @property
     def states_splits(self) -> bool:
         """Whether a column or the table's name tells more about splits than the images' folders do."""
-        by_name = split_named(Path(self.table.place).name) and not any(map(split_of, chain(*self.found[:1])))
-        return bool(by_name or self.split_columns)
+        by_name = split_named(Path(self.table.place).name)
+        return bool(self.split_columns or (by_name and by_name not in map(split_of, chain(*self.found[:1]))))
 
     def parts(self, sources: list[str], cells: Sequence[Any] | None, is_whole: bool = False) -> Parts:
         """Takes what `labels` gave; or no labels, for prediction. `is_whole` keeps all the rows together."""

@@ -6,11 +6,25 @@ import numpy as np
 
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Parts, rows_by_split
+from cifarlab.data.ingest.tables.join import counts_rows
 from cifarlab.data.ingest.tables.label_table import LabelTable
+from cifarlab.data.ingest.tables.table import ID_NAMES, LABEL_NAMES
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
 FOLLOW_NONE = "Mend that, or set split_column to False (--no-split-column) to follow no such table."
+
+
+def is_unrelated(reading: LabelTable) -> bool:
+    """Whether it is a list of the class folders, or a log whose epochs only seem to name files such as cat/1.png."""
+    table, files, count = reading.table, reading.find.files, len(reading.found)
+    if not count or reading.options.image_column or reading.split_columns or not files.classes:
+        return False
+    if count == len(set(files.classes.values())) and not reading.find.split:
+        return count < len(files.classes)
+    is_bare = not table.named(*ID_NAMES, *LABEL_NAMES, reading.options.label_column)
+    is_log = is_bare and bool(reading.others) and counts_rows(table.columns[reading.image_column])
+    return is_log and count != len(files.paths)
 
 
 def lend_columns(reading: LabelTable, parts: Parts) -> None:
