@@ -41,55 +41,39 @@ def score(
 
 
 def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: str | None) -> Report:
-    experiment = run.experiment
-    inherited = run.store.hashes("inherited") if experiment.init_from else None
-    _, examples = partition(run.data, experiment, inherited)
+    data, experiment, inherited = run.data, run.experiment, run.store.hashes("inherited")
+    _, examples = partition(data, experiment, inherited if experiment.init_from else None)
     if examples is None:
         raise CifarlabError(f"{run.store} has no validation images, since its val_fraction is 0.")
-    data, related, left_out = run.data, None, 0
-    used = np.concatenate([run.store.hashes("trained"), run.store.hashes("inherited")])
-    if data.val and experiment.folds is None:
-        left_out = int((data.val_copies | np.isin(data.val.hashes, run.store.hashes("inherited"))).sum())
-        examples, related = _with_related(examples, [data.train], used)
-    report = score(predictor, examples, "validation", tta, precision, _metric_of(run))
-    return replace(report, left_out=left_out, related=related)
+    related, left_out = None, 0
+    if data.val and experiment.folds is None:  # A split that we make keeps related images together.
+        left_out = int((data.val_copies | np.isin(data.val.hashes, inherited)).sum())
+        examples, related = _with_related(examples, [data.train], _hashes(run, "trained", "inherited"))
+    report = score(predictor, examples, "validation", tta, precision, metric_of(run))
+    return replace(report, left_out=left_out, related=_if_any(related))
 
 
 def test_report(
     run: RunLoop, predictor: Predictor, given: Any, tta: bool | None, precision: str | None
 ) -> Report:
     """A score on the run's own test images is stored, with the labels and the method that it was taken with."""
-    store, side = run.store, input_side(run.experiment)
-    data = run.given_data if given is None else given
-    if data is None:
-        data = recorded_data(store, run.record, "test_fingerprint")
     if (status := run.progress.status) in ("unfinished", "diverged"):
-        say(f"{store} is {status}: testing the weights of step {predictor.step:,}.")
-    form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}
-    examples = load_like(data, **form, labelled=True, root=store.root, own_test=store.hashes("test"))
-    is_own = given is None or np.array_equal(examples.hashes, store.hashes("test"))
-    known = data.at_size(side) if given is None else _own_data(run, given)
-    if given is not None:
-        data = Data(name="", train=examples, test=examples, classes=[*predictor.classes]) if is_own else None
-    if data is not None:
-        scores.adopt(store, data)
-    if is_own and known and np.array_equal(examples.hashes, known.test.hashes):
-        examples = examples._with(groups=known.test.groups, stated=known.test.stated)
-    is_scored, related = _is_scored(run, examples, known, is_own), None
-    if not (is_own and known and known.whole):  # A split that we made has kept related images together.
-        used = np.concatenate([store.hashes(kind) for kind in ("trained", "validated", "inherited")])
-        examples, related = _with_related(examples, [known.train, known.val] if known else [], used)
-    report = score(predictor, examples.subset(is_scored), "test", tta, precision, _metric_of(run))
-    related = related[is_scored] if related is not None and related[is_scored].any() else None
-    report = replace(report, left_out=int((~is_scored).sum()), related=related)
-    if data is not None:
+        say(f"{run.store} is {status}: testing the weights of step {predictor.step:,}.")
+    examples, own, known = _find_test(run, predictor, given)
+    if own:
+        scores.adopt(run.store, own)
+    examples, related, left_out = _screened(run, examples, known, is_own=own is not None)
+    report = score(predictor, examples, "test", tta, precision, metric_of(run))
+    report = replace(report, left_out=left_out, related=_if_any(related))
+    if own:
         result = {key: value for key, value in report.summary().items() if key != "per_class"}
         is_usual = tta in (None, predictor.tta) and precision in (None, predictor.precision)
-        scores.keep(store, data, result | {"step": predictor.step, "side": side, "is_usual": is_usual})
+        method = {"step": predictor.step, "side": input_side(run.experiment), "is_usual": is_usual}
+        scores.keep(run.store, own, result | method)
     return report
 
 
-def _metric_of(run: RunLoop) -> Metric | None:
+def metric_of(run: RunLoop) -> Metric | None:
     """A report goes without the user's metric if that cannot be had as it was."""
     record, own = run.record, run.code.get("metric")
     with suppress(CifarlabError):
@@ -99,46 +83,83 @@ def _metric_of(run: RunLoop) -> Metric | None:
     return None
 
 
-def _is_scored(run: RunLoop, examples: Split, data: Data | None, is_own: bool) -> np.ndarray:
-    """A mask without the images that shaped the weights or chose among them."""
-    hashes = run.store.hashes
-    used = np.concatenate([hashes("trained"), hashes("validated")])
-    if run.record.made_in_format == 1 or examples.shape[1] == 1:
-        # Rows of features repeat by their nature, and a run of format 1 tests as it did.
-        used = np.setdiff1d(used, hashes("test"))
-    elif is_own and data and data.val:
-        # One split may be given both to validate and to test on. Its images then count as related.
-        used = np.setdiff1d(used, np.setdiff1d(data.val.hashes, data.train.hashes))
-    seen = np.isin(examples.hashes, np.concatenate([used, hashes("inherited")]))
-    if is_own and data and data.whole:
-        # We held these out, but without knowing what the weights' ancestors had trained on.
-        seen |= np.isin(examples.groups, data.whole.groups[np.isin(data.whole.hashes, hashes("inherited"))])
-    if len(examples) and seen.all():
-        raise CifarlabError(
-            f"{run.store} has trained or validated on all {len(examples):,} of these images, so they "
-            "cannot test it. Give other images, or use predict."
-        )
-    if seen.any():
-        say(f"Leaving out {seen.sum():,} images that these weights were trained or validated on.")
-    return ~seen
+def _find_test(run: RunLoop, predictor: Predictor, given: Any) -> tuple[Split, Data | None, Data | None]:
+    """The images to test on; their Data, if they are the run's own; and its training data, if that can be had."""
+    store = run.store
+    form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}
+    form |= {"labelled": True, "root": store.root, "own_test": store.hashes("test")}
+    if given is None:
+        data = run.given_data or recorded_data(store, run.record, "test_fingerprint")
+        return load_like(data, **form), data, data.at_size(input_side(run.experiment))
+    examples, known = load_like(given, **form), _training_data(run, given)
+    if not np.array_equal(examples.hashes, store.hashes("test")):
+        return examples, None, known
+    if known and np.array_equal(examples.hashes, known.test.hashes):
+        examples = examples._with(groups=known.test.groups, stated=known.test.stated)
+    return examples, Data(name="", train=examples, test=examples, classes=[*predictor.classes]), known
 
 
-def _with_related(
-    examples: Split, known: list[Split | None], used: np.ndarray
-) -> tuple[Split, np.ndarray | None]:
-    """The examples with their groups, and a mask of those related to the `used` ones of the `known` images."""
-    trained = [split.subset(np.isin(split.hashes, used)) for split in known if split]
-    examples, related = with_relatives(examples, *trained)
-    related |= np.isin(examples.hashes, used)
-    repeats_are_the_point = examples.shape[1] == 1 and related.all()
-    return examples, related if related.any() and not repeats_are_the_point else None
-
-
-def _own_data(run: RunLoop, given: Any) -> Data | None:
-    """The data that the run trained on, if it can be had."""
+def _training_data(run: RunLoop, given: Any) -> Data | None:
     with suppress(CifarlabError):
         if isinstance(given, Data):
             return matching_data(run.store, run.record, given)
     with suppress(CifarlabError):
         return run.data
     return None
+
+
+def _screened(
+    run: RunLoop, examples: Split, known: Data | None, is_own: bool
+) -> tuple[Split, np.ndarray | None, int]:
+    """The images to score, a mask of those with relatives in training, and how many are left out."""
+    seen = _are_seen(run, examples, known if is_own else None)
+    if len(examples) and seen.all():
+        raise CifarlabError(
+            f"{run.store} has trained or validated on all {len(examples):,} of these images, so they "
+            "cannot test it. Give other images, or use predict."
+        )
+    if left_out := int(seen.sum()):
+        say(f"Leaving out {left_out:,} images that these weights were trained or validated on.")
+    if is_own and known and known.whole:  # A split that we made has kept related images together.
+        return examples.subset(~seen), None, left_out
+    if not known and not is_own and examples.stated is not None:
+        say(
+            f"{run.store} cannot find its training data, so it cannot tell which of these groups it trained on. "
+            f"Give that data to cl.open_run({run.name!r}, data=...)."
+        )
+    used = _hashes(run, "trained", "validated", "inherited")
+    examples, related = _with_related(examples, [known.train, known.val] if known else [], used)
+    return examples.subset(~seen), related[~seen], left_out
+
+
+def _are_seen(run: RunLoop, examples: Split, own: Data | None) -> np.ndarray:
+    """A mask of the images that shaped the weights or chose among them. They may be the test split of `own`."""
+    used, inherited = _hashes(run, "trained", "validated"), _hashes(run, "inherited")
+    if run.record.made_in_format == 1 or examples.are_features:
+        # Rows of features repeat by their nature, and a run of format 1 tests as it did.
+        used = np.setdiff1d(used, _hashes(run, "test"))
+    elif own and own.val:
+        # One split may be given both to validate and to test on. Its images then count as related.
+        used = np.setdiff1d(used, np.setdiff1d(own.val.hashes, own.train.hashes))
+    seen = np.isin(examples.hashes, np.concatenate([used, inherited]))
+    if own and own.whole:
+        # We held these out, but without knowing what the weights' ancestors had trained on.
+        seen |= np.isin(examples.groups, own.whole.groups[np.isin(own.whole.hashes, inherited)])
+    return seen
+
+
+def _with_related(examples: Split, known: list[Split | None], used: np.ndarray) -> tuple[Split, np.ndarray]:
+    """The examples with their groups, and a mask of those related to the `used` ones of the `known` images."""
+    trained = [split.subset(np.isin(split.hashes, used)) for split in known if split]
+    examples, related = with_relatives(examples, *trained)
+    related |= np.isin(examples.hashes, used)
+    repeats_are_the_point = examples.are_features and related.all()
+    return examples, related & (not repeats_are_the_point)
+
+
+def _hashes(run: RunLoop, *kinds: str) -> np.ndarray:
+    return np.concatenate([run.store.hashes(kind) for kind in kinds])
+
+
+def _if_any(mask: np.ndarray | None) -> np.ndarray | None:
+    return mask if mask is not None and mask.any() else None

@@ -14,9 +14,7 @@ from cifarlab.data.dataset import Split
 from cifarlab.data.display import picture_grid
 
 PICTURED = 24
-ASSUMED_NOISE = (
-    0.4  # The share of labels taken to be drawn at random. Too much does less harm than too little.
-)
+ASSUMED_NOISE = 0.4  # The share of labels taken to be random. Too much does less harm than too little.
 WEIGHT_VARIANCE = 4.0  # Of the head's prior, for features of about unit length.
 MOST_ITERATIONS = 60
 NEIGHBOURS, REACH = 20, 0.07  # A neighbour's vote falls by a factor of e over this cosine distance.
@@ -55,9 +53,8 @@ def _fit_head(inputs: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarra
         return loss, gradient.ravel() + weights / WEIGHT_VARIANCE
 
     start, options = np.zeros(inputs.shape[1] * classes), {"maxiter": MOST_ITERATIONS, "ftol": 1e-5}
-    return minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x.reshape(
-        -1, classes
-    )
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    return best.x.reshape(-1, classes)
 
 
 class LabelIssues(pd.DataFrame):

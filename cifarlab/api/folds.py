@@ -1,6 +1,7 @@
 """The runs of one cross-validation, used together."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -34,7 +35,20 @@ class Ensemble:
 
     def probabilities(self, split: Split, **how: Any) -> np.ndarray:
         with self._group.features.in_use():
-            return np.mean([run.predictor.probabilities(split, **how) for run in self._group], axis=0)
+            first, *others = (run.predictor for run in self._group)
+            return _mean(
+                first.probabilities(split, **how), (each.probabilities(split, **how) for each in others)
+            )
+
+
+def _mean(first: np.ndarray, others: Iterable[np.ndarray]) -> np.ndarray:
+    """Summed into the first as they come: with thousands of classes, each takes hundreds of megabytes."""
+    count = 1
+    for each in others:
+        first += each
+        count += 1
+    first /= count
+    return first
 
 
 class FoldGroup(tuple[Run, ...]):
@@ -79,7 +93,7 @@ class FoldGroup(tuple[Run, ...]):
         asked = weights_of(self.stores), tta, precision
         if self._validated is None or self._validated[0] != asked:
             # A passing Run frees its model before the next is built.
-            reports = self._reports(lambda run: Run.of(run.loop).validate(tta=tta, precision=precision))
+            reports = [*self._reports(lambda run: Run.of(run.loop).validate(tta=tta, precision=precision))]
             pairs = zip(self, reports, strict=True)
             rows = np.concatenate([each.examples.rows_in(run.data.train) for run, each in pairs])
             probabilities = np.concatenate([each.probabilities for each in reports])[np.argsort(rows)]
@@ -91,7 +105,9 @@ class FoldGroup(tuple[Run, ...]):
         """Score the ensemble on the runs' own test split, or on `data`, with the options of `Run.test`."""
         # Each run has trained or validated on the same images, so all leave out the same copies.
         reports = self._reports(lambda run: run.test(data, **options))
-        return self._merged(reports[0], probabilities=np.mean([each.probabilities for each in reports], 0))
+        first = next(reports)
+        probabilities = _mean(first.probabilities, (each.probabilities for each in reports))
+        return self._merged(first, probabilities=probabilities)
 
     def predict(self, images: Any, **options: Any) -> "pd.DataFrame":
         """The ensemble's id, label and confidence for each image, with the options of `Run.predict`."""
@@ -100,16 +116,17 @@ class FoldGroup(tuple[Run, ...]):
         ensemble: Any = Ensemble(self)
         return predict(ensemble, images, root=self[0].store.root, **options)
 
-    def _reports(self, report_of: Callable[[Run], Report]) -> list[Report]:
-        with self.features.in_use():
-            first = report_of(self[0])
-            with listening(lambda notice: None):  # The others would say the same.
-                return [first, *map(report_of, self[1:])]
+    def _reports(self, report_of: Callable[[Run], Report]) -> Iterator[Report]:
+        for run in self:
+            notices = nullcontext() if run is self[0] else listening(lambda notice: None)  # All say the same.
+            with self.features.in_use(), notices:
+                report = report_of(run)
+            yield report
 
     def _merged(self, first: Report, **changes: Any) -> Report:
         """Under the group's name, and with the runs' own metric taken anew."""
         report, measured = replace(first, name=self.name, **changes), None
-        if report.metric and (metric := scoring._metric_of(self[0].loop)):
+        if report.metric and (metric := scoring.metric_of(self[0].loop)):
             outputs = torch.tensor(report.probabilities)
             if report.classes and not self[0].loop.record.gives_probabilities:
                 outputs = outputs.clamp_min(1e-30).log()
@@ -128,9 +145,8 @@ class FoldGroup(tuple[Run, ...]):
 
     def entry(self, split: str, notes: list[str]) -> Entry:
         """What a comparison shows."""
-        return folds_entry(
-            self.name, self, self.test().summary() if split == "test" else self.result(), notes
-        )
+        result = self.test().summary() if split == "test" else self.result()
+        return folds_entry(self.name, self, result, notes)
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON values."""

@@ -23,16 +23,7 @@ from cifarlab.training.embedding import embed, flat_pixels
 from cifarlab.training.setup import input_side
 
 BACKBONE = {"model": "vit_small_patch14_dinov2.lvd142m", "image_size": 168}
-OF_A_BACKBONE = {
-    "folds",
-    "progress",
-    "model",
-    "model_args",
-    "pretrained",
-    "image_size",
-    "precision",
-    "device",
-}
+OF_A_BACKBONE = {*BACKBONE, "model_args", "pretrained", "precision", "device", "folds", "progress"}
 SIDE_FOR_SMALL_IMAGES = 112  # It takes less than half the time, and they have no more detail to show.
 SMALLEST_FOR_A_BACKBONE = 16  # Tinier images say more by their pixels.
 TRAINED_FOLDS, HEAD_FOLDS = 5, 10
@@ -106,9 +97,7 @@ def _from_folds(group: FoldGroup) -> LabelIssues:
     splits, report = _splits(data), group.validate()
     splits["train"], probabilities = report.examples, [report.probabilities]
     if unjudged := len(data.train) - len(report.examples):
-        say(
-            f"{unjudged:,} training images are in no fold, because of limit or init_from, and are not ranked."
-        )
+        say(f"{unjudged:,} training images are in no fold, through limit or init_from, and are not ranked.")
     if val := splits.get("val"):
         # An image with relatives among the training images is judged by the run that held those out.
         theirs, own = np.split(keys_across(data.train, val), [len(data.train)])

@@ -40,12 +40,11 @@ class Findings:
             labels = (own[row] for name, row in copies if (own := splits[name].labels) is not None)
             if len({label.tobytes() for label in labels}) > 1:
                 self.conflicts.append(group)
-        keys = np.split(
-            copy_keys(*splits.values()), np.cumsum([len(split) for split in splits.values()])[:-1]
-        )
+        ends = np.cumsum([len(split) for split in splits.values()])
+        keys = dict(zip(splits, np.split(copy_keys(*splits.values()), ends[:-1]), strict=True))
         self.near_copies: list[Group] = [  # One picture in several forms, in any splits.
             _named(copies, splits)
-            for copies in _sharing_a_key(dict(zip(splits, keys, strict=True)))
+            for copies in _sharing_a_key(keys)
             if len({splits[name].hashes[row] for name, row in copies}) > 1
         ]
         stated = {name: split.stated for name, split in splits.items() if split.stated is not None}
@@ -93,9 +92,8 @@ class Findings:
         ]
         for (opening, noun, groups, outcome), sides in product(kinds, combinations(splits, 2)):
             if shared := [own for own in map(dict, groups) if own.keys() >= set(sides)]:
-                found = (
-                    f"{counted(len(shared), noun)}, {_such_as([(side, shared[0][side]) for side in sides])}"
-                )
+                example = _such_as([(side, shared[0][side]) for side in sides])
+                found = f"{counted(len(shared), noun)}, {example}"
                 yield f"{opening} both {' and '.join(sides)}: {found}. {outcome}"
         if self.blanks:
             yield f"Blank: {counted(len(self.blanks))} of one colour, {_such_as(self.blanks[:1])}."
@@ -124,8 +122,8 @@ def _sharing_a_key(keys: dict[str, np.ndarray]) -> list[list[tuple[str, int]]]:
 
 
 def _blank_ids(split: Split) -> Iterator[Any]:
-    channels, height, _ = split.shape
-    if height > 1 and not split.live:
+    channels = split.shape[0]
+    if not split.are_features and not split.live:
         for rows in chunks((len(split), *split.shape)):
             values = split.take(rows).reshape(len(split.ids[rows]), -1)
             yield from split.ids[rows][(values[:, channels:] == values[:, :-channels]).all(axis=1)].tolist()
@@ -138,7 +136,7 @@ def may_flip(split: Split) -> bool:
     a class. This measures the share of those differences that a class has in common.
     """
     _, height, width = split.shape
-    if height == 1 or split.live or split.labels is None or split.labels.ndim > 1:
+    if split.are_features or split.live or split.labels is None or split.labels.ndim > 1:
         return False
     # It takes several images of a class to see what they share, so only the largest classes are sampled.
     largest = np.argsort(-np.bincount(split.labels), kind="stable")[:FLIP_CLASSES]

@@ -54,7 +54,7 @@ class Data(Frozen):
     @property
     def scores_copies(self) -> bool:
         """Whether exact copies of training examples are scored. Rows of features repeat by their nature."""
-        return self.format_1 or self.shape[1] == 1
+        return self.format_1 or self.train.are_features
 
     @cached_property
     def val_copies(self) -> np.ndarray:
@@ -163,11 +163,12 @@ class Data(Frozen):
 def refuse_ungrouped(name: str, id_columns: list[str]) -> None:
     if id_columns:
         column, *others = id_columns
+        also = f" The same holds for {listed(others)}." if others else ""
         raise CifarlabError(
             f"{name}: the column {column!r} has values that several images share, each with nearly one label, "
             "as a patient's id would. A split that cuts through them would flatter the score. "
             f"Load it with groups={column!r} to keep each on one side, or with groups=False if the images are "
-            "unrelated." + f" The same holds for {listed(others)}." * bool(others)
+            f"unrelated.{also}"
         )
 
 

@@ -45,10 +45,8 @@ def near_copies(*splits: Split) -> np.ndarray:
     pairs = None
     if len(hashes) >= FEWEST_CACHED:
         # Hashes are blind to a Dataset's transform, which a few signatures show.
-        few = sum(
-            split.signatures(split.hashes <= hashes[16]).sum(axis=0, dtype=np.int64) for split in splits
-        )
-        key = np.asarray(few).tobytes() + hashes.tobytes()
+        few = np.concatenate([split.signatures(split.hashes <= hashes[16]) for split in splits])
+        key = few.sum(axis=0, dtype=np.int64).tobytes() + hashes.tobytes()
         with suppress(NoRoom, OSError, ValueError, EOFError):
             pairs = np.load(cached(f"{CACHE_FOLDER}/{xxh3_128_hexdigest(key)}", write) / "pairs.npy")
     pairs = search() if pairs is None else pairs
@@ -80,9 +78,8 @@ def _nearest(signatures: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for tree in range(TREES if len(rows) > LEAF else 1):
         for leaf in _leaves(symmetric, rows, tree):
             straight, mirrored = _squared_distances(signatures[leaf].astype(np.float32))
-            entries = (
-                np.minimum(straight, mirrored).astype(np.int64) << 32 | leaf << 1 | (mirrored < straight)
-            )
+            distances = np.minimum(straight, mirrored).astype(np.int64)
+            entries = distances << 32 | leaf << 1 | (mirrored < straight)
             np.fill_diagonal(entries, NOBODY)
             merged = np.sort(np.hstack([nearest[leaf], entries]))[:, : 2 * NEIGHBOURS]
             merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = NOBODY  # Met in an earlier tree too.

@@ -17,6 +17,7 @@ from cifarlab.errors import CifarlabError
 
 Shape = tuple[int, int, int]  # Channels, height and width.
 Redraw = Callable[[np.ndarray, int], np.ndarray]
+COLUMNS = ("labels", "ids", "hashes", "groups", "stated", "source_rows", "_rows")  # A value for each image.
 
 
 class Split(Frozen):
@@ -40,9 +41,7 @@ class Split(Frozen):
         self._pixels, self._stamp, self._redraw = images.view(), _file_stamp(images), redraw
         self._rows, self._is_whole, self._signatures = np.arange(len(images)), True, signatures
         self.source_rows = self._rows  # Among all the images that the reader found, readable or not.
-        self.stated: np.ndarray | None = (
-            None  # A uint64 for each image's group, if the user has given groups.
-        )
+        self.stated: np.ndarray | None = None  # A uint64 for each image's group, if the user gave groups.
         self.labels = None if labels is None else np.array(labels)
         self.ids = np.arange(len(images)) if ids is None else np.array(ids)
         self.shape: Shape = images.shape[3], images.shape[1], images.shape[2]
@@ -82,6 +81,11 @@ class Split(Frozen):
         return not np.array_equal(self.groups, self.hashes)
 
     @property
+    def are_features(self) -> bool:
+        """Whether these are rows of numbers, not pictures."""
+        return self.shape[1] == 1
+
+    @property
     def class_indices(self) -> np.ndarray:
         """The labels, with regression and unlabelled images as one class."""
         return np.zeros(len(self), int) if self.labels is None or self.labels.ndim > 1 else self.labels
@@ -94,9 +98,8 @@ class Split(Frozen):
         rows = self._rows[indices]
         if self._signatures is not None:
             return self._signatures[rows]
-        blocks = [
-            rows[block] for block in chunks((len(rows), *self.shape, 8))
-        ]  # Small enough for the CPU's cache.
+        # Blocks that are small enough for the CPU's cache.
+        blocks = [rows[block] for block in chunks((len(rows), *self.shape, 8))]
         return np.concatenate([sign_images(self._stored()[block]) for block in blocks or [rows]])
 
     def take(self, indices: Any, seed: int = 0) -> np.ndarray:
@@ -106,13 +109,13 @@ class Split(Frozen):
 
     def subset(self, indices: Any) -> "Split":
         """The chosen images, which stay in this split's storage."""
-        columns = {
-            name: getattr(self, name)
-            for name in ("labels", "ids", "hashes", "groups", "stated", "source_rows", "_rows")
-        }
-        return self._with(
-            **{name: own[indices] for name, own in columns.items() if own is not None}, _is_whole=False
-        )
+        chosen = {name: own[indices] for name in COLUMNS if (own := getattr(self, name)) is not None}
+        return self._with(**chosen, _is_whole=False)
+
+    def in_groups(self, keys: np.ndarray) -> "Split":
+        """With the groups that the user has stated: a key for each image that the reader found."""
+        own = keys[self.source_rows]
+        return self._with(stated=own, groups=own)
 
     def with_images(self, images: np.ndarray, redraw: Redraw | None = None) -> "Split":
         """The same examples, in storage of their own: these pixels, which may be of another size."""

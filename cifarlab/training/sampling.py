@@ -40,11 +40,8 @@ def _mean_share(right: np.ndarray, strata: np.ndarray, groups: np.ndarray) -> En
     if groups.max() + 1 == len(groups):
         return wilson(shares, counts)
     cells, cell_of = np.unique(groups * len(counts) + strata, return_inverse=True)
-    (group, stratum), sizes, hits = (
-        np.divmod(cells, len(counts)),
-        np.bincount(cell_of),
-        np.bincount(cell_of, right),
-    )
+    group, stratum = np.divmod(cells, len(counts))
+    sizes, hits = np.bincount(cell_of), np.bincount(cell_of, right)
     shifts = (shares[stratum] * sizes - hits) / np.maximum(1, counts[stratum] - sizes)
     variances = np.bincount(stratum, shifts**2)
     # Where the groups do not differ, as when all are right, each may be a single observation.

@@ -15,6 +15,7 @@ from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Parts, first_of
 from cifarlab.data.ingest.reading import Reading
 from cifarlab.data.ingest.sides import Sides
+from cifarlab.data.ingest.stated_groups import note_rule
 from cifarlab.data.ingest.training_images import TrainingImages
 from cifarlab.data.labels import class_indices, class_list, read_labels, with_names
 from cifarlab.data.messages import listed, reading_line, skipped_notice
@@ -58,6 +59,7 @@ class Assembly:
         self.reading.label_column = options.label_column
         self.classes = [] if options.regression else self._index_labels(names, order)
         self.sides = Sides(name, {"train": main, **self.others}, options)
+        note_rule(options.groups, self.sides.parts, self.reading)
         self.images = TrainingImages(main, options, self.reading)
         for part in self.parts:
             if self.images.may_be_read_again and not part.is_encoded:
@@ -125,6 +127,5 @@ class Assembly:
 
             train = redrawn(train, main.dataset, self.reading.layout, self.reading.scale)
         matcher = Matcher(train.shape, self.reading, self.classes)
-        return self.sides.settle(
-            {"train": train} | {side: matcher.read(part) for side, part in self.others.items()}
-        )
+        others = {side: matcher.read(part) for side, part in self.others.items()}
+        return self.sides.settle({"train": train, **others})

@@ -10,9 +10,7 @@ from cifarlab.data.storage import chunks
 Range = tuple[float, float]  # The values that mean black and white.
 LEVELS = LEAST, LOW, MIDDLE, HIGH, MOST = range(5)  # What is measured of each image.
 FULL_16_BITS = 65535
-ODD_IMAGES = (
-    0.05  # So many may be far brighter or darker than the rest, without costing those their contrast.
-)
+ODD_IMAGES = 0.05  # So many may be far brighter or darker than the rest, at no cost to their contrast.
 MARGIN = 0.25  # What lies this far outside the usual range is still kept.
 NEARLY_FULL = 0.8
 

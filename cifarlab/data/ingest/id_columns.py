@@ -8,25 +8,14 @@ import numpy as np
 from cifarlab.data.ingest.stated_groups import as_texts
 from cifarlab.data.split import Split
 
-FEWEST_REPEATED = 8
+FEWEST_REPEATED, FEWEST_IF_NAMED = 8, 4
 LEAST_SHARE_REPEATING = 0.05
 MOST_DISAGREEMENT = 0.4  # Of the labels within a value, as a share of that between any two images.
 FEWEST_TELLING = 6  # Disagreements that chance would bring. With fewer, their absence shows nothing.
 # By their values, finer classes cannot be told from ids, nor can measurements that differ by class.
 LABEL_WORDS = re.compile(r"label|class|categor|target|species|breed|genus|diagnos|synset")
-MEASURE_WORDS = {
-    "width",
-    "height",
-    "size",
-    "bytes",
-    "area",
-    "age",
-    "year",
-    "date",
-    "time",
-    "license",
-    "licence",
-}
+MEASURE_WORDS = re.compile(r"\b(width|height|size|bytes|area|age|year|date|time|licen[cs]e)\b")
+ID_WORDS = re.compile(r"\b(id|patient|subject|participant)(id)?$")
 FRACTION_OR_DATE = re.compile(
     r"-?\d*[.,]\d+(e-?\d+)?|(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?"
 )
@@ -36,29 +25,28 @@ def id_columns(columns: dict[str, Any], split: Split) -> list[str]:
     """Those with many repeating values that each have nearly one label; the one with the purest values first."""
     scores = {}
     for name, values in columns.items():
-        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower())
-        if LABEL_WORDS.search(str(name).lower()) or (MEASURE_WORDS & set(words) and "id" not in words):
+        words = " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()))
+        if LABEL_WORDS.search(words):
             continue
-        texts = as_texts(values)
-        if not any(map(FRACTION_OR_DATE.fullmatch, texts[:: max(1, len(texts) // 20)])):
-            scores[name] = _disagreement(np.array(texts, object)[split.source_rows], split)
+        texts, is_named = as_texts(values), ID_WORDS.search(words)
+        few = texts[:: max(1, len(texts) // 20)]
+        if is_named or not (MEASURE_WORDS.search(words) or any(map(FRACTION_OR_DATE.fullmatch, few))):
+            fewest = FEWEST_IF_NAMED if is_named else FEWEST_REPEATED
+            scores[name] = _disagreement(np.array(texts, object)[split.source_rows], split, fewest)
     return sorted((name for name in scores if scores[name] <= MOST_DISAGREEMENT), key=scores.__getitem__)
 
 
-def _disagreement(texts: np.ndarray, split: Split) -> float:
+def _disagreement(texts: np.ndarray, split: Split, fewest: int) -> float:
     """Between each image's label and that of another with its value: 0 if none, and 1 if as by chance."""
     codes: dict[str, int] = {"": 0}
     values = np.array([codes.setdefault(text, len(codes)) for text in texts])
     # By key and not by row, since a table may be sorted by its labels.
     order = np.lexsort((split.groups, values))
     first, second = order[:-1], order[1:]
-    repeats = (
-        (values[first] == values[second])
-        & (values[first] > 0)
-        & (split.groups[first] != split.groups[second])
-    )
+    are_apart = split.groups[first] != split.groups[second]  # Copies stay together anyway.
+    repeats = (values[first] == values[second]) & (values[first] > 0) & are_apart
     first, second, labels = first[repeats], second[repeats], np.asarray(split.labels)
-    if len(np.unique(values[first])) < FEWEST_REPEATED or len(first) < LEAST_SHARE_REPEATING * len(split):
+    if len(np.unique(values[first])) < fewest or len(first) < LEAST_SHARE_REPEATING * len(split):
         return 1
     if labels.ndim > 1:
         return float(np.square(labels[first] - labels[second]).mean() / (2 * labels.var(axis=0).mean() or 1))

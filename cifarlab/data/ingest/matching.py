@@ -13,6 +13,7 @@ from cifarlab.data.ingest.fitting import refit
 from cifarlab.data.ingest.part import Part, Parts, first_of
 from cifarlab.data.ingest.photos import check_transparency, read_photos
 from cifarlab.data.ingest.reading import Reading
+from cifarlab.data.ingest.stated_groups import groups_by_rule
 from cifarlab.data.labels import as_targets, class_indices, read_labels, with_names
 from cifarlab.data.messages import describe_shape, skipped_notice
 from cifarlab.data.split import Shape, Split
@@ -61,24 +62,32 @@ class Matcher:
         if not labelled and self.reading.ids_are_stems and part.is_encoded and not part.ids_are_stems:
             stems = [PurePosixPath(str(name)).stem for name in split.ids.tolist()]
             return split._with(ids=np.array(stems)) if len(set(stems)) == len(stems) else split
-        return split
+        return self._in_groups(split, part) if labelled else split
+
+    def _in_groups(self, split: Split, part: Part) -> Split:
+        """Images that come without groups get them by the run's own column or pattern."""
+        keys = groups_by_rule(self.reading, part) if split.stated is None else None
+        return split if keys is None else split.in_groups(keys)
 
     def match_data(self, data: Data, labelled: bool) -> Split:
         """Its test split. If it was we who held that out, and not for this run, then all of it."""
         _, height, width = self.shape
         data = data.at_size(height if height == width else None)
         is_own = self.own_test is not None and np.array_equal(data.test.hashes, self.own_test)
-        split = self.match_split(self._read_again(data, data.test if is_own else data.whole or data.test))
+        split = data.test if is_own else data.whole or data.test
+        if split is data.whole and data.val:
+            say(f"Using the {len(split):,} images of {data.name} that are not in its validation split.")
+        if isinstance(originals := data.decode, Originals):
+            split = self._in_groups(self._read_again(data, split, originals), originals.scored)
+        split = self.match_split(split)
         if not labelled or split.labels is None:
             return split
         if not data.classes or (self.classes and data.reading.get("numbered")):
             return split._with(labels=self._indices(split.labels, data.classes, data.name))
         return split._with(labels=self._indices(np.array(data.classes)[split.labels], None, data.name))
 
-    def _read_again(self, data: Data, split: Split) -> Split:
+    def _read_again(self, data: Data, split: Split, originals: Originals) -> Split:
         """These images of the data, with the run's fit and scale in place of those that it was loaded with."""
-        if not isinstance(originals := data.decode, Originals):
-            return split
         run, own = self.reading, Reading.from_json(data.reading, data.shape)
         # A run on plain images has no scale for deep ones, so those keep the scale of their set.
         has_scale = run.scale not in (None, 1, 255) or (run.format_1 and originals.scored.is_encoded)
@@ -88,7 +97,8 @@ class Matcher:
         if wanted == own and split.shape == self.shape:
             return split
         again = replace(self, reading=wanted).read(originals.scored)
-        return again.subset(np.isin(again.ids, split.ids))._with(groups=split.groups, stated=split.stated)
+        again = again.subset(np.isin(again.source_rows, split.source_rows))
+        return again._with(groups=split.groups, stated=split.stated)
 
     def match_split(self, split: Split) -> Split:
         if split.shape == self.shape and (split.dtype == np.uint8) == (self.reading.scale is not None):

@@ -20,6 +20,8 @@ class Reading:
     dtype: str = "uint8"
     layout: str = "nhwc"
     label_column: str | None = None
+    group_column: str | None = None
+    group_pattern: str | None = None
     numbered: bool = False
     ids_are_stems: bool = False
     fit: str = "crop"

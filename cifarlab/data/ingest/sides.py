@@ -9,7 +9,7 @@ from cifarlab.data.hold_out import hold_out
 from cifarlab.data.ingest.id_columns import id_columns
 from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Parts
-from cifarlab.data.ingest.stated_groups import read_groups
+from cifarlab.data.ingest.stated_groups import as_texts, read_groups
 from cifarlab.data.messages import counted
 from cifarlab.data.relatives import copy_keys, group_keys
 from cifarlab.data.split import Split
@@ -29,16 +29,14 @@ class Sides:
 
     def settle(self, splits: dict[str, Split]) -> dict[str, Any]:
         """The fields of a Data that hold its images, and say how they may be split."""
-        splits = splits | {
-            name: splits[name]._with(stated=(own := keys[splits[name].source_rows]), groups=own)
-            for name, keys in self.stated.items()
-        }
+        splits = splits | {name: splits[name].in_groups(keys) for name, keys in self.stated.items()}
         whole, suspects = splits["train"], []
         if self.ties:
             whole = self._tied(whole)
             suspects = [] if self.stated else id_columns(self.parts["train"].columns, whole)
         fields = splits | {"train": whole, "id_columns": suspects, "format_1": self.options.format_1}
         if "test" in splits:
+            self._note_shared(suspects)
             return fields
         refuse_ungrouped(self.name, suspects)
         held = hold_out(whole, self.options.test_fraction, "test")
@@ -51,6 +49,19 @@ class Sides:
         share = f"{held.sum():,} of its {len(whole):,} images"
         self.read_as["test"] = f"it has no labelled test split, so {share} are held out for testing"
         return fields | {"train": whole.subset(~held), "test": whole.subset(held), "whole": whole}
+
+    def _note_shared(self, suspects: list[str]) -> None:
+        """The user's own split stands, but they should know if it cuts through what look like patients."""
+        for column in suspects:
+            trained, tested = (
+                as_texts(self.parts[side].columns.get(column, ())) for side in ("train", "test")
+            )
+            if shared := len(set(trained) & set(tested) - {""}):
+                self.read_as["groups"] = (
+                    f"train and test share {counted(shared, 'value')} of the column {column!r}, which flatters "
+                    f"the score if they are groups (groups={column!r} also gives the score without them)"
+                )
+                return
 
     def _tied(self, split: Split) -> Split:
         """Only the images that we may have to split are searched, so a supplied test image plays no part."""

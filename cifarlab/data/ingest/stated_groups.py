@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cifarlab.data.ingest.part import Part, Parts
+from cifarlab.data.ingest.reading import Reading
 from cifarlab.data.messages import counted, listed
 from cifarlab.errors import CifarlabError, did_you_mean
 
@@ -26,7 +28,6 @@ def as_texts(values: Any) -> list[str]:
 
 def read_groups(groups: Any, parts: Parts) -> tuple[dict[str, np.ndarray], str]:
     """For each split that has groups, a key for each image that its reader found; and where they came from."""
-    main = parts["train"]
     if (column := _column_meant(groups, parts)) is not None:
         origin = f"column {column!r}"
         found = {name: as_texts(p.columns[column]) for name, p in parts.items() if column in p.columns}
@@ -44,12 +45,33 @@ def read_groups(groups: Any, parts: Parts) -> tuple[dict[str, np.ndarray], str]:
             )
     if len(distinct := {text for texts in found.values() for text in texts}) == 1:
         raise CifarlabError(
-            f"{main.place}: by {origin}, all images are in the one group {listed(distinct)}, so none can be "
-            "held out. Give groups that tell them apart, or groups=False."
+            f"{parts['train'].place}: by {origin}, all images are in the one group {listed(distinct)}, so none "
+            "can be held out. Give groups that tell them apart, or groups=False."
         )
-    keys = {text: xxh3_64_intdigest(text.encode(errors="surrogatepass")) for text in distinct}
-    stated = {name: np.array([keys[text] for text in texts], np.uint64) for name, texts in found.items()}
+    stated = {name: _keys(texts) for name, texts in found.items()}
     return stated, f"{len(distinct):,} groups from {origin}, such as {found['train'][0]!r}"
+
+
+def note_rule(groups: Any, parts: Parts, reading: Reading) -> None:
+    """A column or a pattern can be stored with a run, and tell the groups of the images that test it later."""
+    reading.group_column = _column_meant(groups, parts)
+    if reading.group_column is None and isinstance(groups, str | re.Pattern):
+        pattern = re.compile(groups)
+        reading.group_pattern = "(?i)" * bool(pattern.flags & re.IGNORECASE) + pattern.pattern
+
+
+def groups_by_rule(reading: Reading, part: Part) -> np.ndarray | None:
+    """A key for each of these later images, if the run's column or pattern applies to them."""
+    if reading.group_column and (column := _column_meant(reading.group_column, {"train": part})):
+        return _keys([text or f"\0{row}" for row, text in enumerate(as_texts(part.columns[column]))])
+    if reading.group_pattern:
+        with suppress(CifarlabError):
+            return _keys(_from_names(reading.group_pattern, {"train": part})["train"])
+    return None
+
+
+def _keys(texts: list[str]) -> np.ndarray:
+    return np.array([xxh3_64_intdigest(text.encode(errors="surrogatepass")) for text in texts], np.uint64)
 
 
 def _column_meant(groups: Any, parts: Parts) -> str | None:
@@ -75,7 +97,7 @@ def _from_values(groups: Any, parts: Parts) -> dict[str, list[str]]:
         array = np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
         if array.ndim == 0 or array.size != len(array):
             raise CifarlabError(f"groups is {listed([values])}, which names no groups. {FORMS}")
-        if parts[name].read_as.get("labels") == FROM_FOLDERS and not parts[name].columns:
+        if parts[name].read_as.get("labels", "").startswith(FROM_FOLDERS) and not parts[name].columns:
             raise CifarlabError(
                 f"The files in {parts[name].place} have no order for a list of groups. "
                 "Give groups a pattern or function of the file name, such as patient_of.get for a dict."

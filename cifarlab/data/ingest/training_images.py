@@ -53,9 +53,8 @@ class TrainingImages:
 
     def _array(self) -> tuple[np.ndarray, str]:
         part, options = self.part, self.options
-        return arrays.channels_last(
-            part.images, part.place, options.layout or part.layout, options.image_shape
-        )
+        layout = options.layout or part.layout
+        return arrays.channels_last(part.images, part.place, layout, options.image_shape)
 
     @cached_property
     def _array_levels(self) -> np.ndarray:
@@ -104,8 +103,7 @@ class TrainingImages:
         if was_settled or self.stated is not None or not isinstance(first, tuple) or len(train) == count:
             return False
         levels, rows = self.deep_files or (self._array_levels, np.arange(count))
-        ids = rows if self.part.ids is None else np.array(self.part.ids)[rows]
-        if (is_trained := np.isin(ids, train.ids)).any():
+        if (is_trained := np.isin(rows, train.source_rows)).any():
             levels = levels[is_trained]
             scale = scales.scale_of(levels, self.part.place, None, np.asarray) or depth.choose_range(levels)
             self.reading.scale = scale if isinstance(scale, tuple) else (0, scale)
