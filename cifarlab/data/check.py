@@ -21,7 +21,10 @@ Group = list[tuple[str, Any]]  # Each image is given as (split, id).
 class Findings:
     """Class counts, and the images that are repeated or blank. `warnings` has a sentence for each kind."""
 
-    def __init__(self, splits: dict[str, Split], classes: list[Any], skipped: dict[str, str]) -> None:
+    def __init__(
+        self, splits: dict[str, Split], classes: list[Any], skipped: dict[str, str], supplied: list[str]
+    ) -> None:
+        """`supplied` names the held-out splits that were not cut from the training images."""
         self.counts = {  # For each split, the number of images in each class.
             name: np.bincount(split.labels, minlength=len(classes))
             for name, split in splits.items()
@@ -40,11 +43,9 @@ class Findings:
             labels = (own[row] for name, row in copies if (own := splits[name].labels) is not None)
             if len({label.tobytes() for label in labels}) > 1:
                 self.conflicts.append(group)
-        ends = np.cumsum([len(split) for split in splits.values()])
-        keys = dict(zip(splits, np.split(copy_keys(*splits.values()), ends[:-1]), strict=True))
         self.near_copies: list[Group] = [  # One picture in several forms, in any splits.
             _named(copies, splits)
-            for copies in _sharing_a_key(keys)
+            for copies in _sharing_a_key(_copy_keys(splits, supplied))
             if len({splits[name].hashes[row] for name, row in copies}) > 1
         ]
         stated = {name: split.stated for name, split in splits.items() if split.stated is not None}
@@ -102,6 +103,14 @@ class Findings:
 
     def __repr__(self) -> str:
         return "\n".join(self.warnings) or "Nothing suspicious found."
+
+
+def _copy_keys(splits: dict[str, Split], supplied: list[str]) -> dict[str, np.ndarray]:
+    ours = [name for name in splits if name not in supplied]
+    keys = copy_keys(*(splits[name] for name in ours), supplied=[splits[name] for name in supplied])
+    ends = np.cumsum([len(splits[name]) for name in ours + supplied])
+    by_split = dict(zip(ours + supplied, np.split(keys, ends[:-1]), strict=True))
+    return {name: by_split[name] for name in splits}
 
 
 def _such_as(group: Group) -> str:

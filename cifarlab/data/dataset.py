@@ -131,7 +131,8 @@ class Data(Frozen):
 
     def check(self) -> Findings:
         """Look for class imbalance, copies, conflicting labels and what is shared between splits."""
-        return Findings(self._splits(), self.classes, self.skipped)
+        splits, ours = self._splits(), ("train", "test") if self.whole else ("train",)
+        return Findings(splits, self.classes, self.skipped, [name for name in splits if name not in ours])
 
     show_augmentation = display.show_augmentation
 

@@ -5,7 +5,7 @@ That second condition keeps a set whose pictures are all alike, such as photos o
 Neighbours are found in a few random projection trees (Dasgupta and Freund, 2008), not among all pairs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,16 +28,19 @@ CACHE_FOLDER = "near-copies-1"  # A change to what the search finds needs a new 
 FEWEST_CACHED = 1000
 
 
-def near_copies(*splits: Split) -> np.ndarray:
-    """Rows of (image, its near-copy, whether that is in doubt), counting through the splits in turn.
+def near_copies(*asked: Split, among: Sequence[Split] = ()) -> np.ndarray:
+    """Rows of (image, its near-copy, whether that is in doubt), counting through `among` and then `asked`.
 
+    Images `among` are only looked for as copies of the asked ones, which takes far less time.
     A pair is in doubt if it is mirrored or its gap is not clear. Of identical images, the first stands for all.
     """
+    splits = [*among, *asked]
     # In the order of the hashes, so that the order of the rows plays no part.
     hashes, first = np.unique(np.concatenate([split.hashes for split in splits]), return_index=True)
+    is_asked = np.isin(hashes, np.concatenate([split.hashes for split in asked]))
 
     def search() -> np.ndarray:
-        return _search(np.concatenate([split.signatures() for split in splits])[first])
+        return _search(np.concatenate([split.signatures() for split in splits])[first], is_asked)
 
     def write(draft: Path) -> None:
         np.save(draft / "pairs.npy", search())
@@ -46,19 +49,20 @@ def near_copies(*splits: Split) -> np.ndarray:
     if len(hashes) >= FEWEST_CACHED:
         # Hashes are blind to a Dataset's transform, which a few signatures show.
         few = np.concatenate([split.signatures(split.hashes <= hashes[16]) for split in splits])
-        key = few.sum(axis=0, dtype=np.int64).tobytes() + hashes.tobytes()
+        key = few.sum(axis=0, dtype=np.int64).tobytes() + hashes.tobytes() + is_asked.tobytes()
         with suppress(NoRoom, OSError, ValueError, EOFError):
             pairs = np.load(cached(f"{CACHE_FOLDER}/{xxh3_128_hexdigest(key)}", write) / "pairs.npy")
     pairs = search() if pairs is None else pairs
     return np.column_stack([first[pairs[:, :2]], pairs[:, 2]])
 
 
-def _search(signatures: np.ndarray) -> np.ndarray:
+def _search(signatures: np.ndarray, is_asked: np.ndarray) -> np.ndarray:
     contrast = np.zeros(len(signatures))
     for rows in chunks(signatures.shape):
         contrast[rows] = np.sqrt(np.square(signatures[rows][:, FINENESS > 0], dtype=np.int64).sum(axis=1))
-    nearest, found = _nearest(signatures, np.flatnonzero(contrast > ROUNDING)), [np.empty((0, 3), np.int64)]
-    for rows in chunks(nearest.shape):
+    nearest = _nearest(signatures, np.flatnonzero(contrast > ROUNDING), is_asked)
+    asked, found = np.flatnonzero(is_asked), [np.empty((0, 3), np.int64)]
+    for rows in (asked[block] for block in chunks((len(asked), NEIGHBOURS))):
         distances = np.sqrt(nearest[rows] >> 32) + ROUNDING
         own, following = distances[:, :-1], distances[:, 1:]
         farthest = np.where(own < CLEAR_GAP * following, CLEAR_FARTHEST, FARTHEST) * contrast[rows, None]
@@ -67,23 +71,24 @@ def _search(signatures: np.ndarray) -> np.ndarray:
         image, rank = np.nonzero(gaps < GAP)
         entries = nearest[rows][image, rank] & 0xFFFFFFFF
         in_doubt = (entries & 1) | (gaps[image, rank] > CLEAR_GAP)
-        found.append(np.column_stack([image + rows.start, entries >> 1, in_doubt]))
+        found.append(np.column_stack([rows[image], entries >> 1, in_doubt]))
     return np.concatenate(found)
 
 
-def _nearest(signatures: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each row's neighbours in order, each as one number: squared distance, row, and whether it is mirrored."""
+def _nearest(signatures: np.ndarray, rows: np.ndarray, is_asked: np.ndarray) -> np.ndarray:
+    """Each asked row's neighbours in order, as one number each: squared distance, row, and whether it is mirrored."""
     nearest = np.full((len(signatures), NEIGHBOURS), NOBODY)
     symmetric = np.ascontiguousarray(signatures[:, (MIRROR > 0) & (FINENESS < 50)])
     for tree in range(TREES if len(rows) > LEAF else 1):
         for leaf in _leaves(symmetric, rows, tree):
-            straight, mirrored = _squared_distances(signatures[leaf].astype(np.float32))
+            own = np.flatnonzero(is_asked[leaf])
+            straight, mirrored = _squared_distances(signatures[leaf].astype(np.float32), own)
             distances = np.minimum(straight, mirrored).astype(np.int64)
             entries = distances << 32 | leaf << 1 | (mirrored < straight)
-            np.fill_diagonal(entries, NOBODY)
-            merged = np.sort(np.hstack([nearest[leaf], entries]))[:, : 2 * NEIGHBOURS]
+            entries[np.arange(len(own)), own] = NOBODY
+            merged = np.sort(np.hstack([nearest[leaf[own]], entries]))[:, : 2 * NEIGHBOURS]
             merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = NOBODY  # Met in an earlier tree too.
-            nearest[leaf] = np.sort(merged)[:, :NEIGHBOURS]
+            nearest[leaf[own]] = np.sort(merged)[:, :NEIGHBOURS]
     return nearest
 
 
@@ -101,12 +106,12 @@ def _leaves(points: np.ndarray, rows: np.ndarray, seed: int) -> Iterator[np.ndar
         yield from _leaves(points, half, seed)
 
 
-def _squared_distances(points: np.ndarray) -> Iterator[np.ndarray]:
-    """From each point to each other, and then to its mirror image, less what blurring would explain."""
-    blur = points * FINENESS
+def _squared_distances(points: np.ndarray, own: np.ndarray) -> Iterator[np.ndarray]:
+    """From each `own` point to every point, and then to its mirror image, less what blurring would explain."""
+    lengths, asked = np.einsum("ij,ij->i", points, points), points[own]
+    blur = asked * FINENESS
     blur = np.rint(blur * (BLUR_UNITS / np.linalg.norm(blur, axis=1, keepdims=True))).astype(np.float32)
-    lengths, own_blur = np.square(points).sum(axis=1), (points * blur).sum(axis=1, keepdims=True)
-    summed = lengths[:, None] + lengths
-    for others in (points.copy(), points * MIRROR.astype(np.float32)):  # numpy is slower at x @ x.T.
+    summed, own_blur = lengths[own, None] + lengths, (asked * blur).sum(axis=1, keepdims=True)
+    for others in (points, points * MIRROR.astype(np.float32)):
         explained = (own_blur - blur @ others.T) / BLUR_UNITS
-        yield np.maximum(summed - 2 * (points @ others.T) - np.square(explained), 0)
+        yield np.maximum(summed - 2 * (asked @ others.T) - np.square(explained), 0)

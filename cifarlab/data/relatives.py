@@ -5,6 +5,7 @@ tied to no other has its hash for a key, so it keeps its side whatever the other
 """
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,12 +17,19 @@ ROBOFLOW_NAME = re.compile(r"([^/\\]+)\.rf\.[0-9a-zA-Z]{16,}(?:\.\w+)?$")
 SMALLEST_LUMP = 7
 
 
-def copy_keys(*splits: Split) -> np.ndarray:
-    """Joins copies and near-copies, counting through the splits in turn."""
+def copy_keys(*ours: Split, supplied: Sequence[Split] = ()) -> np.ndarray:
+    """Joins copies and near-copies, counting through the splits in turn.
+
+    `ours` are the images that we may split. Loading searches those, so that search is found in the cache.
+    """
+    further = [near_copies(*supplied, among=ours)] if supplied else []
+    return _keys_of([*ours, *supplied], np.concatenate([near_copies(*ours), *further]))
+
+
+def _keys_of(splits: Sequence[Split], pairs: np.ndarray) -> np.ndarray:
     hashes = np.concatenate([split.hashes for split in splits])
     classes = np.concatenate([split.class_indices for split in splits])
     labels = np.concatenate([np.asarray(split.labels) for split in splits])
-    pairs = near_copies(*splits)
     # A pair in doubt needs one label: the mirror image of a b is a d, and no copy.
     are_alike = (labels[pairs[:, 0]] == labels[pairs[:, 1]]).all(axis=tuple(range(1, labels.ndim)))
     keys = _joined(hashes, pairs[are_alike | (pairs[:, 2] == 0), :2], classes)
@@ -38,7 +46,8 @@ def group_keys(split: Split, copies: np.ndarray) -> np.ndarray:
 
 def with_relatives(examples: Split, *trained: Split) -> tuple[Split, np.ndarray]:
     """The examples with their groups, and a mask of those that have a near-copy or their group in `trained`."""
-    theirs, own = np.split(copy_keys(*trained, examples), [sum(map(len, trained))])
+    keys = _keys_of([*trained, examples], near_copies(examples, among=trained))
+    theirs, own = np.split(keys, [sum(map(len, trained))])
     related = np.isin(own, theirs)
     for split in trained:
         if examples.stated is not None and split.stated is not None:
@@ -52,7 +61,8 @@ def keys_across(*splits: Split) -> np.ndarray:
     if len(splits) == 1:
         return keys
     stated = np.concatenate([split.hashes if split.stated is None else split.stated for split in splits])
-    return _joined(keys, np.concatenate([_sharing(stated), _sharing(copy_keys(*splits))]))
+    copies = copy_keys(splits[0], supplied=splits[1:])
+    return _joined(keys, np.concatenate([_sharing(stated), _sharing(copies)]))
 
 
 def _sharing(values: np.ndarray) -> np.ndarray:

@@ -348,3 +348,76 @@ def test_photos_have_the_same_signatures_and_sides_at_every_size_and_fit(ending,
     for other in (first.at_size(8), load_data("set", fit="crop").at_size(128)):
         assert np.array_equal(other.whole.signatures(), first.whole.signatures())
         assert np.array_equal(other.test.ids, first.test.ids)
+
+
+def visits(folder, seed, patients=40):
+    """Three files for each patient, and their table."""
+    patient = np.repeat(np.arange(patients), 3)
+    files = [f"{folder}/{each % 2}/P{each}_{row}.png" for row, each in enumerate(patient)]
+    for file, image in zip(files, noise(len(files), seed), strict=True):
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(file)
+    return pd.DataFrame({"file": files, "patient": patient, "label": patient % 2})
+
+
+def quick(data, **options):
+    return cl.train(data, "simple-cnn", steps=1, progress=False, **options)
+
+
+@pytest.mark.parametrize("groups", ["Patient", r"P(\d+)_", re.compile(r"p(\d+)_", re.IGNORECASE)])
+def test_later_test_images_get_their_groups_as_the_run_did(groups):
+    visits("first", 0).to_csv("first.csv", index=False)
+    later, data = visits("later", 1, patients=50), load_data("first.csv", groups=groups)
+    run = cl.open_run(quick(data).name)
+    trained = {int(re.search(r"P(\d+)", name)[1]) for name in data.train.ids}
+    for given in (later, load_data(later, groups=False)):
+        report = run.test(given)
+        assert report.related.tolist() == later.patient.isin(trained).tolist()
+        assert len(np.unique(report.examples.groups)) == 50
+    assert run.test(later[later.patient == min(trained)]).related.all()
+    assert run.test((noise(20, 2), np.arange(20) % 2)).related is None
+
+
+def test_a_run_without_its_data_says_that_it_cannot_mark_groups(capsys):
+    patients = np.arange(120) // 3
+    name = quick(load_data(noise(120), patients % 2, groups=patients)).name
+    cl.open_run(name).test(load_data(noise(120, 1), patients % 2, groups=patients))
+    assert "cannot tell which of these groups" in "".join(capsys.readouterr())
+
+
+def test_patients_on_both_sides_of_a_supplied_split_are_named():
+    patients = np.arange(120) // 3
+    shared, apart = (table(patients % 2, {"who": patients}, {"who": patients[:20] + by}) for by in (0, 100))
+    assert "share 7 values of the column 'who'" in shared.read_as["groups"]
+    assert "groups" not in apart.read_as
+
+
+@pytest.mark.parametrize(("name", "count", "form"), [("Patient", 6, "{}"), ("scanID", 30, "7.{}")])
+def test_a_column_named_as_an_id_is_refused_with_few_values_or_dotted_ones(name, count, form):
+    patients = np.arange(180) % count
+    values = [form.format(each) for each in patients]
+    with pytest.raises(CifarlabError, match=f"groups='{name}'"):
+        table(patients % 2, {name: values})
+    assert not table(patients % 2, {"note": values}).id_columns
+
+
+def test_images_that_share_an_id_are_not_mixed_up_when_read_again():
+    images = list(np.random.default_rng(0).integers(0, 256, (80, 8, 16), np.uint8))
+    frame = pd.DataFrame({"id": np.arange(80) // 2, "image": images, "label": np.arange(80) % 2})
+    run = quick(load_data(frame, fit="crop", groups=False), image_size=8)
+    padded = load_data(frame, fit="pad", groups=False)
+    assert len(run.predict(padded)) == len(padded.test)
+
+
+def test_a_supplied_split_is_only_searched_for_its_own_copies(monkeypatch):
+    images, _ = with_copies(scenes(1100), 30)
+    labels = np.r_[np.arange(1100), np.arange(30)] % 2
+    data, asked, search = (
+        load_data(images[:1100], labels[:1100], images[1100:], labels[1100:]),
+        [],
+        near_copies._search,
+    )
+    monkeypatch.setattr(near_copies, "_search", lambda *given: asked.append(given[1].sum()) or search(*given))
+    assert len(data.check().near_copies) == 30
+    assert quick(data).test().related.all()
+    assert asked == [30]

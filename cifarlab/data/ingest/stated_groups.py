@@ -54,7 +54,8 @@ def read_groups(groups: Any, parts: Parts) -> tuple[dict[str, np.ndarray], str]:
 
 def note_rule(groups: Any, parts: Parts, reading: Reading) -> None:
     """A column or a pattern can be stored with a run, and tell the groups of the images that test it later."""
-    reading.group_column = _column_meant(groups, parts)
+    name = getattr(groups, "name", None)  # That of frame["patient"].
+    reading.group_column = _column_meant(name if isinstance(name, str) else groups, parts)
     if reading.group_column is None and isinstance(groups, str | re.Pattern):
         pattern = re.compile(groups)
         reading.group_pattern = "(?i)" * bool(pattern.flags & re.IGNORECASE) + pattern.pattern
