@@ -58,8 +58,8 @@ def near_copies(*asked: Split, among: Sequence[Split] = ()) -> np.ndarray:
 
 def _search(signatures: np.ndarray, is_asked: np.ndarray) -> np.ndarray:
     contrast = np.zeros(len(signatures))
-    for rows in chunks(signatures.shape):
-        contrast[rows] = np.sqrt(np.square(signatures[rows][:, FINENESS > 0], dtype=np.int64).sum(axis=1))
+    for block in chunks(signatures.shape):
+        contrast[block] = np.sqrt(np.square(signatures[block][:, FINENESS > 0], dtype=np.int64).sum(axis=1))
     nearest = _nearest(signatures, np.flatnonzero(contrast > ROUNDING), is_asked)
     asked, found = np.flatnonzero(is_asked), [np.empty((0, 3), np.int64)]
     for rows in (asked[block] for block in chunks((len(asked), NEIGHBOURS))):
