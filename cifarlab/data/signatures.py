@@ -3,6 +3,7 @@
 Every sum is of whole numbers that its float type holds exactly, so all machines get the same result.
 """
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +15,7 @@ LARGEST_SIDE, SHRUNK_SIDE = 128, 48
 UNITS_PER_LEVEL = 16
 COSINE_UNITS = 127
 FLOAT_CONTRAST = 32
+VALUES_AT_ONCE = 2**17
 TO_LUMA_AND_CHROMA = np.array([[77, 150, 29], [-43, -85, 128], [128, -107, -21]])  # JPEG's, in 256ths.
 
 # The plane, and the vertical and horizontal frequency, of each number.
@@ -34,6 +36,13 @@ WEIGHTS[0] /= 4  # JPEG's ripples lighten a black background, so brightness coun
 
 def sign_images(images: np.ndarray) -> np.ndarray:
     """int16 (N, LENGTH) for images (N, H, W, C)."""
+    # Small blocks stay in the CPU's cache, and need no fresh memory from the system.
+    step = max(1, VALUES_AT_ONCE // max(1, math.prod(images.shape[1:])))
+    blocks = [images[start : start + step] for start in range(0, len(images), step)]
+    return np.concatenate([_sign_block(block) for block in blocks or [images]])
+
+
+def _sign_block(images: np.ndarray) -> np.ndarray:
     count, height, width, channels = images.shape
     if min(height, width) < SMALLEST_SIDE:
         return np.zeros((count, LENGTH), np.int16)

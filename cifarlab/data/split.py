@@ -98,8 +98,7 @@ class Split(Frozen):
         rows = self._rows[indices]
         if self._signatures is not None:
             return self._signatures[rows]
-        # Blocks that are small enough for the CPU's cache.
-        blocks = [rows[block] for block in chunks((len(rows), *self.shape, 8))]
+        blocks = [rows[block] for block in chunks((len(rows), *self.shape))]
         return np.concatenate([sign_images(self._stored()[block]) for block in blocks or [rows]])
 
     def take(self, indices: Any, seed: int = 0) -> np.ndarray:
