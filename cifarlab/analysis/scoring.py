@@ -16,7 +16,7 @@ from cifarlab.stored import scores
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.predictor import Predictor
 from cifarlab.stored.reopening import matching_data, recorded_data, recorded_object
-from cifarlab.training.metrics import Metric, choose_metric
+from cifarlab.training.metrics import METRICS, Metric, choose_metric
 from cifarlab.training.partition import partition
 from cifarlab.training.scorer import has_tta_views
 from cifarlab.training.setup import input_side
@@ -31,13 +31,23 @@ def score(
     metric: Metric | None = None,
 ) -> Report:
     tta = (predictor.tta if tta is None else tta) and has_tta_views(predictor.shape, predictor.flip)
-    outputs, probabilities = predictor.scores(examples, tta, precision)
+    outputs = predictor.scores(examples, tta, precision)
     measured, precision = None, predictor.scorer(precision).hardware.precision
-    if metric and metric.function and len(examples) and outputs.isfinite().all():
-        given = torch.from_numpy(probabilities) if metric.takes_probabilities else outputs
-        measured = metric.name, metric(given, torch.tensor(examples.labels))
+    if metric and not metric.takes_probabilities:
+        measured = _measured(metric, outputs, examples)
+    probabilities = predictor.into_probabilities(outputs, precision)
+    if metric and metric.takes_probabilities:
+        measured = _measured(metric, torch.from_numpy(probabilities), examples)
     scored = predictor.classes, examples, probabilities, precision, tta, measured
     return Report(predictor.name, split, *scored, class_counts=predictor.class_counts)
+
+
+def _measured(metric: Metric, outputs: torch.Tensor, examples: Split) -> tuple[str, float] | None:
+    if not metric.function or not len(examples) or not outputs.sum(1).isfinite().all():
+        return None
+    # The user's own function gets a copy, which it may change or keep.
+    given = outputs if metric in METRICS.values() else outputs.clone()
+    return metric.name, metric(given, torch.tensor(examples.labels))
 
 
 def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: str | None) -> Report:

@@ -13,6 +13,7 @@ from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.accelerate.layout import laid_out
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
+from cifarlab.data.storage import chunks
 from cifarlab.errors import CifarlabError
 from cifarlab.models.weights import load_weights
 from cifarlab.stored import checkpoint, witness
@@ -20,7 +21,6 @@ from cifarlab.stored.reopening import recorded_object
 from cifarlab.stored.store import RunStore
 from cifarlab.training.calibration import to_probabilities
 from cifarlab.training.hardware import Hardware
-from cifarlab.training.measures import row_blocks
 from cifarlab.training.scorer import Scorer, averaged
 from cifarlab.training.setup import fresh_model
 
@@ -142,18 +142,19 @@ class Predictor:
             self._scorer = Scorer(model, self.preprocess, hardware, self.fast_paths, self.refused)
         return self._scorer
 
-    def scores(
-        self, split: Split, tta: bool | None = None, precision: str | None = None
-    ) -> tuple[Tensor, np.ndarray]:
-        """The model's outputs, and float32 probabilities. For regression both are the predicted values."""
+    def scores(self, split: Split, tta: bool | None = None, precision: str | None = None) -> Tensor:
+        """The model's outputs, on the CPU."""
         scorer, tta = self.scorer(precision), self.tta if tta is None else tta
-        outputs = scorer.outputs(split, tta, self.flip).cpu() if len(split) else torch.empty(0, self.outputs)
-        finish, probabilities = self.finish(scorer.model), np.empty(outputs.shape, np.float32)
-        for rows in row_blocks(*probabilities.shape):
-            probabilities[rows] = finish(outputs[rows]).numpy()
-        return outputs, probabilities
+        return scorer.outputs(split, tta, self.flip).cpu() if len(split) else torch.empty(0, self.outputs)
+
+    def into_probabilities(self, outputs: Tensor, precision: str | None = None) -> np.ndarray:
+        """Float32 probabilities, or predicted values. They overwrite `outputs`, which may be huge."""
+        finish = self.finish(self.scorer(precision).model)
+        for rows in chunks(outputs.shape):
+            outputs[rows] = finish(outputs[rows])
+        return outputs.float().numpy()
 
     def probabilities(
         self, split: Split, tta: bool | None = None, precision: str | None = None
     ) -> np.ndarray:
-        return self.scores(split, tta, precision)[1]
+        return self.into_probabilities(self.scores(split, tta, precision), precision)

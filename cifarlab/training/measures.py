@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cifarlab.data.check import IMBALANCE
+from cifarlab.data.storage import chunks
 
 NAMES = ("accuracy", "balanced_accuracy", "f1", "auc", "top5")
-VALUES_AT_ONCE = 2**21
 CALIBRATION_BINS = 10
 
 
@@ -20,12 +20,6 @@ def rare_classes(counts: Sequence[int] | np.ndarray) -> np.ndarray:
 
 def is_skewed(counts: Sequence[int] | np.ndarray) -> bool:
     return bool(rare_classes(counts).any())
-
-
-def row_blocks(rows: int, classes: int) -> list[slice]:
-    """With thousands of classes, a copy of all the scores would fill the memory."""
-    size = max(1, VALUES_AT_ONCE // classes)
-    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 def per_class(predicted: np.ndarray, labels: np.ndarray, classes: int) -> dict[str, np.ndarray]:
@@ -65,7 +59,7 @@ def auc(probabilities: np.ndarray, labels: np.ndarray) -> float:
 def top5(scores: np.ndarray, labels: np.ndarray) -> float:
     """Of equal scores the earlier class ranks first, as it does for accuracy."""
     found = 0
-    for rows in row_blocks(*scores.shape):
+    for rows in chunks(scores.shape):  # With thousands of classes, a copy of them all would fill the memory.
         block, true = scores[rows], labels[rows, None]
         own, is_earlier = np.take_along_axis(block, true, 1), np.arange(scores.shape[1]) < true
         found += int((((block > own) | ((block == own) & is_earlier)).sum(1) < 5).sum())

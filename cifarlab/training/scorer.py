@@ -123,7 +123,7 @@ class Scorer:
                 return [function(images(0, CHECKED_IMAGES))]
 
         pixels = max(math.prod(self.preprocess.size), math.prod(split.shape[1:]))
-        size, results = min(2048, max(32, 2 ** (22 if self.hardware.is_cuda else 18) // pixels)), []
+        size = min(2048, max(32, 2 ** (22 if self.hardware.is_cuda else 18) // pixels))
         try:
             with evaluating(self.model, self.hardware), slow_work(label, len(split)) as bar:
                 if not self._is_checked:
@@ -131,10 +131,13 @@ class Scorer:
                     self._is_checked = True
                 with self.guard.applied(fixed_weights=len(split) > size):
                     for start in range(0, len(split), size):
-                        results.append(function(images(start, size)))
-                        bar.update(len(results[-1]))
+                        batch = function(images(start, size))
+                        if not start:  # Joining the batches at the end would take twice the memory.
+                            results = batch.new_empty(len(split), *batch.shape[1:])
+                        results[start : start + size] = batch
+                        bar.update(len(batch))
         except (RuntimeError, TypeError, AttributeError):
             if not self.guard.give_way():
                 raise
             return self._sweep(split, function, label)
-        return torch.cat(results)
+        return results

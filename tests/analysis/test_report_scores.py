@@ -8,6 +8,7 @@ import torch
 from scipy import stats
 from sklearn import metrics
 
+import cifarlab as cl
 from cifarlab.analysis.comparison import Comparison, Entry
 from cifarlab.analysis.report import Report
 from cifarlab.data.dataset import Split
@@ -110,3 +111,12 @@ def test_a_report_makes_no_copy_of_its_probabilities():
         assert tracemalloc.get_traced_memory()[1] < report.probabilities.nbytes / 3
     finally:
         tracemalloc.stop()
+
+
+def test_probabilities_take_the_place_of_the_outputs():
+    run = cl.train("digits", "simple-cnn", steps=1, progress=False)
+    outputs = run.predictor.scores(run.data.test)
+    expected = (outputs / run.predictor.temperature).softmax(1).numpy()
+    probabilities = run.predictor.into_probabilities(outputs)
+    assert np.shares_memory(probabilities, outputs.numpy())
+    assert probabilities == pytest.approx(expected)

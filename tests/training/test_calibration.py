@@ -60,7 +60,7 @@ def test_confidence_follows_accuracy_in_reports_predictions_and_exports(digits, 
 def test_the_calibration_belongs_to_the_weights_that_are_kept(digits):
     def is_fitted(run):
         validation = run.validate()
-        outputs, labels = run.predictor.scores(validation.examples)[0], torch.tensor(validation.labels)
+        outputs, labels = run.predictor.scores(validation.examples), torch.tensor(validation.labels)
         expected = fit_temperature(outputs, labels, False)
         return expected != 1 and run.predictor.temperature == pytest.approx(expected, rel=0.02)
 
