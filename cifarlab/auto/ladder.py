@@ -14,31 +14,31 @@ class Rung(NamedTuple):
     model: str
     size: int
     gflop: float  # Of one image's forward pass.
+    enough: int = 1500  # The images that it must see, of a large set, to be worth more than the rung below.
     is_vit: bool = True
 
     def __str__(self) -> str:
         return f"{self.model.partition('.')[0]} at {self.size} pixels"
 
 
-def _vit(model: str, width: int, size: int, patch: int = 16) -> Rung:
+def _vit(model: str, width: int, size: int, enough: int = 1500, patch: int = 16) -> Rung:
     tokens = (size // patch) ** 2 + 1
-    return Rung(model, size, 12 * tokens * width * (24 * width + 4 * tokens) / 1e9)
+    return Rung(model, size, 12 * tokens * width * (24 * width + 4 * tokens) / 1e9, enough)
 
 
 TINY, SMALL = (f"vit_{size}_patch16_224.augreg_in21k_ft_in1k" for size in ("tiny", "small"))
 BASE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
-WORKHORSE = _vit(SMALL, 384, 128)  # It beats those below it from far fewer images.
 # The worst first. The other recipes' backbones cost more than better ones, so they serve only offline.
 LADDER = (
     Rung("resnet18.a1_in1k", 128, 1.2, is_vit=False),
     _vit(TINY, 192, 96),
     _vit(TINY, 192, 128),
     _vit("vit_base_patch32_224.augreg_in21k", 768, 224, patch=32),
-    WORKHORSE,
-    _vit(SMALL, 384, 160),
-    _vit(SMALL, 384, 224),
-    _vit(BASE, 768, 160),
-    _vit(BASE, 768, 224),
+    _vit(SMALL, 384, 128),
+    _vit(SMALL, 384, 160, 7000),
+    _vit(SMALL, 384, 224, 12_000),
+    _vit(BASE, 768, 160, 12_000),
+    _vit(BASE, 768, 224, 12_000),
 )
 
 

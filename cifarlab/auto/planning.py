@@ -7,13 +7,14 @@ from typing import Any
 
 from cifarlab.accelerate import int8
 from cifarlab.auto import audition
-from cifarlab.auto.ladder import LADDER, WORKHORSE, Rung, climb
+from cifarlab.auto.ladder import Rung, climb
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.load import reopen
 from cifarlab.errors import listening
 from cifarlab.experiment import AUGMENTATIONS, Experiment, read_recipe
 from cifarlab.resolving import Resolved
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.techniques.growing import WHOLE_FROM
 
 # Shares of the budget.
 FOR_AN_AUDITION, FOR_VALIDATION, FOR_STEPS = 0.025, 0.04, 0.75
@@ -21,6 +22,7 @@ MOST_AUDITIONED, FEWEST_AUDITIONED = 400, 60
 FEW_IMAGES = 1000  # Below this, every image is worth a backward pass, and the lower layers stay as they are.
 FEWEST_SEEN = 300  # With time for fewer, only a head is trained.
 DOUBTED_BATCH, DOUBTED_SHARE = 64, 0.25
+PATCH_DROP = 0.45  # Larger images with fewer of their patches beat smaller ones with all.
 INT8_COST = 0.7  # Of a forward pass in float32.
 CNN_GFLOP = 0.13  # Of a step of the recipe 'cnn', for each image of 32 pixels.
 
@@ -92,17 +94,19 @@ class Planner:
         if "step" in self.given:
             return {}, 3
         doubted = {"backprop_share": DOUBTED_SHARE, "batch_size": DOUBTED_BATCH, "int8": self.has_int8}
-        return doubted, look + 3 * DOUBTED_SHARE
+        if rung.size < 160:
+            return doubted, look + 3 * DOUBTED_SHARE
+        return doubted | {"patch_drop": PATCH_DROP}, (look + 3 * DOUBTED_SHARE) * (
+            1 - WHOLE_FROM * PATCH_DROP
+        )
 
     def _seen(self, rung: Rung) -> float:
         """How many images the steps have time for."""
         return self.work(FOR_STEPS) / (rung.gflop * self._technique(rung)[1])
 
     def _enough(self, rung: Rung) -> float:
-        """How many it takes for a rung to be worth more than the one below."""
-        if rung.model not in (WORKHORSE.model, LADDER[-1].model) or rung.gflop <= WORKHORSE.gflop:
-            return min(1500, 4 * self.images)
-        return min(12_000, max(1.5 * self.images, min(1000, 5 * self.images)))
+        """A small set needs one and a half epochs, and a very small one five."""
+        return min(rung.enough, max(1.5 * self.images, min(1000, 5 * self.images)))
 
     def _fine_tune(self, rung: Rung) -> dict[str, Any]:
         settings = {"model": rung.model, "image_size": rung.size}

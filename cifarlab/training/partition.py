@@ -11,24 +11,29 @@ from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment
 
 NO_FOLD = -1
-_CUTS: WeakKeyDictionary[Data, dict[Any, np.ndarray]] = WeakKeyDictionary()  # Every fold asks for the same.
+Partition = tuple[Split, Split | None]
+# Every fold asks for the same cut, and every trial of a search for the same partition.
+_KNOWN: WeakKeyDictionary[Data, dict[Any, Any]] = WeakKeyDictionary()
 
 
-def partition(data: Data, experiment: Experiment, trained: np.ndarray | None) -> tuple[Split, Split | None]:
+def partition(data: Data, experiment: Experiment, trained: np.ndarray | None) -> Partition:
     """No image whose hash is among `trained` is validated on."""
-    if (count := experiment.folds) is None:
-        return data.partition(experiment.val_fraction, experiment.limit, trained)
+    known, count = _KNOWN.setdefault(data, {}), experiment.folds
+    key = count, experiment.val_fraction, experiment.limit, None if trained is None else trained.tobytes()
+    if count is None:
+        if key not in known:
+            known[key] = data.partition(experiment.val_fraction, experiment.limit, trained)
+        return known[key]
     _check_fold(experiment, count)
     data.require_groups()
     images, _ = data.partition(0, experiment.limit)
-    inherited = np.isin(data.train.hashes, () if trained is None else trained)
-    cuts, key = _CUTS.setdefault(data, {}), (count, experiment.limit, np.packbits(inherited).tobytes())
-    if key not in cuts:
+    if key not in known:
+        inherited = np.isin(data.train.hashes, () if trained is None else trained)
         free = ~np.isin(images.groups, data.train.groups[inherited])
         folds = np.full(len(images), NO_FOLD)
         folds[free] = assign_folds(images.groups[free], np.asarray(images.labels)[free], count)
-        cuts[key] = folds
-    held = cuts[key] == experiment.fold
+        known[key] = folds
+    held = known[key] == experiment.fold
     return images.subset(~held), images.subset(held)
 
 
