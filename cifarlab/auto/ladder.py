@@ -17,6 +17,9 @@ class Rung(NamedTuple):
     enough: int = 1500  # The images that it must see, of a large set, to be worth more than the rung below.
     is_vit: bool = True
 
+    def at(self, size: int) -> "Rung":
+        return self._replace(size=size, gflop=self.gflop * (size / self.size) ** 2)
+
     def __str__(self) -> str:
         return f"{self.model.partition('.')[0]} at {self.size} pixels"
 
@@ -37,7 +40,6 @@ LADDER = (
     _vit(SMALL, 384, 128),
     _vit(SMALL, 384, 160, 7000),
     _vit(SMALL, 384, 224, 12_000),
-    _vit(BASE, 768, 160, 12_000),
     _vit(BASE, 768, 224, 12_000),
 )
 
@@ -47,10 +49,7 @@ def climb(is_affordable: Callable[[Rung], bool], size: int | None) -> tuple[Rung
 
     Once a download has failed, only the weights that are on this machine count.
     """
-    rungs = [
-        rung._replace(size=size, gflop=rung.gflop * (size / rung.size) ** 2) if size else rung
-        for rung in LADDER
-    ]
+    rungs = [rung.at(size or rung.size) for rung in LADDER]
     affordable = [rung for rung in reversed(rungs) if is_affordable(rung)]
     started, fault = time.perf_counter(), None
     for rung in [*affordable, *sorted(rungs, key=lambda rung: rung.gflop)]:

@@ -17,10 +17,11 @@ from cifarlab.training.hardware import Hardware
 from cifarlab.training.techniques.growing import WHOLE_FROM
 
 # Shares of the budget.
-FOR_AN_AUDITION, FOR_VALIDATION, FOR_STEPS = 0.025, 0.04, 0.75
-MOST_AUDITIONED, FEWEST_AUDITIONED = 400, 60
-FEW_IMAGES = 1000  # Below this, every image is worth a backward pass, and the lower layers stay as they are.
-FEWEST_SEEN = 300  # With time for fewer, only a head is trained.
+FOR_AN_AUDITION, FOR_VALIDATION, FOR_STEPS = 0.03, 0.04, 0.75
+MOST_AUDITIONED, FEWEST_AUDITIONED, AUDITION_SIZE = 400, 60, 128
+FEW_IMAGES = 1000  # For fewer, a CPU's time is better spent on the frozen features of a larger backbone.
+LEAST_WORK = 1500  # The same holds with time for fewer GFLOP.
+NEED_A_BACKWARD_PASS = {*AUGMENTATIONS, "step", "backprop_share", "head_first", "layer_decay", "start_scale"}
 DOUBTED_BATCH, DOUBTED_SHARE = 64, 0.25
 PATCH_DROP = 0.45  # Larger images with fewer of their patches beat smaller ones with all.
 INT8_COST = 0.7  # Of a forward pass in float32.
@@ -53,6 +54,9 @@ class Planner:
         self.pace = audition.gflop_a_second(self.hardware)
         is_plain = self.hardware.precision == "float32" and self.asked.fast_paths and not self.asked.compile
         self.has_int8 = is_plain and int8.is_available(self.hardware.device)
+        is_small = (self.images < FEW_IMAGES and self.hardware.is_cpu) or self.work(1) < LEAST_WORK
+        may_freeze = not any(map(self.given.get, NEED_A_BACKWARD_PASS))
+        self.freezes = self.given.get("freeze", "backbone" if is_small and may_freeze else 0) == "backbone"
 
     def work(self, share: float) -> float:
         """The GFLOP that fit into this share of the time that is left."""
@@ -62,13 +66,14 @@ class Planner:
         self.reasons.append(f"{self.hardware} does about {self.pace:,.0f} GFLOP a second.")
         if not self.asked.pretrained:
             return self._finish(self._scratch(), None)
-        rung, waited = climb(lambda rung: self._seen(rung) >= self._enough(rung), self.asked.image_size)
+        rung, waited = climb(self._is_affordable, self.asked.image_size)
         self.ends += waited
-        settings, started = self._fine_tune(rung), time.perf_counter()
+        settings, started = self._pretrained(rung), time.perf_counter()
         data, fit = self.data.at_size(rung.size), None
         decoding = (time.perf_counter() - started) * self.pace
-        if sample := self._sample(data, rung):
-            known: Any = {key: settings[key] for key in ("model", "image_size")} | {"int8": self.has_int8}
+        judge = rung.at(min(rung.size, AUDITION_SIZE))
+        if sample := self._sample(data, judge):
+            known: Any = {"model": judge.model, "image_size": judge.size, "int8": self.has_int8}
             backbone = audition.FrozenBackbone(data, Experiment(**known), self.hardware)
             frozen = backbone.score(sample)
             if self._may_crop() and decoding < self.work(FOR_AN_AUDITION):
@@ -86,12 +91,10 @@ class Planner:
 
     def _technique(self, rung: Rung) -> tuple[dict[str, Any], float]:
         """How to spend a step, and its cost for each image in forward passes."""
-        look = INT8_COST if self.has_int8 else 1
-        if not rung.is_vit or not self.hardware.is_cpu:
-            return {}, 3
-        if self.images < FEW_IMAGES:
-            return {"freeze": 7, "batch_size": 16, "int8": self.has_int8}, (look + 3) / 2
-        if "step" in self.given:
+        look = INT8_COST if self.has_int8 and rung.is_vit else 1
+        if self.freezes:
+            return {"int8": self.has_int8}, look
+        if not rung.is_vit or not self.hardware.is_cpu or "step" in self.given:
             return {}, 3
         doubted = {"backprop_share": DOUBTED_SHARE, "batch_size": DOUBTED_BATCH, "int8": self.has_int8}
         if rung.size < 160:
@@ -101,25 +104,25 @@ class Planner:
         )
 
     def _seen(self, rung: Rung) -> float:
-        """How many images the steps have time for."""
+        """How many images there is time for."""
         return self.work(FOR_STEPS) / (rung.gflop * self._technique(rung)[1])
 
-    def _enough(self, rung: Rung) -> float:
-        """A small set needs one and a half epochs, and a very small one five."""
-        return min(rung.enough, max(1.5 * self.images, min(1000, 5 * self.images)))
+    def _is_affordable(self, rung: Rung) -> bool:
+        if self.freezes:
+            return self._seen(rung) >= 1.2 * min(self.images, rung.enough)  # Some more are auditioned.
+        return self._seen(rung) >= min(rung.enough, max(1.5 * self.images, min(1000, 5 * self.images)))
 
-    def _fine_tune(self, rung: Rung) -> dict[str, Any]:
-        settings = {"model": rung.model, "image_size": rung.size}
-        may_freeze = not any(self.given.get(key) for key in (*AUGMENTATIONS, "step", "backprop_share"))
-        seen = self._seen(rung)
-        if seen < min(FEWEST_SEEN, 3 * self.images) and may_freeze and "freeze" not in self.given:
-            count = max(2 * len(self.data.classes), 20, int(self.work(FOR_STEPS / 2) / rung.gflop))
-            return read_recipe("probe") | settings | {"limit": count}
-        base = read_recipe("auto" if rung.is_vit else "finetune") | settings | self._technique(rung)[0]
-        head = min(max(300, 10 * len(self.data.classes)), int(self.work(0.1) / rung.gflop))
+    def _pretrained(self, rung: Rung) -> dict[str, Any]:
+        settings = {"model": rung.model, "image_size": rung.size} | self._technique(rung)[0]
+        seen, classes = self._seen(rung), len(self.data.classes)
+        if self.freezes:
+            limit = {"limit": max(2 * classes, 20, int(seen / 1.2))} if seen < 1.2 * self.images else {}
+            return read_recipe("probe") | settings | limit
+        head = min(max(300, 10 * classes), int(self.work(0.1) / rung.gflop))
         epochs = min(10, max(3, round(4000 / self.images)))
-        base |= {"epochs": epochs, "head_first": head, "min_batches": 10}
-        return base | self._validation(rung.gflop * min(epochs, math.ceil(seen / self.images)), seen)
+        settings |= {"epochs": epochs, "head_first": head, "min_batches": 10}
+        settings |= self._validation(rung.gflop * min(epochs, math.ceil(seen / self.images)), seen)
+        return read_recipe("auto" if rung.is_vit else "finetune") | settings
 
     def _validation(self, gflop: float, seen: float) -> dict[str, Any]:
         """As many validation images as their share of the time allows."""
@@ -176,12 +179,11 @@ class Planner:
         return bool(scratch.right.sum() > frozen.right.sum())
 
     def _explained(self, rung: Rung, settings: dict[str, Any]) -> str:
+        if self.freezes:
+            return f"With so few images or so little time, it trains only a head on {rung}."
         settings = settings | self.given
-        if settings.get("freeze") == "backbone":
-            return f"It trains only a head on {rung}, since the time is too short for more."
-        how = f", with its lowest {settings['freeze']} layers frozen" if settings.get("freeze") else ""
-        if (share := settings.get("backprop_share", 1)) < 1:
-            how += f", learning from the {share:.0%} of each batch that it doubts"
+        share = settings.get("backprop_share", 1)
+        how = f", learning from the {share:.0%} of each batch that it doubts" * (share < 1)
         seen = min(self._seen(rung), settings["epochs"] * self.images)
         return (
             f"It fine-tunes {rung}{how}: the best at hand with time to see enough images, about {seen:,.0f}."

@@ -42,11 +42,13 @@ def colours(count, height=32, width=32):
     return images, labels
 
 
-def test_it_says_what_it_chose_and_that_repeats_and_resumes_exactly():
+@pytest.mark.parametrize(("few", "words"), [(1000, "trains only a head on"), (0, "It fine-tunes")])
+def test_it_says_what_it_chose_and_that_repeats_and_resumes_exactly(few, words, monkeypatch):
+    monkeypatch.setattr(planning, "FEW_IMAGES", few)
     data, notices = cl.load_data(*colours(100)), []
     with listening(notices.append):
         run = cl.Run(data, "auto", **QUICK)
-    assert "It fine-tunes vit_tiny_patch16_224 at 32 pixels" in notices[0]
+    assert f"{words} vit_tiny_patch16_224 at 32 pixels" in notices[0]
     assert run.settings["model"] == ladder.TINY and run.experiment.budget <= 40
     next(steps := run.steps())
     steps.close()
@@ -96,16 +98,16 @@ def test_it_crops_only_where_that_hides_nothing_that_matters(place, fit):
         image[:, place, 0] += np.uint8(20 * (row % 2))
         Path("photos", "ab"[row % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(f"photos/{'ab'[row % 2]}/{row}.png")
-    run = cl.Run("photos", "auto", head_first=10, **QUICK)
+    run = cl.Run("photos", "auto", **QUICK)
     assert run.data.reading["fit"] == cl.open_run(run.name).data.reading["fit"] == fit
-    assert cl.Run("photos", "auto", head_first=10, **QUICK).name == run.name
-    assert cl.Run("photos", "auto", head_first=10, fit="pad", **QUICK).data.reading["fit"] == "pad"
+    assert cl.Run("photos", "auto", **QUICK).name == run.name
+    assert cl.Run("photos", "auto", fit="pad", **QUICK).data.reading["fit"] == "pad"
 
 
 def test_test_labels_change_no_choice():
     x, y = colours(240)
     sets = [cl.load_data(x[:200], y[:200], x[200:], labels) for labels in (y[200:], 1 - y[200:])]
-    runs = [cl.Run(data, "auto", root=str(at), head_first=10, **QUICK) for at, data in enumerate(sets)]
+    runs = [cl.Run(data, "auto", root=str(at), **QUICK) for at, data in enumerate(sets)]
     assert runs[0].settings | {"budget": 0, "steps": 0} == runs[1].settings | {"budget": 0, "steps": 0}
 
 
@@ -115,7 +117,7 @@ def test_more_time_never_gives_a_lower_rung(monkeypatch):
         ladder.LADDER.index(ladder.climb(lambda rung, most=most: rung.gflop < most, None)[0])
         for most in np.geomspace(0.1, 50, 30)
     ]
-    assert places == sorted(places) and len(set(places)) == 7
+    assert places == sorted(places) and len(set(places)) == 6
 
 
 def test_a_model_that_is_given_gets_its_own_recipe_and_the_budget(digits):

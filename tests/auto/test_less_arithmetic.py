@@ -22,22 +22,16 @@ def wide(num_classes):
     return nn.Sequential(nn.Flatten(), *layers)
 
 
-def test_on_average_the_doubted_give_the_whole_batchs_gradient():
+def test_the_gradient_is_that_of_the_images_that_are_wrong():
     torch.manual_seed(0)
-    model, images, labels = nn.Linear(4, 3), 4 * torch.randn(16, 4), torch.arange(16) % 3
-    batch = Batch(
-        images, labels, torch.arange(16), 0, Criterion(nn.CrossEntropyLoss(), Hardware.choose("cpu"), 3)
-    )
-    sizes = []
-    model.register_forward_hook(
-        lambda _, inputs, outputs: sizes.append((len(outputs), outputs.requires_grad))
-    )
-    whole, *drawn = (
-        torch.autograd.grad(method(model, batch)["loss"], model.weight)[0]
-        for method in (usual_step, *[Doubted(0.25)] * 1500)
-    )
-    assert (torch.stack(drawn).mean(0) - whole).norm() < 0.06 * whole.norm() < (drawn[0] - whole).norm()
-    assert sizes[1:3] == [(16, False), (4, True)]
+    model, images, sizes = nn.Linear(4, 2), 500 * torch.randn(16, 4), []
+    labels = model(images).argmax(1) ^ (torch.arange(16) % 5 == 1)
+    criterion = Criterion(nn.CrossEntropyLoss(), Hardware.choose("cpu"), 2)
+    batch = Batch(images, labels, torch.arange(16), 0, criterion)
+    model.register_forward_hook(lambda _, __, outputs: sizes.append((len(outputs), outputs.requires_grad)))
+    whole, part = (method(model, batch)["loss"] for method in (usual_step, Doubted(0.25)))
+    assert sizes[1:] == [(16, False), (4, True)] and part.item() == pytest.approx(whole.item())
+    torch.testing.assert_close(*(torch.autograd.grad(loss, model.weight) for loss in (part, whole)))
 
 
 @pytest.mark.parametrize(

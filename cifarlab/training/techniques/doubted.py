@@ -1,43 +1,32 @@
-"""Spends the backward pass on the images that the model is still wrong about."""
+"""Spends the backward pass on the images that the model is still wrong about (after Jiang et al., 2019)."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cifarlab.training.batch import Batch
 
 FEWEST = 2  # Batch norm refuses a single image.
 
 
+@dataclass
 class Doubted:
     """A method. One cheap pass scores the whole batch, and a sample of it is run again with gradients.
 
-    An image is drawn by the size of its loss's slope (Katharopoulos and Fleuret, 2018), and counts for the
-    images that it was drawn in place of. So the gradient is the whole batch's, on average.
+    An image's chance follows the slope of its loss, so those left out would have added little.
     """
 
-    def __init__(self, share: float) -> None:
-        self.share = share
+    share: float
 
     def __call__(self, model: nn.Module, batch: Batch) -> dict[str, Any]:
         count = max(FEWEST, round(self.share * len(batch.images)))
-        if count >= len(batch.images):
-            outputs = model(batch.images)
-        else:
-            with torch.no_grad():
-                outputs = model(batch.images).float()
+        with torch.set_grad_enabled(count >= len(batch.images)):
+            outputs = model(batch.images).float()
+        if not outputs.requires_grad:
             (slopes,) = torch.autograd.grad(batch.loss(looked := outputs.clone().requires_grad_()), looked)
-            rows, chances = draw(slopes.norm(dim=1), count)
-            again = model(batch.images[rows]).float()
-            outputs = outputs.index_copy(
-                0, rows, again.detach() + (again - again.detach()) / chances[:, None]
-            )
+            doubts = slopes.norm(dim=1)
+            rows = (doubts / (1 - torch.rand_like(doubts))).topk(count).indices
+            outputs = outputs.index_copy(0, rows, model(batch.images[rows]).float())
         return {"loss": batch.loss(outputs), "outputs": outputs}
-
-
-def draw(sizes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`count` rows and the chance that each had, by priority sampling (Duffield, Lund and Thorup, 2007)."""
-    sizes = sizes + 1e-20
-    priorities, rows = (sizes / (1 - torch.rand_like(sizes))).topk(count + 1)
-    return rows[:count], (sizes[rows[:count]] / priorities[count]).clamp(max=1)
