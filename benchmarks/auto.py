@@ -14,13 +14,25 @@ import vit_speed
 import cifarlab as cl
 
 
-def measure(source, settings, split):
+def int8_beside_float(run, images):
+    answers, seconds = [], []
+    for precision in ("float32", "int8"):
+        run.predict(images.subset(slice(64)), precision=precision)
+        started = time.perf_counter()
+        answers.append(run.predict(images, precision=precision).label)
+        seconds.append(time.perf_counter() - started)
+    return f"int8 is {seconds[0] / seconds[1]:.2f} times as fast, and agrees on {(answers[0] == answers[1]).mean():.2%}"
+
+
+def measure(source, settings, split, compared):
     started, options = time.perf_counter(), dict(settings)
     data = cl.load_data(source, fit=options.pop("fit", None))
     with tempfile.TemporaryDirectory() as root:
         run = cl.train(data, root=root, progress=False, **options)
         seconds = time.perf_counter() - started
         report = run.test() if split == "test" else run.validate()
+        if compared:
+            print(int8_beside_float(run, data.test.subset(slice(compared))), flush=True)
         return f"{report.headline.partition(': ')[2]}; {run.loop.progress.step} steps; {seconds:.0f} s"
 
 
@@ -40,6 +52,9 @@ if __name__ == "__main__":
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--split", choices=["validation", "test"], default="validation")
+    parser.add_argument(
+        "--int8", type=int, default=0, metavar="N", help="compare predictions on N test images"
+    )
     options = parser.parse_args()
     if options.shares:
         epoch = vit_speed.in_new_process(classic_epoch, options.data)
@@ -47,5 +62,7 @@ if __name__ == "__main__":
         options.budgets += [round(share * epoch) for share in options.shares]
     for settings in [*({"recipe": "auto", "budget": budget} for budget in options.budgets), *options.fixed]:
         for seed in options.seeds:
-            result = vit_speed.in_new_process(measure, options.data, settings | {"seed": seed}, options.split)
+            result = vit_speed.in_new_process(
+                measure, options.data, settings | {"seed": seed}, options.split, options.int8
+            )
             print(f"{settings}, seed {seed}: {result}", flush=True)

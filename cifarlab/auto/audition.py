@@ -51,14 +51,15 @@ def gflop_a_second(hardware: Hardware) -> float:
     """The pace of a small ViT's layers, less what lies between its products."""
     rows = 2**15 if hardware.is_cuda else 2**11
     inputs, first = (torch.ones(count, 384, device=hardware.device) for count in (rows, 1536))
-    seconds = []
+    seconds: list[float] = []
     with hardware.autocast():
-        for _ in range(5):
+        # A processor that was idle takes a moment to get up to speed.
+        while len(seconds) < 3 or sum(seconds) < 0.5:
             started = time.perf_counter()
-            functional.gelu(inputs @ first.T) @ first
+            inputs @ first.T
             hardware.wait()
             seconds.append(time.perf_counter() - started)
-    return 0.85 * 4 * rows * first.numel() / 1e9 / float(np.median(seconds))
+    return 0.8 * 2 * rows * first.numel() / 1e9 / min(seconds)
 
 
 class FrozenBackbone:

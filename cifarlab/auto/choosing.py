@@ -15,6 +15,7 @@ from cifarlab.resolving import Resolved
 from cifarlab.stored.reopening import as_recorded
 from cifarlab.stored.store import RunStore
 from cifarlab.training import ranks
+from cifarlab.training.setup import input_side
 
 SHARED_BY_A_GROUP = {"seed", "fold"}
 
@@ -47,7 +48,8 @@ def choose(
     chosen = ranks.from_leader(plan)
     if chosen.reasons:
         say(" ".join(["auto:", *chosen.reasons]))
-    return with_fit(data, chosen.fit), replace(under(chosen.settings), plan=asdict(chosen) | {"for": request})
+    resolved = replace(under(chosen.settings), plan=asdict(chosen) | {"for": request})
+    return with_fit(data, chosen.fit, input_side(resolved.experiment)), resolved
 
 
 def _stored_plan(data: Data, request: dict[str, Any], stores: list[RunStore]) -> Plan | None:
@@ -56,6 +58,9 @@ def _stored_plan(data: Data, request: dict[str, Any], stores: list[RunStore]) ->
             record = store.record()
             if record.plan and record.plan["for"] == request and record.data["classes"] == data.classes:
                 plan = Plan(record.plan["settings"], record.plan["fit"], record.plan["reasons"])
-                if as_recorded(record, with_fit(data, plan.fit)).fingerprint == record.data["fingerprint"]:
+                if (
+                    as_recorded(record, with_fit(data, plan.fit, input_side(record.experiment))).fingerprint
+                    == record.data["fingerprint"]
+                ):
                     return plan
     return None

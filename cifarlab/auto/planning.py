@@ -35,11 +35,11 @@ class Plan:
     reasons: list[str] = field(default_factory=list)
 
 
-def with_fit(data: Data, fit: str | None) -> Data:
+def with_fit(data: Data, fit: str | None, size: int | None) -> Data:
     if not (fit and data.source):
-        return data
+        return data.at_size(size)
     with listening(lambda notice: None):  # It would say all that the first load said.
-        return reopen(data.source | {"fit": fit})
+        return reopen(data.source | {"fit": fit}).at_size(size)
 
 
 class Planner:
@@ -84,7 +84,9 @@ class Planner:
         return self._finish(settings, fit)
 
     def _finish(self, settings: dict[str, Any], fit: str | None) -> Plan:
-        with_fit(self.data, fit).at_size(self.given.get("image_size", settings.get("image_size")))
+        with_fit(
+            self.data, fit, (settings | self.given).get("image_size")
+        )  # Decoding counts against the budget.
         return Plan(
             settings | {"budget": max(0.1, round(self.ends - time.perf_counter(), 1))}, fit, self.reasons
         )
@@ -159,11 +161,11 @@ class Planner:
     ) -> tuple[str | None, audition.Score]:
         """A crop hides the edges, so it has to be clearly better."""
         rows = sample.rows_in(self.data.at_size(rung.size).train)
-        cropped = backbone.score(with_fit(self.data, "crop").at_size(rung.size).train.subset(rows))
+        cropped = backbone.score(with_fit(self.data, "crop", rung.size).train.subset(rows))
         crops = cropped.clearly_beats(whole)
-        verdict = "so it crops" if crops else "so the pictures stay whole"
+        verdict = "Their loss is clearly lower, so it crops" if crops else "The pictures stay whole"
         self.reasons.append(
-            f"On {len(rows)} images, centre crops score {cropped} and whole pictures {whole}, {verdict}."
+            f"On {len(rows)} images, centre crops score {cropped} and whole pictures {whole}. {verdict}."
         )
         return ("crop", cropped) if crops else (None, whole)
 
