@@ -1,7 +1,6 @@
 """Short trials in memory, on training images alone: the machine's pace, frozen features, a network from scratch."""
 
 import time
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -18,33 +17,31 @@ from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.beginning import begin
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.history import Progress
+from cifarlab.training.measures import balanced_accuracy
 from cifarlab.training.scorer import Scorer
 from cifarlab.training.step import take_step
 from cifarlab.training.techniques.first_weights import fit_head
 
 FOLDS = 4
-SCRATCH_SIDE, SCRATCH_BATCH = 32, 128
+SCRATCH_SIDE = 32
+SCRATCH = {"recipe": "cnn", "val_fraction": 0, "batch_size": 128}
 
 
-@dataclass
 class Score:
-    """For each image of an audition, as judged by a model that did not train on it."""
+    """Of images that the model did not train on. The accuracy is balanced, so that a rare class counts."""
 
-    right: np.ndarray
-    losses: np.ndarray
-
-    @classmethod
-    def of(cls, outputs: Tensor, labels: Tensor) -> "Score":
-        losses = functional.cross_entropy(outputs, labels, reduction="none")
-        return cls((outputs.argmax(1) == labels).numpy(), losses.numpy())
+    def __init__(self, outputs: Tensor, labels: Tensor) -> None:
+        self.losses = functional.cross_entropy(outputs, labels, reduction="none").numpy()
+        self.accuracy = balanced_accuracy(outputs.numpy(), labels.numpy())
+        self.is_far_above_chance = self.accuracy > (1 + 1 / len(labels.unique())) / 2
 
     def __str__(self) -> str:
-        return f"{self.right.mean():.1%}"
+        return f"{self.accuracy:.1%}"
 
     def clearly_beats(self, other: "Score") -> bool:
-        """By more than the standard error of the difference in loss."""
+        """By more than the standard error of the difference in loss. Between two guesses that means nothing."""
         gains = other.losses - self.losses
-        return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+        return self.is_far_above_chance and bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
 
 
 def gflop_a_second(hardware: Hardware) -> float:
@@ -78,28 +75,27 @@ class FrozenBackbone:
         head = nn.utils.skip_init(nn.Linear, features.shape[1], self.classes)
         outputs = torch.empty(len(labels), self.classes)
         for held in (folds == fold for fold in range(FOLDS)):
-            fit_head(head, features[~held], labels[~held], 0.0)
+            fit_head(
+                head,
+                features[~held],
+                labels[~held],
+                0.0,
+                labels[~held].bincount(minlength=self.classes).tolist(),
+            )
             outputs[held] = head(features[held]).detach()
-        return Score.of(outputs, labels)
+        return Score(outputs, labels)
 
 
 def from_scratch(data: Data, held: Split, seconds: float, device: str | None) -> Score:
     """The score of the recipe 'cnn' on `held`, after so long on the training images that are not related to those."""
     rest = data.train.subset(~np.isin(data.train.groups, held.groups))
     side = SCRATCH_SIDE if max(data.shape[1:]) > SCRATCH_SIDE else None
-    settings = {
-        "recipe": "cnn",
-        "val_fraction": 0,
-        "batch_size": SCRATCH_BATCH,
-        "image_size": side,
-        "balance": False,
-    }
-    experiment, ends = resolve(settings).experiment, time.perf_counter() + seconds
+    experiment = resolve(SCRATCH | {"image_size": side}).experiment
     small = Data(name=data.name, train=rest, test=held, classes=data.classes, flip=data.flip)
     training = assemble(small, experiment, {}, device, Start())
     training.progress = Progress(steps_per_epoch=1)
     begin(training)
-    most = 30 * training.batches.per_epoch
+    most, ends = 30 * training.batches.per_epoch, time.perf_counter() + seconds
     while (left := min((ends - time.perf_counter()) / seconds, 1 - training.step / most)) > 0:
         take_step(training, experiment.lr * left)
-    return Score.of(training.scorer.outputs(held).float().cpu(), torch.tensor(held.labels))
+    return Score(training.scorer.outputs(held).float().cpu(), torch.tensor(held.labels))

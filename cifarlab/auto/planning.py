@@ -7,7 +7,7 @@ from typing import Any
 
 from cifarlab.accelerate import int8
 from cifarlab.auto import audition
-from cifarlab.auto.ladder import Rung, climb
+from cifarlab.auto.ladder import DETAILED, Rung, climb
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.load import reopen
 from cifarlab.errors import listening
@@ -24,6 +24,7 @@ LEAST_WORK = 1500  # The same holds with time for fewer GFLOP.
 NEED_A_BACKWARD_PASS = {*AUGMENTATIONS, "step", "backprop_share", "head_first", "layer_decay", "start_scale"}
 DOUBTED_BATCH, DOUBTED_SHARE = 64, 0.25
 PATCH_DROP = 0.45  # Larger images with fewer of their patches beat smaller ones with all.
+FROZEN_PASSES = 1.2  # Passes for each image of a frozen backbone, with validation and the auditions.
 INT8_COST = 0.7  # Of a forward pass in float32.
 CNN_GFLOP = 0.13  # Of a step of the recipe 'cnn', for each image of 32 pixels.
 
@@ -54,9 +55,24 @@ class Planner:
         self.pace = audition.gflop_a_second(self.hardware)
         is_plain = self.hardware.precision == "float32" and self.asked.fast_paths and not self.asked.compile
         self.has_int8 = is_plain and int8.is_available(self.hardware.device)
-        is_small = (self.images < FEW_IMAGES and self.hardware.is_cpu) or self.work(1) < LEAST_WORK
-        may_freeze = not any(map(self.given.get, NEED_A_BACKWARD_PASS))
-        self.freezes = self.given.get("freeze", "backbone" if is_small and may_freeze else 0) == "backbone"
+        is_free = "freeze" not in self.given and not any(map(self.given.get, NEED_A_BACKWARD_PASS))
+        self.freezes = self.given.get("freeze") == "backbone"
+        self.freezes = self.freezes or (is_free and self._is_better_frozen())
+
+    def _is_better_frozen(self) -> bool:
+        """One pass of a large backbone teaches more than steps of a small one, on few images or detailed ones."""
+        if self.work(1) < LEAST_WORK or not self.hardware.is_cpu:
+            return self.work(1) < LEAST_WORK
+        if self.images < FEW_IMAGES:
+            return True
+        one_pass = FROZEN_PASSES * self.images * DETAILED.gflop * self._look(DETAILED)
+        if self.asked.image_size or one_pass > self.work(FOR_STEPS) or self._is_affordable(DETAILED):
+            return False
+        return self.data.at_size(DETAILED.size).shape[1] == DETAILED.size  # Small pictures are not enlarged.
+
+    def _look(self, rung: Rung) -> float:
+        """The cost of a pass without gradients, in passes of float32."""
+        return INT8_COST if self.has_int8 and rung.is_vit else 1
 
     def work(self, share: float) -> float:
         """The GFLOP that fit into this share of the time that is left."""
@@ -84,26 +100,21 @@ class Planner:
         return self._finish(settings, fit)
 
     def _finish(self, settings: dict[str, Any], fit: str | None) -> Plan:
-        with_fit(
-            self.data, fit, (settings | self.given).get("image_size")
-        )  # Decoding counts against the budget.
-        return Plan(
-            settings | {"budget": max(0.1, round(self.ends - time.perf_counter(), 1))}, fit, self.reasons
-        )
+        # The last decoding counts against the budget too.
+        with_fit(self.data, fit, (settings | self.given).get("image_size"))
+        left = max(0.1, round(self.ends - time.perf_counter(), 1))
+        return Plan(settings | {"budget": left}, fit, self.reasons)
 
     def _technique(self, rung: Rung) -> tuple[dict[str, Any], float]:
         """How to spend a step, and its cost for each image in forward passes."""
-        look = INT8_COST if self.has_int8 and rung.is_vit else 1
+        look = self._look(rung)
         if self.freezes:
             return {"int8": self.has_int8}, look
         if not rung.is_vit or not self.hardware.is_cpu or "step" in self.given:
             return {}, 3
         doubted = {"backprop_share": DOUBTED_SHARE, "batch_size": DOUBTED_BATCH, "int8": self.has_int8}
-        if rung.size < 160:
-            return doubted, look + 3 * DOUBTED_SHARE
-        return doubted | {"patch_drop": PATCH_DROP}, (look + 3 * DOUBTED_SHARE) * (
-            1 - WHOLE_FROM * PATCH_DROP
-        )
+        dropped, cost = PATCH_DROP * (rung.size >= 160), look + 3 * DOUBTED_SHARE
+        return doubted | {"patch_drop": dropped}, cost * (1 - WHOLE_FROM * dropped)
 
     def _seen(self, rung: Rung) -> float:
         """How many images there is time for."""
@@ -111,15 +122,15 @@ class Planner:
 
     def _is_affordable(self, rung: Rung) -> bool:
         if self.freezes:
-            return self._seen(rung) >= 1.2 * min(self.images, rung.enough)  # Some more are auditioned.
+            return self._seen(rung) >= FROZEN_PASSES * min(self.images, rung.enough)
         return self._seen(rung) >= min(rung.enough, max(1.5 * self.images, min(1000, 5 * self.images)))
 
     def _pretrained(self, rung: Rung) -> dict[str, Any]:
         settings = {"model": rung.model, "image_size": rung.size} | self._technique(rung)[0]
         seen, classes = self._seen(rung), len(self.data.classes)
         if self.freezes:
-            limit = {"limit": max(2 * classes, 20, int(seen / 1.2))} if seen < 1.2 * self.images else {}
-            return read_recipe("probe") | settings | limit
+            limit = {"limit": max(2 * classes, 20, int(seen / FROZEN_PASSES))}
+            return read_recipe("probe") | settings | (limit if limit["limit"] < self.images else {})
         head = min(max(300, 10 * classes), int(self.work(0.1) / rung.gflop))
         epochs = min(10, max(3, round(4000 / self.images)))
         settings |= {"epochs": epochs, "head_first": head, "min_batches": 10}
@@ -172,21 +183,20 @@ class Planner:
     def _scratch_wins(self, data: Data, sample: Split, frozen: audition.Score) -> bool:
         if self.given.keys() & {"freeze", "head_first", "layer_decay", "patch_drop", "pretrained", "int8"}:
             return False
-        seconds = self.work(FOR_AN_AUDITION) / self.pace
+        # In its first few seconds a network has learnt too little to be judged.
+        seconds = max(self.work(FOR_AN_AUDITION), min(4 * self.pace, self.work(0.12))) / self.pace
         scratch = audition.from_scratch(data, sample, seconds, self.device)
         self.reasons.append(
             f"On {len(sample)} images, frozen pretrained features score {frozen}, "
             f"and a small network {scratch} after {seconds:.0f} s from scratch."
         )
-        return bool(scratch.right.sum() > frozen.right.sum())
+        return scratch.accuracy > frozen.accuracy
 
     def _explained(self, rung: Rung, settings: dict[str, Any]) -> str:
         if self.freezes:
-            return f"With so few images or so little time, it trains only a head on {rung}."
+            return f"It trains only a head on {rung}: in this time, that beats fine-tuning a smaller one."
         settings = settings | self.given
         share = settings.get("backprop_share", 1)
         how = f", learning from the {share:.0%} of each batch that it doubts" * (share < 1)
         seen = min(self._seen(rung), settings["epochs"] * self.images)
-        return (
-            f"It fine-tunes {rung}{how}: the best at hand with time to see enough images, about {seen:,.0f}."
-        )
+        return f"It fine-tunes {rung}{how}: the best with time to see enough images, about {seen:,.0f}."

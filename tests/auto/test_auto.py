@@ -1,6 +1,7 @@
 """The only weights at hand are a random ViT-tiny's, in a cache laid out as the Hub's client does."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,18 +75,16 @@ def test_with_no_weights_it_refuses_and_trains_from_scratch_when_told(digits, mo
     assert run.settings["model"] == "fast-cnn" and run.val_accuracy > 0.8
 
 
-@pytest.mark.parametrize(("right", "model"), [(True, "fast-cnn"), (False, ladder.TINY)])
-def test_it_trains_from_scratch_where_that_validates_better(digits, monkeypatch, right, model):
-    monkeypatch.setattr(
-        audition, "from_scratch", lambda data, held, *_: audition.Score(np.full(len(held), right), None)
-    )
+@pytest.mark.parametrize(("accuracy", "model"), [(1.0, "fast-cnn"), (0.0, ladder.TINY)])
+def test_it_trains_from_scratch_where_that_validates_better(digits, monkeypatch, accuracy, model):
+    monkeypatch.setattr(audition, "from_scratch", lambda *_: SimpleNamespace(accuracy=accuracy))
     assert cl.Run(digits, "auto", **QUICK).settings["model"] == model
 
 
 def test_the_audition_from_scratch_never_trains_on_the_images_that_score_it(digits):
     x, y = colours(200, 8, 8)
     noise = cl.load_data(x[y == 0], np.arange(100) % 2)
-    assert audition.from_scratch(noise, noise.train.sample(50), 60, "cpu").right.mean() < 0.75
+    assert audition.from_scratch(noise, noise.train.sample(50), 60, "cpu").accuracy < 0.75
 
 
 @pytest.mark.parametrize(("place", "fit"), [(slice(0, 40), "stretch"), (slice(60, 100), "crop")])
@@ -102,6 +101,12 @@ def test_it_crops_only_where_that_hides_nothing_that_matters(place, fit):
     assert run.data.reading["fit"] == cl.open_run(run.name).data.reading["fit"] == fit
     assert cl.Run("photos", "auto", **QUICK).name == run.name
     assert cl.Run("photos", "auto", fit="pad", **QUICK).data.reading["fit"] == "pad"
+
+
+def test_between_two_guesses_neither_wins():
+    labels = torch.arange(100) % 2
+    timid, bold = (audition.Score(torch.tensor([[sure, 0.0]] * 100), labels) for sure in (0.1, 3.0))
+    assert timid.losses.mean() < bold.losses.mean() and not timid.clearly_beats(bold)
 
 
 def test_test_labels_change_no_choice():
