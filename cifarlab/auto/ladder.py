@@ -31,7 +31,6 @@ def _vit(model: str, width: int, size: int, enough: int = 1500, patch: int = 16)
 
 TINY, SMALL = (f"vit_{size}_patch16_224.augreg_in21k_ft_in1k" for size in ("tiny", "small"))
 BASE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
-DETAILED = _vit(SMALL, 384, 224, 12_000)
 # The worst first. The other recipes' backbones cost more than better ones, so they serve only offline.
 LADDER = (
     Rung("resnet18.a1_in1k", 128, 1.2, is_vit=False),
@@ -40,7 +39,7 @@ LADDER = (
     _vit("vit_base_patch32_224.augreg_in21k", 768, 224, patch=32),
     _vit(SMALL, 384, 128),
     _vit(SMALL, 384, 160, 7000),
-    DETAILED,
+    _vit(SMALL, 384, 224, 12_000),
     _vit(BASE, 768, 224, 12_000),
 )
 

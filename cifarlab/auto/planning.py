@@ -7,7 +7,7 @@ from typing import Any
 
 from cifarlab.accelerate import int8
 from cifarlab.auto import audition
-from cifarlab.auto.ladder import DETAILED, Rung, climb
+from cifarlab.auto.ladder import BASE, Rung, climb
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.load import reopen
 from cifarlab.errors import listening
@@ -55,24 +55,9 @@ class Planner:
         self.pace = audition.gflop_a_second(self.hardware)
         is_plain = self.hardware.precision == "float32" and self.asked.fast_paths and not self.asked.compile
         self.has_int8 = is_plain and int8.is_available(self.hardware.device)
-        is_free = "freeze" not in self.given and not any(map(self.given.get, NEED_A_BACKWARD_PASS))
-        self.freezes = self.given.get("freeze") == "backbone"
-        self.freezes = self.freezes or (is_free and self._is_better_frozen())
-
-    def _is_better_frozen(self) -> bool:
-        """One pass of a large backbone teaches more than steps of a small one, on few images or detailed ones."""
-        if self.work(1) < LEAST_WORK or not self.hardware.is_cpu:
-            return self.work(1) < LEAST_WORK
-        if self.images < FEW_IMAGES:
-            return True
-        one_pass = FROZEN_PASSES * self.images * DETAILED.gflop * self._look(DETAILED)
-        if self.asked.image_size or one_pass > self.work(FOR_STEPS) or self._is_affordable(DETAILED):
-            return False
-        return self.data.at_size(DETAILED.size).shape[1] == DETAILED.size  # Small pictures are not enlarged.
-
-    def _look(self, rung: Rung) -> float:
-        """The cost of a pass without gradients, in passes of float32."""
-        return INT8_COST if self.has_int8 and rung.is_vit else 1
+        is_small = (self.images < FEW_IMAGES and self.hardware.is_cpu) or self.work(1) < LEAST_WORK
+        may_freeze = not any(map(self.given.get, NEED_A_BACKWARD_PASS))
+        self.freezes = self.given.get("freeze", "backbone" if is_small and may_freeze else 0) == "backbone"
 
     def work(self, share: float) -> float:
         """The GFLOP that fit into this share of the time that is left."""
@@ -107,7 +92,7 @@ class Planner:
 
     def _technique(self, rung: Rung) -> tuple[dict[str, Any], float]:
         """How to spend a step, and its cost for each image in forward passes."""
-        look = self._look(rung)
+        look = INT8_COST if self.has_int8 and rung.is_vit else 1
         if self.freezes:
             return {"int8": self.has_int8}, look
         if not rung.is_vit or not self.hardware.is_cpu or "step" in self.given:
@@ -121,6 +106,10 @@ class Planner:
         return self.work(FOR_STEPS) / (rung.gflop * self._technique(rung)[1])
 
     def _is_affordable(self, rung: Rung) -> bool:
+        if (
+            rung.model == BASE and self.hardware.is_cpu
+        ):  # Its frozen features validate no better than ViT-S's.
+            return False
         if self.freezes:
             return self._seen(rung) >= FROZEN_PASSES * min(self.images, rung.enough)
         return self._seen(rung) >= min(rung.enough, max(1.5 * self.images, min(1000, 5 * self.images)))
@@ -194,7 +183,7 @@ class Planner:
 
     def _explained(self, rung: Rung, settings: dict[str, Any]) -> str:
         if self.freezes:
-            return f"It trains only a head on {rung}: in this time, that beats fine-tuning a smaller one."
+            return f"With so few images or so little time, it trains only a head on {rung}."
         settings = settings | self.given
         share = settings.get("backprop_share", 1)
         how = f", learning from the {share:.0%} of each batch that it doubts" * (share < 1)
