@@ -126,7 +126,7 @@ def test_the_same_call_and_the_settings_find_the_run_again(skewed):
 def as_format_one(path, *added):
     """Take out of a run's or a search's record what format 1 lacked."""
     record = json.loads(path.read_text())
-    del record.get("plan", record)["settings"]["balance"]
+    del (record.get("plan") or record)["settings"]["balance"]
     record.get("data", {}).get("reading", {}).pop("fit", None)
     path.write_text(json.dumps({key: record[key] for key in record if key not in added} | {"format": 1}))
 
