@@ -71,7 +71,7 @@ def test_without_balance_it_is_missed_and_nothing_hides_that(skewed):
 
 
 def test_every_way_to_use_a_balanced_run_agrees_and_is_calibrated(skewed):
-    run, images = train(skewed, label_smoothing=0.2), skewed.test.images
+    run, images = train(skewed, label_smoothing=0.2, precision="float32"), skewed.test.images
     report, table = run.test(), run.predict(images)
     exported = torch.export.load(run.export("model.pt2")).module()(torch.tensor(images))
     answers = run.model(run.preprocess(images)).argmax(1).tolist()

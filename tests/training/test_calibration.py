@@ -49,7 +49,8 @@ def with_softmax():
 
 @pytest.mark.parametrize("model", [Mlp, with_softmax])
 def test_confidence_follows_accuracy_in_reports_predictions_and_exports(digits, model):
-    run, images = cl.train(digits, progress=False, **SMOOTHED | {"model": model}), digits.test.images
+    settings = SMOOTHED | {"model": model, "precision": "float32"}  # exports compute in float32
+    run, images = cl.train(digits, progress=False, **settings), digits.test.images
     report, sure = run.test(), cl.open_run(run.name).predict(images).confidence
     assert sure.mean() == pytest.approx(report.accuracy, abs=0.03)
     exported = torch.export.load(run.export("model.pt2")).module()(torch.tensor(images))
