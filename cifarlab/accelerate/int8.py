@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from cifarlab.accelerate.shortcut import Scope, Shortcut, is_plain
 
 NAME = "int8"
-LARGEST_WEIGHT = (
-    63  # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
-)
+# Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
+LARGEST_WEIGHT = 63
 NARROWEST = 128  # Converting a narrower layer's input costs what its product saves.
 
 

@@ -39,16 +39,14 @@ def prepare_run(
     resolved = _resolve(keywords, root, recipes)
     observers = choose_observers(resolved.log_to)
     data = data_of(resolved, root)
-    if (
-        resolved.recipe == "auto" and resolved.experiment.budget
-    ):  # A run's own settings give its steps instead.
+    # A run's own settings give its steps in place of a budget.
+    if resolved.recipe == "auto" and resolved.experiment.budget:
         from cifarlab.auto.choosing import choose
 
         def under(plan: dict[str, Any]) -> Resolved:
             planned = _resolve(keywords | {"budget": plan["budget"]}, root, lambda *_: ("auto", plan))
-            epochs = (
-                planned.experiment.epochs or plan["epochs"]
-            )  # They end it sooner, if there is time to spare.
+            # They end it sooner, if there is time to spare.
+            epochs = planned.experiment.epochs or plan["epochs"]
             return replace(planned, experiment=planned.experiment.model_copy(update={"epochs": epochs}))
 
         stores = [] if overwrite else RunStore.all(root)

@@ -29,7 +29,7 @@ def choose(
 ) -> tuple[Data, Resolved]:
     """`under` resolves the user's keywords over a plan's settings. The plan of one of `stores` is kept."""
     experiment, ends = asked.experiment, time.perf_counter() + (asked.experiment.budget or 0)
-    if data.shape[1] == 1:
+    if data.train.are_features:
         raise CifarlabError(
             f"'{data.name}' holds features, and the recipe 'auto' is for images. Give a model."
         )
@@ -58,9 +58,7 @@ def _stored_plan(data: Data, request: dict[str, Any], stores: list[RunStore]) ->
             record = store.record()
             if record.plan and record.plan["for"] == request and record.data["classes"] == data.classes:
                 plan = Plan(record.plan["settings"], record.plan["fit"], record.plan["reasons"])
-                if (
-                    as_recorded(record, with_fit(data, plan.fit, input_side(record.experiment))).fingerprint
-                    == record.data["fingerprint"]
-                ):
+                fitted = with_fit(data, plan.fit, input_side(record.experiment))
+                if as_recorded(record, fitted).fingerprint == record.data["fingerprint"]:
                     return plan
     return None

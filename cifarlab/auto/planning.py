@@ -106,9 +106,8 @@ class Planner:
         return self.work(FOR_STEPS) / (rung.gflop * self._technique(rung)[1])
 
     def _is_affordable(self, rung: Rung) -> bool:
-        if (
-            rung.model == BASE and self.hardware.is_cpu
-        ):  # Its frozen features validate no better than ViT-S's.
+        # Its frozen features validate no better than ViT-S's.
+        if rung.model == BASE and self.hardware.is_cpu:
             return False
         if self.freezes:
             return self._seen(rung) >= FROZEN_PASSES * min(self.images, rung.enough)

@@ -10,7 +10,7 @@ import numpy as np
 from cifarlab.data.check import EMPTY_FOLDER
 from cifarlab.data.ingest.folders import COMPANIONS, PICTURES, Listing, file_key
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import SPLIT_WORDS, Part, Parts, split_named
+from cifarlab.data.ingest.part import FROM_FOLDERS, SPLIT_WORDS, Part, Parts, split_named
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
 
@@ -87,7 +87,7 @@ def _read_classes(
         skipped |= dict.fromkeys(_empty_beside(listing, *next(iter(ways.items()))), EMPTY_FOLDER)
         folders = list(classes)
         part.labels = np.repeat(list(classes.values()), [len(listing.images[folder]) for folder in folders])
-        part.read_as = {"images": "images from its folders", "labels": "labels from the folders' names"}
+        part.read_as = {"images": "images from its folders", "labels": FROM_FOLDERS}
     inside = tuple(classes if labelled else nesting)
     skipped |= {path: "not an image" for path in listing.others if path.startswith(inside)}
     part.images = part.ids = [path for folder in folders for path in listing.images[folder]]

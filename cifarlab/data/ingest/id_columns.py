@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cifarlab.data.ingest.part import words_of
 from cifarlab.data.ingest.stated_groups import as_texts
 from cifarlab.data.split import Split
 
@@ -25,7 +26,7 @@ def id_columns(columns: dict[str, Any], split: Split) -> list[str]:
     """Those with many repeating values that each have nearly one label; the one with the purest values first."""
     scores = {}
     for name, values in columns.items():
-        words = " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()))
+        words = " ".join(words_of(str(name)))
         if LABEL_WORDS.search(words):
             continue
         texts, is_named = as_texts(values), ID_WORDS.search(words)

@@ -13,6 +13,9 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+FROM_FOLDERS = (
+    "labels from the folders' names"  # Such images have no order that a list of groups could follow.
+)
 
 
 @dataclass

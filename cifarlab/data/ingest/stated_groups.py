@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cifarlab.data.ingest.part import Part, Parts
+from cifarlab.data.ingest.part import FROM_FOLDERS, Part, Parts
 from cifarlab.data.ingest.reading import Reading
 from cifarlab.data.messages import counted, listed
 from cifarlab.errors import CifarlabError, did_you_mean
 
 FORMS = "Give a column's name, a value for each image, a pattern or function of the file name, or False."
-FROM_FOLDERS = "labels from the folders' names"
 NO_VALUE = ("", "None", "nan", "NaN", "NaT", "<NA>", "NA", "N/A", "n/a", "null", "NULL")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from cifarlab.data.ingest.class_folders import BY_FOLDER, read_folders
 from cifarlab.data.ingest.folders import Listing, file_key
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import Part, Parts, first_of, split_named
+from cifarlab.data.ingest.part import FROM_FOLDERS, Part, Parts, first_of, split_named
 from cifarlab.data.ingest.tables.join import (
     Files,
     Finder,
@@ -184,7 +184,7 @@ def _with_folders(parts: Parts, files: Files, options: LoadOptions) -> Parts:
             continue
         if labels and (not main or known.intersection(map(str, labels))):
             parts[split] = Part(f"{listing.folder}: {split}", sorted_in, labels, sorted_in, listing.root)
-            parts[split].read_as = {"labels": f"labels from the folders' names, and for {sides}"}
+            parts[split].read_as = {"labels": f"{FROM_FOLDERS}, and for {sides}"}
         elif split == "test":
             parts[split] = Part(listing.root + paths[0].rpartition("/")[0], paths, None, paths, listing.root)
             parts[split].ids_are_stems = first_of(parts).ids_are_stems

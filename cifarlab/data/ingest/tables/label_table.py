@@ -12,7 +12,7 @@ import numpy as np
 from cifarlab.data.ingest.class_folders import BY_FOLDER
 from cifarlab.data.ingest.folders import is_image
 from cifarlab.data.ingest.options import LoadOptions
-from cifarlab.data.ingest.part import Part, Parts, rows_by_split, split_named, taken
+from cifarlab.data.ingest.part import FROM_FOLDERS, Part, Parts, rows_by_split, split_named, taken
 from cifarlab.data.ingest.tables import labels as labelling
 from cifarlab.data.ingest.tables.join import Finder, join, split_of
 from cifarlab.data.ingest.tables.splits import (
@@ -142,9 +142,8 @@ class LabelTable:
         part.columns = {name: np.fromiter(table.columns[name], object) for name in kept}
 
         whose = f" of {Path(table.place).name}" if self.found and Path(table.place).suffix else ""
-        source = f"column {listed(sources)}" if sources else "the folders' names"
         part.read_as["images"] = f"images from column {self.image_column!r}{whose}"
-        part.read_as["labels"] = f"labels from {source}"
+        part.read_as["labels"] = f"labels from column {listed(sources)}" if sources else FROM_FOLDERS
         part.read_as |= {"encoding": f"text read as {table.encoding}"} if table.encoding else {}
         took = {
             "image_column": True,
