@@ -136,7 +136,9 @@ class Experiment(BaseModel):
     jitter: float = Field(0.0, ge=0, le=1, description="Vary brightness, contrast and saturation by this.")
     mixup: float = Field(0.0, ge=0, description="Mixup's alpha; 0 is off.")
     cutmix: float = Field(0.0, ge=0, description="CutMix's alpha; 0 is off.")
-    augment: str | None = Field(None, description="Your own batch augmentation, as module:name.")
+    augment: str | None = Field(
+        None, description="A policy's name, such as trivialaugment, or your own augmentation as module:name."
+    )
     start_scale: float = Field(1.0, gt=0, le=1, description="Images grow from this share of their size.")
     patch_drop: float = Field(0.0, ge=0, lt=1, description="Share of a ViT's patches left out in training.")
     backprop_share: float = Field(
