@@ -7,22 +7,26 @@ from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 import ipywidgets as widgets
+from traitlets import TraitError
 
 from cifarlab import markup
+from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import COMMON_SETTINGS, Experiment, read_config, recipe_names, separate_code
+from cifarlab.experiment import Experiment, read_config, recipe_names, separate_code
 from cifarlab.resolving import resolve
-from cifarlab.ui.parts import YES_NO, field_grid, labelled
+from cifarlab.ui.in_effect import in_effect, left_to_auto
+from cifarlab.ui.labels import FIRST, groups, label_of
+from cifarlab.ui.parts import YES_NO, field_grid, labelled, titled
 
 FIELDS = Experiment.model_fields
 OTHER_MODELS = ("transformer", "evolved-transformer", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
 
 
 class SettingsForm:
-    """A recipe, a name and one field for each setting.
+    """A recipe, a name and one field for each setting: a few first, and the rest in groups.
 
-    `settings` holds only what was passed or typed, as `cl.train` would get it; the other fields show
-    what the recipe gives. Numbers are typed as text, because sliders and number boxes clamp and round.
+    `settings` holds only what was passed or typed, as `cl.train` would get it, and their labels are bold. The
+    other fields show the value in effect. Numbers are typed as text, because number boxes clamp and round.
     """
 
     def __init__(self, recipe: str | None = None, name: str | None = None, **given: Any) -> None:
@@ -31,22 +35,29 @@ class SettingsForm:
         recipes = [("to suit the model", ""), *((known, known) for known in recipe_names())]
         self.recipe_picker = widgets.Dropdown(options=recipes)
         self.name_field, self.problem = widgets.Text(placeholder="automatic"), widgets.HTML()
-        self.fields = {key: _field(key) for key in FIELDS}
+        self.fields = {
+            key: labelled(label_of(key), _field(key), f"{key}: {about.description}", key)
+            for key, about in FIELDS.items()
+        }
+        self._data: Data | None = None
         self._own: dict[tuple[str, str], Any] = {}  # The user's objects, by the field and the text in it.
+        self._lay_out()
         in_file = read_config(given.get("config"))
         self.load(in_file | given | {"recipe": recipe or in_file.get("recipe"), "name": name})
         self.recipe_picker.observe(self._recipe_picked, "value")
-        self.name_field.observe(lambda _: self.on_edit(), "value")
+        self.name_field.observe(lambda _: self._filling or self.on_edit(), "value")
         for key, field in self.fields.items():
             field.observe(partial(self._edited, key), "value")
 
-        boxes = {key: labelled(key, self.fields[key], FIELDS[key].description or "") for key in FIELDS}
-        top = [labelled("recipe", self.recipe_picker), boxes.pop("model"), labelled("name", self.name_field)]
-        common = field_grid([boxes.pop(key) for key in COMMON_SETTINGS], 100)
-        rest = field_grid(list(boxes.values()), 135)
-        more = widgets.Accordion([rest], selected_index=None, layout={"margin": "8px 0 0"})
-        more.set_title(0, "More settings")
-        self.widget = widgets.VBox([field_grid(top, 200), common, more, self.problem])
+    def _lay_out(self) -> None:
+        recipe = labelled("Recipe", self.recipe_picker, "A tested set of settings to start from.")
+        name = labelled("Name of the run", self.name_field, key="name")
+        top = field_grid([recipe, self.fields["model"], name], 220)
+        first = field_grid([self.fields[key] for key in FIRST], 130)
+        pages = [field_grid([self.fields[key] for key in keys], 170) for keys in groups().values()]
+        self._tabs = widgets.Tab(pages)
+        self._more = widgets.Accordion([self._tabs], selected_index=None, layout={"margin": "6px 2px 0"})
+        self.widget = widgets.VBox([top, first, self._more, self.problem])
 
     @property
     def recipe(self) -> str | None:
@@ -59,7 +70,7 @@ class SettingsForm:
         return {key: value for key, value in names.items() if value} | self.settings
 
     def load(self, keywords: dict[str, Any]) -> None:
-        """Take those keywords of `cl.train` that have a field."""
+        """Take those keywords of `cl.train` that have a field. This is no edit, so `on_edit` is not called."""
         plain, code = separate_code({key: value for key, value in keywords.items() if key in FIELDS})
         self.settings, self._filling = plain | code, True
         self._own |= {(key, _as_text(plain[key])): thing for key, thing in code.items()}
@@ -70,17 +81,25 @@ class SettingsForm:
         self.name_field.value = keywords.get("name") or ""
         self._fill()
 
+    def use_data(self, data: object) -> None:
+        """Show the values that are in effect on this data, such as a batch that is shrunk to suit it."""
+        # Photos that still wait to be decoded would hold up the kernel.
+        self._data = data if isinstance(data, Data) and "train" in vars(data) else None
+        self._fill()
+
     def _edited(self, key: str, change: dict[str, Any]) -> None:
         if self._filling:
             return
         value = change["new"].strip() if isinstance(change["new"], str) else change["new"]
+        kind = FIELDS[key].annotation
         self.settings[key] = None if value == "" else self._own.get((key, value), value)
-        if value == "" and type(None) not in get_args(FIELDS[key].annotation):
+        if value == "" and type(None) not in get_args(kind):
             del self.settings[key]
-        elif key == "changes":
+        elif (key, value) not in self._own and str(value).startswith(("[", "{")):
             with suppress(ValueError):  # The schema then says what it should be.
                 self.settings[key] = json.loads(value)
         self._fill(being_typed=key)
+        self.on_edit()
 
     def _recipe_picked(self, change: dict[str, Any]) -> None:
         """Load the recipe's values. The user's objects stay, as does what the two recipes agree on, such as a seed."""
@@ -92,21 +111,44 @@ class SettingsForm:
             if self.recipe and old[key] != new[key] and key.removesuffix("_args") not in own:
                 self.settings.pop(key, None)
         self._fill()
+        self.on_edit()
 
     def _fill(self, being_typed: str | None = None) -> None:
         self._filling = True
         try:
-            values, self.problem.value = _values(self.recipe, self.settings), ""
+            resolved, self.problem.value = resolve(self.settings | {"recipe": self.recipe}), ""
+            asked = resolved.experiment.model_dump(mode="json") | dict.fromkeys(left_to_auto(resolved))
+            used = asked | in_effect(resolved, self._data)
         except CifarlabError as error:
-            values, self.problem.value = {}, markup.alarm(error)
-        for key, value in values.items():
-            if isinstance(field := self.fields[key], widgets.Dropdown):
-                field.value = "" if value is None else value
-            else:
-                field.placeholder = _as_text(value)  # An emptied field shows, in grey, what it falls back to.
-                field.value = field.value if key == being_typed else _as_text(value)
+            self.problem.value = markup.alarm(error)
+            asked = used = separate_code(self.settings)[0]  # A draft may be loaded with its mistake.
+        for key, value in asked.items():
+            self._fill_field(key, value, used[key], key == being_typed)
+        for key, field in self.fields.items():
+            (field.add_class if key in self.settings else field.remove_class)("cifarlab-chosen")
+        chosen = {title: len(self.settings.keys() & keys) for title, keys in groups().items()}
+        titled(self._tabs, (f"{title} ({count})" if count else title for title, count in chosen.items()))
+        total = sum(chosen.values())
+        titled(self._more, [f"More settings ({total} set by you)" if total else "More settings"])
         self._filling = False
-        self.on_edit()
+
+    def _fill_field(self, key: str, asked: Any, used: Any, is_being_typed: bool) -> None:
+        """What was typed stays, and the label says so if something else is in effect."""
+        field = self.fields[key]
+        shown = asked if key in self.settings or asked is None else used
+        if isinstance(field, widgets.Dropdown):
+            with suppress(TraitError):  # `problem` explains a value that is not on offer.
+                field.value = "" if shown is None else shown
+            differs = shown != used
+        else:
+            field.placeholder = _as_text(used)  # An emptied field shows, in grey, what it falls back to.
+            field.value = field.value if is_being_typed else _as_text(shown)
+            differs = shown not in (used, None)
+        in_use = ("no", "yes")[used] if isinstance(used, bool) else used
+        aside = f" (in use: {in_use})" if differs else ""
+        if key == "batch_size" and self._data is None and self.fields["min_batches"].value not in ("", "0"):
+            aside = ", at most"
+        field.description = label_of(key) + aside
 
 
 def _values(recipe: str | None, settings: dict[str, Any]) -> dict[str, Any]:
@@ -119,13 +161,14 @@ def _field(key: str) -> widgets.Widget:
         return widgets.Dropdown(options=get_args(kind))
     if kind in (bool, bool | None):
         return widgets.Dropdown(options=YES_NO if kind is bool else [("automatic", ""), *YES_NO])
-    return widgets.Combobox() if key == "model" else widgets.Text()
+    words = [word for part in get_args(kind) if get_origin(part) is Literal for word in get_args(part)]
+    return widgets.Combobox(options=words) if words or key == "model" else widgets.Text()
 
 
 def _as_text(value: Any) -> str:
     if value in (None, {}, []):
         return ""
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def departures(recipe: str | None, wanted: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What the panels are built from, written for both ipywidgets 7 and 8."""
 
-import html
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -14,18 +14,36 @@ PANEL_WIDTH = "780px"
 YES_NO = [("yes", True), ("no", False)]
 
 
-def labelled(label: str, field: widgets.Widget, hint: str = "") -> widgets.Widget:
-    """A field under its label, which is never cut short as a widget's own description is."""
-    field.layout = widgets.Layout(width="100%", margin="0")
-    field.add_class(f"cifarlab-{label.replace(' ', '-')}")
-    style = "font-size:12px;line-height:20px;opacity:.8;white-space:nowrap"
-    caption = f'<div title="{html.escape(hint)}" style="{style}">{markup.text(label)}</div>'
-    return widgets.VBox([widgets.HTML(caption, layout={"margin": "0"}), field], layout={"overflow": "hidden"})
+def panel_box(*children: widgets.Widget) -> widgets.Widget:
+    """The outermost box of a panel. It brings the style sheet that the other parts rely on."""
+    sheet = Path(__file__).with_name("panels.css").read_text(encoding="utf-8")
+    style = widgets.HTML(f"<style>{sheet}</style>", layout={"display": "none"})
+    return widgets.VBox([style, *children]).add_class("cifarlab")
+
+
+def labelled(label: str, field: widgets.Widget, hint: str = "", key: str = "") -> widgets.Widget:
+    """The field, under its label. It gets the CSS class cifarlab-`key`, or else one made of the label."""
+    field.description = label
+    setattr(field, "tooltip" if field.has_trait("tooltip") else "description_tooltip", hint or label)
+    name = key or label.lower().replace(" ", "-")
+    return field.add_class("cifarlab-field").add_class(f"cifarlab-{name}")
+
+
+def titled(container: widgets.Widget, titles: Iterable[str]) -> widgets.Widget:
+    """Name the pages of a Tab or an Accordion."""
+    for position, title in enumerate(titles):
+        container.set_title(position, title)
+    return container
+
+
+def row(*children: widgets.Widget) -> widgets.Widget:
+    layout = {"flex_flow": "row wrap", "align_items": "flex-end", "margin": "6px 0 2px"}
+    return widgets.HBox(children, layout=layout)
 
 
 def field_grid(fields: Sequence[widgets.Widget], narrowest: int, **more: str) -> widgets.Widget:
-    columns = f"repeat(auto-fit, minmax({narrowest}px, 1fr))"
-    layout = widgets.Layout(grid_template_columns=columns, grid_gap="4px 10px", margin="0 2px 4px", **more)
+    columns = f"repeat(auto-fill, minmax({narrowest}px, 1fr))"
+    layout = {"grid_template_columns": columns, "grid_gap": "2px 10px", "margin": "0 2px 4px"} | more
     return widgets.GridBox(fields, layout=layout)
 
 
@@ -57,10 +75,8 @@ class JobPanel:
         self.buttons = {"Start": start, "Pause": button("Pause", self.pause, icon="pause"), **buttons}
         self.notices = widgets.HTML()
         self._output: DisplayHandle | None = None
-        layout = {"flex_flow": "row wrap", "margin": "6px 0 2px"}
-        row = widgets.HBox([*self.buttons.values(), *beside], layout=layout)
-        parts = [self.form.widget, row, *above, self.notices, *below]
-        self.widget = widgets.VBox(parts, layout={"max_width": PANEL_WIDTH})
+        controls = row(*self.buttons.values(), *beside)
+        self.widget = panel_box(self.form.widget, controls, *above, self.notices, *below)
 
     def _ipython_display_(self) -> None:
         display(self.widget)

@@ -1,6 +1,7 @@
 import pytest
 from torch import nn
 
+import cifarlab as cl
 from cifarlab import resolving
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment, recipe_names
@@ -64,3 +65,40 @@ def test_the_users_own_model_survives_the_pickers():
     form.fields["model"].value = "simple-cnn"
     form.fields["model"].value = own
     assert form.settings["model"] is nn.Linear
+
+
+def test_each_setting_is_laid_out_once_under_a_plain_label():
+    def leaves(widget):
+        return [leaf for child in getattr(widget, "children", ()) for leaf in leaves(child)] or [widget]
+
+    form = SettingsForm("cnn")
+    placed = leaves(form.widget)
+    assert all(placed.count(field) == 1 and "_" not in field.description for field in form.fields.values())
+
+
+def test_the_values_shown_are_those_that_the_run_uses(tmp_path):
+    data, form = cl.load_data("digits"), SettingsForm("cnn", cutout=6)
+    assert form.fields["batch_size"].description == "Batch size, at most"
+    form.use_data(data)
+    run = cl.Run(data, root=tmp_path, **form.typed)
+    assert form.fields["batch_size"].value == str(run.settings["batch_size"]) == "26"
+    assert form.fields["crop"].value == "1"  # An eighth of the side.
+    assert (form.fields["cutout"].value, form.fields["cutout"].description[-11:]) == ("6", "(in use: 4)")
+    assert form.typed == {"recipe": "cnn", "cutout": 6}
+    form.fields["batch_size"].value = "500"
+    assert form.typed["batch_size"] == "500" and form.fields["batch_size"].description == "Batch size"
+
+
+def test_what_auto_will_choose_is_not_shown_as_settled():
+    form = SettingsForm("auto", batch_size=8)
+    assert (form.fields["lr"].value, form.fields["lr"].placeholder) == ("", "automatic")
+    assert form.fields["batch_size"].value == "8"
+
+
+def test_loading_is_no_edit_and_keeps_a_mistake_for_mending():
+    form, edits = SettingsForm("cnn"), []
+    form.on_edit = lambda: edits.append(form.typed)
+    form.load({"recipe": "vit", "name": "first", "lr": "fast"})
+    assert not edits and form.fields["lr"].value == "fast" and form.problem.value
+    form.fields["model_args"].value = '{"drop_rate": 0.1}'
+    assert edits == [{"recipe": "vit", "name": "first", "lr": "fast", "model_args": {"drop_rate": 0.1}}]
