@@ -31,6 +31,7 @@ _HOMES = {
     "open_study": "api.search",
     "runs": "api.compare",
     "search": "api.search",
+    "searches": "api.searches",
     "show_model": "api.previews",
     "train": "api.train",
 }

@@ -12,7 +12,7 @@ from cifarlab.api.pipeline import run_pipeline
 from cifarlab.api.study import Study
 from cifarlab.checking import checked
 from cifarlab.data.ingest.options import is_request, take_data
-from cifarlab.data.load import as_format_1, load_data
+from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import CODE_SETTINGS, Experiment, read_config
 from cifarlab.files import Root
@@ -20,10 +20,22 @@ from cifarlab.formats.vega.pipeline import is_pipeline
 from cifarlab.training.hardware import choose_device
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import SearchStore
+from cifarlab.tuning.lookup import find_or_make_search
 from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.space import default_space
 
 NOT_GIVEN_WHEN_NONE = {*Options.model_fields, *CODE_SETTINGS, "recipe", "log_to"} - {"augment"}
+NOT_IN_A_SPACE = {
+    *Options.model_fields,
+    "name",
+    "root",
+    "device",
+    "overwrite",
+    "cluster",
+    "config",
+    "progress",
+    "data",
+} - {"budget"}
 JSON_AS_TEXT = {*Experiment.model_fields, "start"} - {"init_from"}  # A run may be named "1".
 
 
@@ -75,11 +87,7 @@ def prepare_search(
     data, log_to = take_data(read_config(config), given | {"data": data}), settings.pop("log_to", None)
     choose_observers(log_to)
     request = Request(load_data(data, root=root), options, settings, root)
-    if not overwrite and (old := SearchStore.of_format_1(root, name)):  # It keeps its data's defaults.
-        former = Request(as_format_1(request.data), options, settings, root)
-        request = request if all(record.differences(former.new_record()) for record in old) else former
-    label = f"{request.data.name[:12]}-search"
-    folder = SearchStore.find_or_make(root, name, label, request.new_record(), overwrite)
+    folder, request = find_or_make_search(request, name, overwrite)
     return Study(folder, Driver(folder, request, cluster, device, log_to))
 
 
@@ -94,7 +102,7 @@ def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[
         if isinstance(space, os.PathLike) or (isinstance(space, str) and space.endswith((".yml", ".yaml"))):
             space = read_config(os.fspath(space))
         if isinstance(space, Mapping):
-            settings |= space
+            settings |= checked_space(space)
             del layer["space"]
         chosen |= {key: layer.pop(key) for key in Options.model_fields if key in layer}
         settings |= layer
@@ -102,6 +110,17 @@ def split_options(config: str | Path | None, given: Mapping[str, Any]) -> tuple[
         settings["budget"] = settings.pop("trial_budget")
     chosen.setdefault("space", default_space(settings))
     return checked(Options, chosen), settings
+
+
+def checked_space(space: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A space holds the settings of runs, so its `budget` is each run's."""
+    for key in space:
+        if str(key).partition(".")[0] in NOT_IN_A_SPACE:
+            raise CifarlabError(
+                f"The space holds '{key}', which is an option of the search and not a setting of its runs. "
+                "Give it beside the space."
+            )
+    return space
 
 
 def open_study(name: str, root: Root = None, *, data: Any = None, device: str | None = None) -> Study:

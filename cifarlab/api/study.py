@@ -16,6 +16,7 @@ from cifarlab.training.balance import balancing, settled
 from cifarlab.tuning import display
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import PLANNED, SearchStore
+from cifarlab.tuning.lookup import search_differences
 from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.results import Design, Results
 
@@ -49,6 +50,11 @@ class Study:
     @property
     def results(self) -> Results:
         return self.folder.results(self._driver.study if self._driver else None)
+
+    @property
+    def status(self) -> str:
+        """'running', 'unfinished', 'finished' or 'failed'."""
+        return self.folder.status(self.results)
 
     @property
     def trials(self) -> "pd.DataFrame":
@@ -191,12 +197,12 @@ class Study:
         loaded = reopen(record.data_source or {}) if data is None else load_data(data, root=root)
         loaded = as_format_1(loaded) if record.made_in_format == 1 else loaded
         options = Options(**{key: record.plan[key] for key in PLANNED})
-        request = Request(loaded, options, record.plan["settings"], root, record)
+        request = Request(loaded, options, record.plan["settings"], root, record, record.order)
         if (wanted := request.new_record()).plan["data"]["fingerprint"] != record.plan["data"]["fingerprint"]:
             raise CifarlabError(
                 f"'{loaded.name}' is not the data that search '{self.name}' trained on: images, labels or their "
                 f"order differ. Give that data with cl.open_study({self.name!r}, data=...), or search anew."
             )
-        if lines := record.differences(wanted):
+        if lines := search_differences(record, wanted):
             raise CifarlabError("\n  ".join([f"{self.folder} cannot go on, since this has changed:", *lines]))
         return Driver(self.folder, request, None, device, None)

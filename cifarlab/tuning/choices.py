@@ -71,7 +71,7 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def read_choice(name: str, value: Any) -> Choice | None:
+def read_choice(name: str, value: Any, sort_keys: bool = True) -> Choice | None:
     """What `value` offers, or None if it is fixed."""
     if isinstance(value, CategoricalDistribution):
         value = list(value.choices)
@@ -91,7 +91,7 @@ def read_choice(name: str, value: Any) -> Choice | None:
         raise CifarlabError(f"{name} lists {len(value):,} choices. Give 1 to {MAX_CHOICES:,}, or a range.")
     values: dict[Any, Any] = {}
     for item in map(tidy, value):
-        label = _label(item)
+        label = label_of(item, sort_keys)
         while label in values and values[label] != item:  # Such as two lambdas.
             label = f"{label}'"
         values[label] = item
@@ -124,9 +124,10 @@ def tidy(value: Any) -> Any:
     return value
 
 
-def _label(value: Any) -> Any:
+def label_of(value: Any, sort_keys: bool = True) -> Any:
+    """A scalar that stands for a value."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple | dict):
-        return json.dumps(value, default=_label)
+        return json.dumps(value, default=label_of, sort_keys=sort_keys)
     return getattr(value, "__name__", type(value).__name__)

@@ -5,7 +5,7 @@ from cifarlab.analysis.chart import COLOURS, GREY, Chart, Line, charts_html
 from cifarlab.markup import Html
 from cifarlab.tuning.results import Design, Results
 
-ROWS = 8
+MOST_ROWS, MOST_FAILURES = 2000, 8
 MOST_CURVES = 80
 MOST_GENES = 3
 BLUE, ORANGE, GREEN, RED = COLOURS[:4]
@@ -26,20 +26,24 @@ def overview(results: Results, importance: dict[str, float], *, live: bool = Fal
     if bars:
         parts += [markup.heading("Parameter importance"), markup.table(["setting", "", "share"], bars, 2)]
     if failures:
-        parts.append(markup.folded(f"{len(failures)} failed", *map(markup.note, failures[-ROWS:])))
+        parts.append(markup.folded(f"{len(failures)} failed", *map(markup.note, failures[-MOST_FAILURES:])))
     return markup.page(*parts)
 
 
 def leaderboard(results: Results, genes: list[str]) -> Html:
-    header = ["trial", "state", markup.spoken(results.measure), "trained epochs", "parameters"]
+    header = ["trial", "outcome", markup.spoken(results.measure), "trained epochs", "parameters"]
     header += [name.replace(".", ". ") for name in genes]  # A space after each dot lets a long name wrap.
     rows = []
-    for design in results.ranking[:ROWS]:
+    for design in results.ranking[:MOST_ROWS]:
         score = markup.score(results.measure, design.score)
         size = f"{design.parameters:,}" if design.parameters else "-"
         values = [short(design.point.get(name)) for name in genes]
-        rows.append([design.number, design.state, score, design.epochs_trained, size, *values])
-    return markup.table(header, rows, left=2)
+        outcome = markup.tag("b", "★ winner") if design is results.winner else results.outcome(design)
+        rows.append([design.number, outcome, score, design.epochs_trained, size, *values])
+    rest = len(results.ranking) - len(rows)
+    more = markup.note(f"The other {rest:,} are in study.trials.") if rest else ""
+    table = markup.table(header, rows, left=2)
+    return markup.tag("div", table, more, style="max-height:560px;overflow-y:auto")
 
 
 def short(value: object) -> str:

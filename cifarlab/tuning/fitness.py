@@ -10,6 +10,9 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 CONTINUES = "continues"  # The user attribute in which a finalist names the trial that it carries on.
+# Another: its design's number. Finalists use up Optuna's numbers, which format 1 went by.
+DESIGN = "design"
+CLOSED_AT = "closed_at"  # The study's user attribute: the limits at which it stopped taking new designs.
 
 
 def sign(study: Study) -> int:
@@ -51,8 +54,8 @@ def is_finalist(trial: FrozenTrial) -> bool:
 
 
 def design_number(trial: FrozenTrial) -> int:
-    """The number of the first trial of this design."""
-    return int(trial.user_attrs.get(CONTINUES, trial.number))
+    """The same for a finalist as for the trial that it carries on."""
+    return int(trial.user_attrs.get(DESIGN, trial.user_attrs.get(CONTINUES, trial.number)))
 
 
 def last_trials(study: Study) -> dict[int, FrozenTrial]:

@@ -1,19 +1,16 @@
 """A search's files, under searches/NAME in the project: its record, its journal and its trials' runs."""
 
 import shutil
-from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import optuna
 from pydantic import BaseModel
 
-from cifarlab.errors import CifarlabError, say
-from cifarlab.experiment import Experiment
-from cifarlab.files import Root, building
-from cifarlab.stored import format_1, identity
+from cifarlab.errors import say
+from cifarlab.files import building
+from cifarlab.stored import format_1
 from cifarlab.stored.folder import Store
 from cifarlab.stored.store import RunStore
-from cifarlab.tuning.choices import dotted
 from cifarlab.tuning.journal import Journal
 from cifarlab.tuning.results import Results
 
@@ -38,24 +35,15 @@ class SearchRecord(BaseModel):
     trials: int | None
     budget: float | None
     data_source: dict[str, Any] | None
+    data_name: str | None = None
     needs_objects: bool  # Whether the plan names Python objects that only the caller has.
     published: dict[str, str] = {}  # The project's copies of winners: names by their runs' ids.
     made_in_format: int = 2
 
-    def differences(self, wanted: "SearchRecord") -> list[str]:
-        """A line for each way in which `wanted` is another search."""
-        then, now = self.plan, wanted.plan
-        asked = [dotted(plan["settings"] | {key: plan[key] for key in PLANNED}) for plan in (then, now)]
-        # Format 1 never balanced, and had no setting that said so.
-        implied = ["balance"] * (self.made_in_format == 1 and not now["settings"].get("balance"))
-        lines = identity.setting_differences(asked[0], asked[1], implied)
-        lines += identity.data_differences(then["data"], now["data"])
-        lines += identity.code_differences(then["code"], now["code"])
-        lines += identity.setting_differences(self.suited, wanted.suited, self.suited.keys() ^ wanted.suited)
-        for name in self.recipes.keys() & wanted.recipes.keys():
-            then, now = (Experiment(**each.recipes[name]).model_dump() for each in (self, wanted))
-            lines += [f"the recipe's {line}" for line in identity.setting_differences(then, now, implied)]
-        return lines or sum(map(identity.evidence_differences, self.evidence, wanted.evidence), [])
+    @property
+    def order(self) -> list[str] | None:
+        """Format 1 drew its settings in the order in which they were first given."""
+        return list(self.plan["settings"]) if self.made_in_format == 1 else None
 
 
 class SearchStore(Store):
@@ -64,27 +52,6 @@ class SearchStore(Store):
 
     def record(self) -> SearchRecord:
         return self.read_record(format_1.upgrade_search, SearchRecord)
-
-    @classmethod
-    def of_format_1(cls, root: Root, name: str | None) -> list[SearchRecord]:
-        records = []
-        for store in (store for store in cls.all(root) if name in (None, store.name)):
-            with suppress(CifarlabError):
-                records.append(store.record())
-        return [record for record in records if record.made_in_format == 1]
-
-    @classmethod
-    def find_or_make(cls, root: Root, name: str | None, label: str, new: SearchRecord, afresh: bool) -> Self:
-        def differences(store: Self) -> list[str]:
-            return store.record().differences(new)
-
-        store = next(reversed(identity.find_same(cls, root, name, differences)), None)
-        overwrite = afresh or bool(store and store.exists() and not store.holds_work())
-        advice = "Only trials, budget, workers, cluster and device may change."
-        if store and identity.may_reuse(store, overwrite, differences, advice):
-            say(f"{store} is this same search; going on from its {len(store.results().designs)} trials.")
-            return store
-        return identity.create(cls, root, store, label, new)
 
     def open_journal(self) -> tuple[Journal, optuna.Study]:
         """The journal is written before any trial's run, so a run without it means that it was lost."""
@@ -95,6 +62,17 @@ class SearchStore(Store):
 
     def results(self, study: optuna.Study | None = None) -> Results:
         return Results(study or self.open_journal()[1], self.record().metric["name"])
+
+    def status(self, results: Results) -> str:
+        """'running', 'finished', 'failed' if every trial did, or else 'unfinished'."""
+        record, states = self.record(), {design.state for design in results.designs}
+        if self.is_busy():
+            return "running"
+        if "running" in states or results.closed_at != [record.trials, record.budget]:
+            return "unfinished"
+        if results.winner:
+            return "finished"
+        return "unfinished" if "stopped" in states else "failed"
 
     def holds_work(self) -> bool:
         return any(not design.error for design in self.results().designs)

@@ -11,7 +11,16 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cifarlab.errors import CifarlabError
 from cifarlab.tuning.evolution import EvolutionSampler
-from cifarlab.tuning.fitness import ended_designs, fitness, is_finalist, last_trials, outlooks, reading, sign
+from cifarlab.tuning.fitness import (
+    design_number,
+    ended_designs,
+    fitness,
+    is_finalist,
+    last_trials,
+    outlooks,
+    reading,
+    sign,
+)
 
 HURDLES = "hurdles"  # The study's user attribute: a step, a value and a count of trials for each hurdle.
 FINALISTS = 3
@@ -26,6 +35,18 @@ def stages_for(steps: int, trials: int) -> list[int]:
 
 def hurdles_of(study: Study) -> list[dict[str, float]]:
     return study.user_attrs.get(HURDLES, [])
+
+
+def hurdles_missed(study: Study) -> dict[int, float]:
+    """The height that each stopped design did not beat. One that stopped before a hurdle was set is left out."""
+    missed: dict[int, float] = {}
+    better = sign(study)
+    for ended_before, trial in enumerate(ended_designs(study)):
+        for hurdle in hurdles_of(study) if trial.state == TrialState.PRUNED else ():
+            was_met = hurdle["after"] <= ended_before and hurdle["step"] <= (trial.last_step or 0)
+            if was_met and not better * reading(trial, hurdle["step"]) > better * hurdle["value"]:
+                missed.setdefault(design_number(trial), hurdle["value"])
+    return missed
 
 
 class HurdlePruner(BasePruner):

@@ -10,7 +10,7 @@ import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cifarlab.errors import CifarlabError, say
-from cifarlab.tuning.fitness import CONTINUES, design_number, fitness, is_finalist, last_trials
+from cifarlab.tuning.fitness import CLOSED_AT, CONTINUES, DESIGN, fitness, is_finalist, last_trials
 from cifarlab.tuning.folder import SearchStore
 from cifarlab.tuning.hurdles import HurdlePruner
 from cifarlab.tuning.request import Request
@@ -19,8 +19,7 @@ from cifarlab.tuning.task import Outcome
 
 GRACE = 1.05  # A finalist may overrun the time budget by this much, as its cost is only a guess.
 GIVE_UP_AFTER = 30  # Failures with no success among them.
-CLOSED_AT = "closed_at"  # The study's user attribute: the limits at which it stopped taking new designs.
-CHOSEN = "finalists"  # Another: the latest finalists, noted before any of them starts.
+CHOSEN = "finalists"  # The study's user attribute: the latest finalists, noted before any of them starts.
 
 
 class Ledger:
@@ -50,7 +49,7 @@ class Ledger:
         if not self.ready and self.study.user_attrs.get(CLOSED_AT) != limits:
             if self._has_room() and self._has_untried():
                 self.designs += 1
-                self.ready.append(self.study.ask(dict(self.request.space.genes)))
+                self.ready.append(self._numbered(self.study.ask(dict(self.request.space.genes))))
             else:
                 self.study.set_user_attr(CLOSED_AT, limits)
         if not self.ready and self._pruner and not self._trials(TrialState.RUNNING):
@@ -127,7 +126,7 @@ class Ledger:
     def _choose_finalists(self, pruner: HurdlePruner) -> list[FrozenTrial]:
         """Those that a kill kept from starting, or else those that fit in the time left."""
         trials, has_winner = self._trials(), bool(self._trials(TrialState.COMPLETE))
-        started = {design_number(trial) for trial in trials if is_finalist(trial)}
+        started = {trial.user_attrs[CONTINUES] for trial in trials if is_finalist(trial)}
         chosen = [trials[number] for number in self.study.user_attrs.get(CHOSEN, []) if number not in started]
         if chosen or (has_winner and is_finalist(trials[-1])):
             return chosen
@@ -154,6 +153,12 @@ class Ledger:
         trial = Trial(self.study, number)  # In a journal of one study, a trial's id is its number.
         for name, gene in self.request.space.genes.items():  # A write that was cut short may have lost some.
             trial._suggest(name, gene)
+        return self._numbered(trial)
+
+    def _numbered(self, trial: Trial) -> Trial:
+        if self.record.made_in_format > 1 and DESIGN not in trial.user_attrs:
+            earlier = self._trials()[: trial.number]
+            trial.set_user_attr(DESIGN, sum(not is_finalist(other) for other in earlier))
         return trial
 
     def _budget_spent(self) -> float:

@@ -75,14 +75,20 @@ class Options(BaseModel, extra="forbid", allow_inf_nan=False):
 
 
 class Request:
-    """A search that is `stored` goes on with the recipes that it was made with."""
+    """A search that is `stored` goes on with the recipes that it was made with. `order` is for the Space."""
 
     def __init__(
-        self, data: Data, options: Options, settings: Settings, root: Root, stored: SearchRecord | None = None
+        self,
+        data: Data,
+        options: Options,
+        settings: Settings,
+        root: Root,
+        stored: SearchRecord | None = None,
+        order: list[str] | None = None,
     ) -> None:
-        self.data, self.options, self.root = data, options, root
+        self.data, self.options, self.settings, self.root = data, options, settings, root
         self._recipes, self._suited = (dict(stored.recipes), dict(stored.suited)) if stored else ({}, {})
-        self.space = Space(options.space, settings, options.start, options.max_parameters)
+        self.space = Space(options.space, settings, options.start, options.max_parameters, order)
         self.balancing: dict[str, Any] = {}  # The examples decide it, for all trials alike.
         self._examples = [self.resolved(point) for point in self.space.examples()]
         self._experiments = [each.experiment for each in self._examples]
@@ -172,6 +178,7 @@ class Request:
             trials=trials,
             budget=options.budget,
             data_source=self.data.source,
+            data_name=self.data.name,
             needs_objects=has_objects,
             evidence=self.rehearse(),
         )

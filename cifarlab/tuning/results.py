@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from cifarlab.tuning.fitness import design_number, is_finalist, last_trials, sign
+from cifarlab import markup
+from cifarlab.tuning.fitness import CLOSED_AT, design_number, is_finalist, last_trials, sign
 from cifarlab.tuning.genes import position
-from cifarlab.tuning.hurdles import hurdles_of
+from cifarlab.tuning.hurdles import hurdles_missed, hurdles_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "stopped", TrialState.FAIL: "failed"}
 COLUMNS = ("number", "state", "val_accuracy", "epochs_trained", "parameters", "seconds", "finalist")
+VERDICT = ("winner", "hurdle", "outcome")
 FEWEST_FOR_IMPORTANCE = 5
 
 
@@ -44,10 +46,30 @@ class Results:
         self.winner = next((design for design in self.ranking if design.state == "complete"), None)
         self.hurdles = {int(hurdle["step"]): hurdle["value"] for hurdle in hurdles_of(study)}
         self.seconds: float = study.user_attrs.get("seconds", 0.0)
+        self.closed_at = study.user_attrs.get(CLOSED_AT)
+        self._missed = hurdles_missed(study)
         self._genes = trials[0].distributions if trials else {}
 
     def _merit(self, design: Design) -> float:
         return -math.inf if design.score is None else self._sign * design.score
+
+    def hurdle(self, design: Design) -> float | None:
+        """The score that a stopped design had to beat, if there was one yet."""
+        return self._missed.get(design.number) if design.state == "stopped" else None
+
+    def outcome(self, design: Design) -> str:
+        """Where a design ended, and why."""
+        if design.state == "complete":
+            return "winner" if design is self.winner else "trained in full"
+        if design.state != "stopped":
+            return design.state
+        height = self.hurdle(design)
+        why = (
+            "no hurdle was set yet"
+            if height is None
+            else f"did not beat {markup.score(self.measure, height)}"
+        )
+        return f"stopped at epoch {design.epochs_trained}: {why}"
 
     @property
     def pareto_front(self) -> list[Design]:
@@ -79,5 +101,15 @@ class Results:
 
         metric, front = f"val_{self.measure}", set(self.pareto_front)
         rows = [vars(d) | {metric: d.score, "pareto": d in front} | d.point for d in self.designs]
-        columns = list(dict.fromkeys([*COLUMNS[:2], metric, *COLUMNS[2:], "pareto", *self._genes, "error"]))
-        return pd.DataFrame(rows, columns=columns).astype({"val_accuracy": float, "parameters": "Int64"})
+        for row, design in zip(rows, self.designs, strict=True):
+            row |= {
+                "winner": design is self.winner,
+                "hurdle": self.hurdle(design),
+                "outcome": self.outcome(design),
+            }
+        columns = list(
+            dict.fromkeys([*COLUMNS[:2], metric, *COLUMNS[2:], "pareto", *VERDICT, *self._genes, "error"])
+        )
+        return pd.DataFrame(rows, columns=columns).astype(
+            {"val_accuracy": float, "hurdle": float, "parameters": "Int64"}
+        )

@@ -39,10 +39,18 @@ def default_space(settings: Mapping[str, Any]) -> str | None:
 
 
 class Space:
-    """`name` is one of SPACES or None, and `start` a design to try first: a genome for cells, else values."""
+    """`name` is one of SPACES or None, and `start` a design to try first: a genome for cells, else values.
+
+    Settings are drawn in alphabetical order, so that it does not matter how they were typed, or else in `order`.
+    """
 
     def __init__(
-        self, name: str | None, settings: Mapping[str, Any], start: Any = None, cap: int | None = None
+        self,
+        name: str | None,
+        settings: Mapping[str, Any],
+        start: Any = None,
+        cap: int | None = None,
+        order: list[str] | None = None,
     ) -> None:
         given = dotted(simple_cnn_space() if name == "simple-cnn" else {}) | dotted(settings)
         model = given.get("model")
@@ -50,7 +58,8 @@ class Space:
             remedy = f"Use {' or '.join(SPACES)}, or give a list or range for any setting."
             raise CifarlabError(f"space is {name!r}.{did_you_mean(name, SPACES)} {remedy}")
         if name is not None and model not in (None, name):
-            raise CifarlabError(f"space {name!r} has its own model, but model is {model!r}. Keep one.")
+            own = getattr(model, "__name__", model if isinstance(model, str | list) else type(model).__name__)
+            raise CifarlabError(f"space {name!r} has its own model, but model is {own!r}. Keep one.")
         self._cells, self._designer = CellSpace(start, cap) if name == "cells" else None, None
         self._architecture: Genes = self._cells.genes if self._cells else {}
         if isinstance(model, ModelDesigner):  # It is edited in place, and the user may go on with theirs.
@@ -62,8 +71,9 @@ class Space:
             model = read_recipe(recipe).get("model")
         self._fixed: dict[str, Any] = {}
         self._choices: dict[str, Choice] = {}  # By their genes' names.
-        for key, value in given.items():
-            self._add(key, value, LIST_VALUED_ARGUMENT.get(model) if isinstance(model, str) else None)
+        self._sorts_keys, ranks = order is None, {key: rank for rank, key in enumerate(order or ())}
+        for key in sorted(given, key=lambda key: (ranks.get(key, len(ranks)), key)):
+            self._add(key, given[key], LIST_VALUED_ARGUMENT.get(model) if isinstance(model, str) else None)
         self.genes = {**self._architecture, **{key: choice.gene for key, choice in self._choices.items()}}
         self.start = self._cells.start if self._cells and start else self._starting_genes(start)
 
@@ -113,7 +123,7 @@ class Space:
             raise CifarlabError(f"{name} is {value!r}. Give a list of choices, or cl.Range(low, high).")
         is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | tuple))
         is_one_value = is_flat and name in (*LIST_VALUED, f"model_args.{own_list}")
-        choice = read_choice(name, [value] if is_one_value else value)
+        choice = read_choice(name, [value] if is_one_value else value, self._sorts_keys)
         if choice is None or choice.gene.single():
             self._fixed[name] = next(iter(choice.values.values())) if choice else tidy(value)
         elif name in PICK_VALIDATION_IMAGES:
