@@ -40,6 +40,8 @@ class SettingsForm:
             for key, about in FIELDS.items()
         }
         self._data: Data | None = None
+        self._recorded: dict[str, Any] = {}
+        self._being_typed: str | None = None
         self._own: dict[tuple[str, str], Any] = {}  # The user's objects, by the field and the text in it.
         self._lay_out()
         in_file = read_config(given.get("config"))
@@ -72,7 +74,7 @@ class SettingsForm:
     def load(self, keywords: dict[str, Any]) -> None:
         """Take those keywords of `cl.train` that have a field. This is no edit, so `on_edit` is not called."""
         plain, code = separate_code({key: value for key, value in keywords.items() if key in FIELDS})
-        self.settings, self._filling = plain | code, True
+        self.settings, self._filling, self._being_typed = plain | code, True, None
         self._own |= {(key, _as_text(plain[key])): thing for key, thing in code.items()}
         models = [path for key, path in self._own if key == "model"]
         models += [*(_values(known, {})["model"] for known in recipe_names()), *OTHER_MODELS]
@@ -80,6 +82,17 @@ class SettingsForm:
         self.recipe_picker.value = keywords.get("recipe") or ""
         self.name_field.value = keywords.get("name") or ""
         self._fill()
+
+    def show(self, keywords: dict[str, Any], recorded: dict[str, Any] | None = None) -> None:
+        """Draw a subject, without disturbing what is being typed. `recorded` are a stored run's settings."""
+        own = {key: value for key, value in keywords.items() if key in FIELDS}
+        own |= {key: keywords[key] for key in ("recipe", "name") if keywords.get(key)}
+        if (own, recorded or {}) != (self.typed, self._recorded):
+            self._recorded, is_the_same = recorded or {}, own == self.typed
+            if is_the_same:
+                self._fill()
+            else:
+                self.load(own)
 
     def use_data(self, data: object) -> None:
         """Show the values that are in effect on this data, such as a batch that is shrunk to suit it."""
@@ -98,7 +111,8 @@ class SettingsForm:
         elif (key, value) not in self._own and str(value).startswith(("[", "{")):
             with suppress(ValueError):  # The schema then says what it should be.
                 self.settings[key] = json.loads(value)
-        self._fill(being_typed=key)
+        self._being_typed = key
+        self._fill()
         self.on_edit()
 
     def _recipe_picked(self, change: dict[str, Any]) -> None:
@@ -110,20 +124,21 @@ class SettingsForm:
         for key in FIELDS:
             if self.recipe and old[key] != new[key] and key.removesuffix("_args") not in own:
                 self.settings.pop(key, None)
+        self._being_typed = None
         self._fill()
         self.on_edit()
 
-    def _fill(self, being_typed: str | None = None) -> None:
+    def _fill(self) -> None:
         self._filling = True
         try:
             resolved, self.problem.value = resolve(self.settings | {"recipe": self.recipe}), ""
             asked = resolved.experiment.model_dump(mode="json") | dict.fromkeys(left_to_auto(resolved))
-            used = asked | in_effect(resolved, self._data)
+            used = asked | (self._recorded or in_effect(resolved, self._data))
         except CifarlabError as error:
             self.problem.value = markup.alarm(error)
             asked = used = separate_code(self.settings)[0]  # A draft may be loaded with its mistake.
         for key, value in asked.items():
-            self._fill_field(key, value, used[key], key == being_typed)
+            self._fill_field(key, value, used[key])
         for key, field in self.fields.items():
             (field.add_class if key in self.settings else field.remove_class)("cifarlab-chosen")
         chosen = {title: len(self.settings.keys() & keys) for title, keys in groups().items()}
@@ -132,7 +147,7 @@ class SettingsForm:
         titled(self._more, [f"More settings ({total} set by you)" if total else "More settings"])
         self._filling = False
 
-    def _fill_field(self, key: str, asked: Any, used: Any, is_being_typed: bool) -> None:
+    def _fill_field(self, key: str, asked: Any, used: Any) -> None:
         """What was typed stays, and the label says so if something else is in effect."""
         field = self.fields[key]
         shown = asked if key in self.settings or asked is None else used
@@ -142,11 +157,12 @@ class SettingsForm:
             differs = shown != used
         else:
             field.placeholder = _as_text(used)  # An emptied field shows, in grey, what it falls back to.
-            field.value = field.value if is_being_typed else _as_text(shown)
-            differs = shown not in (used, None)
+            field.value = field.value if key == self._being_typed else _as_text(shown)
+            differs = shown is not None and used not in (shown, None)
         in_use = ("no", "yes")[used] if isinstance(used, bool) else used
         aside = f" (in use: {in_use})" if differs else ""
-        if key == "batch_size" and self._data is None and self.fields["min_batches"].value not in ("", "0"):
+        may_shrink = self._data is None and self.fields["min_batches"].value not in ("", "0")
+        if key == "batch_size" and may_shrink and not self._recorded:
             aside = ", at most"
         field.description = label_of(key) + aside
 

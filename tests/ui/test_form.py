@@ -102,3 +102,13 @@ def test_loading_is_no_edit_and_keeps_a_mistake_for_mending():
     assert not edits and form.fields["lr"].value == "fast" and form.problem.value
     form.fields["model_args"].value = '{"drop_rate": 0.1}'
     assert edits == [{"recipe": "vit", "name": "first", "lr": "fast", "model_args": {"drop_rate": 0.1}}]
+
+
+def test_a_stored_run_shows_what_it_recorded_until_it_is_edited():
+    form = SettingsForm()
+    form.show({"recipe": "cnn", "device": "cpu"}, {"batch_size": 26, "min_batches": 0})
+    assert form.typed == {"recipe": "cnn"} and form.fields["batch_size"].value == "26"
+    form.fields["lr"].value = "1e-"
+    form.fields["lr"].value = "1e-3"
+    form.show(form.typed)
+    assert (form.fields["lr"].value, form.fields["batch_size"].value) == ("1e-3", "500")
