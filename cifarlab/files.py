@@ -2,9 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from safetensors import SafetensorError
 
@@ -12,6 +15,8 @@ from cifarlab.errors import CifarlabError
 
 Root = str | os.PathLike[str] | None
 RUN_FOLDERS = frozenset({"checkpoint", "history_csv"})
+PATIENCE_SECONDS = 2.0
+Value = TypeVar("Value")
 
 
 def project_root(root: Root = None) -> Path:
@@ -25,8 +30,33 @@ def project_root(root: Root = None) -> Path:
     return here
 
 
+def patiently(action: Callable[[], Value], is_patient: bool = True) -> Value:
+    """Windows will not move or replace what is open, and a virus scanner or another reader soon lets go."""
+    deadline = time.monotonic() + PATIENCE_SECONDS * is_patient
+    while time.monotonic() < deadline:
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(0.02)
+    return action()
+
+
+def reason(error: BaseException) -> str:
+    """Why a file cannot be changed. Windows calls it a matter of permission when the file is merely open."""
+    text = str(getattr(error, "strerror", None) or error).rstrip(".")
+    is_refusal = isinstance(error, PermissionError)
+    return f"{text} (it is read-only, or open in another program)" if is_refusal else text
+
+
+def unwritten(path: Path, error: Exception) -> CifarlabError:
+    return CifarlabError(
+        f"Cannot write {path}: {reason(error)}. What was saved before is intact. "
+        "Make room or mend that, then run the same thing again to go on."
+    )
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, is_patient: bool = True) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` once it is whole and on the disk."""
     draft = path.with_name(f".{path.name}.draft")
     try:
@@ -34,15 +64,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.touch()
         mode = draft.stat().st_mode
         yield draft
-        draft.chmod(mode)  # safetensors makes files that only their owner can read.
+        with suppress(OSError):  # Some shared disks have no modes.
+            draft.chmod(mode)  # safetensors makes files that only their owner can read.
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        patiently(lambda: draft.replace(path), is_patient)
     except (OSError, SafetensorError) as error:
-        raise CifarlabError(
-            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. What was saved before is "
-            "intact. Make room or mend that, then run the same thing again to go on."
-        ) from error
+        raise unwritten(path, error) from error
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -56,13 +84,32 @@ def building(folder: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
+        with suppress(OSError):
+            folder.rmdir()  # Windows renames over nothing, not even an empty folder.
         try:
-            draft.rename(folder)
+            patiently(lambda: draft.rename(folder))
         except OSError:
             if not folder.is_dir():  # Otherwise another process has just finished the same work.
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def remove_together(paths: list[Path]) -> None:
+    """Remove all of these or, if one is open or read-only, none. A kill leaves no half of one under its name."""
+    moved: dict[Path, Path] = {}
+    try:
+        for path in filter(Path.exists, paths):
+            aside = path.with_name(f".deleted-{os.urandom(6).hex()}")
+            moved[path] = patiently(partial(path.rename, aside))
+    except OSError as error:
+        for place, aside in moved.items():
+            aside.rename(place)
+        raise CifarlabError(f"Cannot delete {path}: {reason(error)}. Nothing was removed.") from error
+    for aside in moved.values():
+        shutil.rmtree(aside, ignore_errors=True)
+        with suppress(OSError):
+            aside.unlink()
 
 
 def check_output(path: str | os.PathLike[str]) -> Path:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 
 TRIM_THRESHOLD, TOP_PAD, MMAP_THRESHOLD = -1, -2, -3
 # Other threads allocate in heaps of 64 MB, which only the pad keeps.
@@ -15,7 +16,8 @@ _is_on = False
 def reuse_freed_memory(on: bool) -> None:
     """This holds for the whole process."""
     global _is_on
-    if on != _is_on and platform.libc_ver()[0] == "glibc":
+    # Elsewhere libc_ver reads Python's own executable, which the Microsoft Store's does not allow.
+    if on != _is_on and sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         libc, _is_on = ctypes.CDLL(None), on
         for option, value in (REUSING if on else USUAL).items():
             libc.mallopt(option, value)

@@ -90,7 +90,9 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     if size <= MAX_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
     with scratch_file(size) as file:
-        return np.memmap(file, dtype=dtype, mode="w+", shape=shape)
+        array = np.memmap(file, dtype=dtype, mode="w+", shape=shape)
+    array.filename = None  # On Windows the file has a name, but a search's workers could not open it by that.
+    return array
 
 
 def copy_of(array: np.ndarray) -> np.ndarray:

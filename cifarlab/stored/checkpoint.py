@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cifarlab.errors import CifarlabError
-from cifarlab.files import replacing
+from cifarlab.files import patiently, replacing, unwritten
 from cifarlab.stored.store import BEST, RunStore
 from cifarlab.training.history import Progress
 
@@ -38,11 +38,11 @@ def settle(store: RunStore, progress: Progress) -> None:
     if waiting.exists():
         with store.reading(waiting), safe_open(waiting, "pt") as file:
             wanted = file.metadata()["step"] == str(progress.best_step)
-        if wanted:
-            waiting.replace(store.folder / BEST)
-        else:
-            waiting.unlink()
-    store.write_history(progress.rows)
+        try:
+            patiently(lambda: waiting.replace(store.folder / BEST) if wanted else waiting.unlink())
+        except OSError as error:
+            raise unwritten(store.folder / BEST, error) from error
+    store.write_history(progress.rows, is_last=progress.status != "unfinished")
 
 
 def load_state(store: RunStore) -> dict[str, Any]:
@@ -66,7 +66,8 @@ def best_weights(store: RunStore) -> tuple[Tensors, int]:
                     step = int(file.metadata()["step"])
                     # A writer may have moved on since the progress was read.
                     if step == progress.best_step or (name == BEST and step > progress.best_step):
-                        return {key: file.get_tensor(key) for key in file.keys()}, step  # noqa: SIM118
+                        # Copied, since Windows cannot replace or delete a file while a tensor maps it.
+                        return {key: file.get_tensor(key).clone() for key in file.keys()}, step  # noqa: SIM118
             except FileNotFoundError:
                 continue
         raise ValueError(f"it should hold the weights of step {progress.best_step}")

@@ -4,23 +4,23 @@ import itertools
 import json
 import os
 import re
-import shutil
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.files import Root, building, project_root, replacing
+from cifarlab.files import Root, building, project_root, reason, remove_together, replacing
+from cifarlab.stored.locks import Lock, is_held, lock_of
 
 FORMAT_VERSION = 2
 LONGEST_NAME = 150
 FORBIDDEN_IN_NAMES = '/\\<>:"|?*' if os.name == "nt" else "/\\"
+DEVICE_NAMES = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d) *(\..*)?", re.IGNORECASE)
 DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, SafetensorError, zipfile.BadZipFile)
 
 
@@ -32,6 +32,8 @@ def check_name(name: object) -> str:
             f"name is {text!r}, which cannot name a folder. Use 1 to {LONGEST_NAME} printable characters other "
             f"than {' '.join(FORBIDDEN_IN_NAMES)}, with no dot or space at either end."
         )
+    if os.name == "nt" and DEVICE_NAMES.fullmatch(text):
+        raise CifarlabError(f"name is {text!r}, which Windows keeps for a device. Use another.")
     return text
 
 
@@ -70,7 +72,9 @@ class Store:
     def numbered(cls, root: Root, label: str) -> Iterator[Self]:
         """Those of label-1, label-2 and on that are free."""
         label = re.sub(r"[^\w.]+", "-", label).strip("-.")
-        stores = (cls(root, f"{label}-{number}") for number in itertools.count(1))
+        taken = {path.name for path in (project_root(root) / cls.parent).glob(f"{label}-*")}
+        names = (f"{label}-{number}" for number in itertools.count(1))
+        stores = (cls(root, name) for name in names if name not in taken)
         return (store for store in stores if not any(path.exists() for path in store.paths))
 
     @property
@@ -121,17 +125,17 @@ class Store:
         return self.exists() and self.read_record(lambda _: None, dict)["created"] == record.created
 
     @cached_property
-    def _lock(self) -> FileLock:
-        return FileLock(self.folder / ".lock", thread_local=False)
+    def _lock(self) -> Lock:
+        return lock_of(self.folder)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the one writer. The system frees the lock of a process that dies."""
+        """Be the one writer. The lock of a process that dies is freed."""
         if not self.folder.exists():
             raise CifarlabError(f"{self} is gone from {self.folder.parent}.")
         try:
             self._lock.acquire(timeout=1)  # Long enough to outlast someone's is_busy().
-        except Timeout:
+        except TimeoutError:
             raise self._busy() from None
         except OSError as error:
             raise self._unwritable(error) from error
@@ -141,28 +145,16 @@ class Store:
             self._lock.release()
 
     def _unwritable(self, error: OSError) -> CifarlabError:
-        return CifarlabError(f"Cannot write {self.folder}: {error.strerror}. Mend that, or use another root.")
+        return CifarlabError(f"Cannot write {self.folder}: {reason(error)}. Mend that, or use another root.")
 
     def _busy(self) -> CifarlabError:
         where = "in another process, cell or panel"
         return CifarlabError(f"{self} is {self.activity} {where}. Stop it there, or use another name.")
 
     def is_busy(self) -> bool:
-        with suppress(OSError):
-            try:
-                if (self.folder / ".lock").exists():
-                    FileLock(self.folder / ".lock", timeout=0).acquire().lock.release()
-            except Timeout:
-                return True
-        return False
+        return is_held(self.folder)
 
     def delete(self, paths: list[Path] | None = None) -> None:
         if self.is_busy():
             raise self._busy()
-        try:
-            for path in reversed(paths or self.paths):
-                if path.is_dir():  # Renamed first, so that a kill cannot leave half of it under the name.
-                    shutil.rmtree(path.rename(path.with_name(f".deleted-{os.urandom(6).hex()}")))
-                path.unlink(missing_ok=True)
-        except OSError as error:
-            raise CifarlabError(f"Cannot delete {error.filename}: {error.strerror}.") from error
+        remove_together((paths or self.paths)[::-1])

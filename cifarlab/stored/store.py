@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from safetensors import safe_open
 
-from cifarlab.errors import CifarlabError
-from cifarlab.files import Root, project_root, replacing
+from cifarlab.errors import CifarlabError, say
+from cifarlab.files import Root, patiently, project_root, reason, replacing
 from cifarlab.stored import format_1
 from cifarlab.stored.folder import Store
 from cifarlab.stored.records import Record
@@ -88,10 +88,26 @@ class RunStore(Store):
         draft = self.folder / f".{kind}.{os.getpid()}.draft"
         with suppress(OSError):
             draft.write_text(json.dumps(content), encoding="utf-8")
-            draft.replace(self.folder / f"{kind}.json")
+            try:  # The next pulse is a second away.
+                patiently(lambda: draft.replace(self.folder / f"{kind}.json"), is_patient=kind != "pulse")
+            finally:
+                draft.unlink(missing_ok=True)
 
-    def write_history(self, rows: list[Row]) -> None:
-        with replacing(self.history_file) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, history_columns(rows))
-            writer.writeheader()
-            writer.writerows(rows)
+    def write_history(self, rows: list[Row], is_last: bool = True) -> None:
+        """The state holds the history too, so a file that Excel has open is left for the next save."""
+        try:
+            with (
+                replacing(self.history_file, is_patient=is_last) as draft,
+                draft.open("w", newline="", encoding="utf-8") as file,
+            ):
+                writer = csv.DictWriter(file, history_columns(rows))
+                writer.writeheader()
+                writer.writerows(rows)
+        except CifarlabError as error:
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+            if is_last:
+                say(
+                    f"{self.history_file} is not up to date: {reason(error.__cause__)}. The run has its whole "
+                    "history, and writes the file when you run the same thing again."
+                )
