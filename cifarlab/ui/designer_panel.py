@@ -1,7 +1,5 @@
 """Edit a design layer by layer, see its shapes and code, and train it."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
@@ -10,80 +8,16 @@ from IPython.display import display
 from cifarlab import markup
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design import render
+from cifarlab.models.design import drawing, source
 from cifarlab.models.design.designer import ModelDesigner, checked_layer
-from cifarlab.models.design.layers import KINDS, SCHEMAS, SPATIAL_KINDS, LayerError, check_fit
-from cifarlab.models.design.ops import ACTIVATIONS, Planned, Shape, describe
+from cifarlab.models.design.layers import KINDS, SPATIAL_KINDS, LayerError, check_fit
+from cifarlab.models.design.ops import Planned, Shape, describe
 from cifarlab.training.setup import output_count
-from cifarlab.ui.parts import button, field_grid, labelled
+from cifarlab.ui.layer_row import LayerRow
+from cifarlab.ui.parts import button, field_grid, labelled, panel_box
 from cifarlab.ui.train_panel import TrainPanel
 
-WIDTH = "940px"
 VIEWS = ("table", "pytorch", "lua", "designer calls")
-OPTIONS = {"activation": list(ACTIVATIONS), "mode": ["max", "avg"], "floor": [False, True]}
-PARTS, SIDES = ("Kernel", "Stride", "Padding"), ("width", "height")
-WINDOW = {part[0].lower() + side[0]: f"{part} along the {side}." for part in PARTS for side in SIDES}
-HINTS = WINDOW | {
-    "nout": "Outputs; -1 keeps the size. Several values, such as 16, 32, make a search.",
-    "bnpar": "The batch norm's epsilon; leave it empty for no norm.",
-    "leakyrelu": "The slope of leaky_relu below zero.",
-    "floor": "Drop rows and columns that are left over.",
-}
-WIDTHS = dict.fromkeys(WINDOW, 46) | {"activation": 104, "name": 140}  # In pixels; the others have 68.
-ICONS = {"up": "arrow-up", "down": "arrow-down", "remove": "times"}
-SQUARE = {"flex": "0 0 26px", "padding": "0", "margin": "0 0 3px 2px"}
-
-
-class LayerRow:
-    """One layer as fields. `layer` holds what they say, right or wrong. `on_action` hears 'edit' and the ICONS."""
-
-    def __init__(self, layer: dict[str, Any], on_action: Callable[["LayerRow", str], None]) -> None:
-        self.layer, self._on_action = dict(layer), on_action
-        self.fields = {name: self._field(name, value) for name, value in layer.items() if name != "kind"}
-        self.buttons = {
-            action: button("", partial(on_action, self, action), icon=icon, tooltip=action, layout=SQUARE)
-            for action, icon in ICONS.items()
-        }
-        self.title = widgets.HTML(layout={"flex": "0 0 132px"})
-        self.shape = widgets.HTML(layout={"flex": "0 0 78px"})
-        self.mistake = widgets.HTML()
-        boxes = [labelled(name, field, HINTS.get(name, "")) for name, field in self.fields.items()]
-        for name, box in zip(self.fields, boxes, strict=True):
-            box.layout.width, box.layout.margin = f"{WIDTHS.get(name, 68)}px", "0 3px 3px 0"
-        arguments = widgets.HBox(boxes, layout={"flex": "1 1 0", "flex_flow": "row wrap"})
-        line = [self.title, arguments, self.shape, *self.buttons.values()]
-        self.widget = widgets.VBox([widgets.HBox(line, layout={"align_items": "flex-end"}), self.mistake])
-        self.widget.add_class("cifarlab-layer")
-
-    def show(self, index: int, shape: str, mistake: str) -> None:
-        kind = self.layer["kind"]
-        colour = render.COLOURS.get(kind, "#a8a8a8")
-        stripe = f"border-left:4px solid {colour};padding-left:5px;white-space:nowrap"
-        self.title.value = markup.tag("div", f"{index} ", markup.tag("b", kind), style=stripe)
-        self.shape.value = markup.tag("div", shape, style="text-align:right;white-space:nowrap")
-        sentence = mistake if "[" in mistake else mistake[:1].upper() + mistake[1:]
-        self.mistake.value = markup.alarm(sentence)
-        self.mistake.layout.display = None if mistake else "none"
-
-    def _field(self, name: str, value: Any) -> widgets.Widget:
-        if name in OPTIONS and not isinstance(value, list):
-            field = widgets.Dropdown(options=OPTIONS[name], value=value)
-        else:
-            values = value if isinstance(value, list) else [] if value is None else [value]
-            is_optional = SCHEMAS[self.layer["kind"]].model_fields[name].default is None
-            unset = "none" if name == "bnpar" else "auto" if is_optional else ""
-            field = widgets.Text(", ".join(map(str, values)), placeholder=unset)
-        field.observe(partial(self._edited, name), "value")
-        return field
-
-    def _edited(self, name: str, change: dict[str, Any]) -> None:
-        value = change["new"]
-        if isinstance(value, str) and name != "name":
-            words = value.strip("[] ").replace(",", " ").split()
-            values = [None if word == "None" else word for word in words] or [None]
-            value = values if len(values) > 1 else values[0]
-        self.layer[name] = value
-        self._on_action(self, "edit")
 
 
 class DesignerPanel:
@@ -121,7 +55,7 @@ class DesignerPanel:
         add = button("Add layer", lambda: self.add(self.kind.value))
         actions = widgets.HBox([self.kind, add, self.train_button], layout={"margin": "8px 0"})
         parts = [field_grid(inputs, 100), self.diagram, self._list, actions, self.mistake]
-        self.widget = widgets.VBox([*parts, self.view, self.shown, self._below], layout={"max_width": WIDTH})
+        self.widget = panel_box(*parts, self.view, self.shown, self._below)
         for field in (*self.sizes.values(), self.bn_first, self.view):
             field.observe(lambda _: self._refresh(), "value")
         self._refresh()
@@ -186,7 +120,7 @@ class DesignerPanel:
             shape = describe(planned[index].after) if index < len(planned) else "?"
             row.show(index, shape, mistakes.get(index, ""))
         self.mistake.value = markup.alarm(mistakes.get(None))
-        self.diagram.value = markup.page(render.diagram(planned)) if planned else ""
+        self.diagram.value = markup.page(drawing.diagram(planned)) if planned else ""
         self.shown.value = markup.page(self._shown(planned)) if 0 < len(planned) == len(self.rows) else ""
         self.train_button.disabled = bool(mistakes) or not self.data
         self.train_button.description = "Search" if self.designer.choices() else "Train"
@@ -207,9 +141,9 @@ class DesignerPanel:
     def _shown(self, planned: list[Planned]) -> markup.Html:
         view, designer = self.view.value, self.designer
         if view == "table":
-            return render.table(planned)
+            return drawing.table(planned)
         try:
-            code = render.calls(designer.to_dict()) if "calls" in view else designer.render(True, view)
+            code = source.calls(designer.to_dict()) if "calls" in view else designer.render(True, view)
         except CifarlabError as error:
             return markup.alarm(error)
         return markup.tag("pre", code, style="line-height:1.35;font-size:12px;margin:6px 0")

@@ -10,10 +10,11 @@ from cifarlab import markup
 from cifarlab.analysis.chart import GREY, Chart, Line, charts_html
 from cifarlab.analysis.report import Report
 from cifarlab.analysis.tally import column_name
+from cifarlab.data.display import picture_grid
 from cifarlab.errors import CifarlabError
-from cifarlab.ui.parts import PANEL_WIDTH, button, field_grid, labelled
+from cifarlab.ui.gallery import Gallery
+from cifarlab.ui.parts import button, field_grid, labelled, panel_box, titled
 
-PICTURES = 27
 # Each button is three widgets, and browsers build a few hundred a second.
 LARGEST_CLICKABLE_MATRIX = 12
 
@@ -34,19 +35,19 @@ class ReportPanel:
         names = [(str(name), index) for index, name in enumerate(report.classes)]
         worst = (report.tally.confusions(1) or [(0, 0)])[0]
         self.true, self.predicted = (widgets.Dropdown(options=names, value=index) for index in worst)
-        self.pictures = widgets.HTML()
+        self.pair, self.worst = Gallery(), Gallery()
+        self.pictures = self.pair.page
         self.cells: dict[tuple[int, int], widgets.Button] = {}
-        pickers = [labelled("true class", self.true), labelled("predicted class", self.predicted)]
+        pickers = [labelled("True class", self.true), labelled("Predicted class", self.predicted)]
         pages = {
-            "Worst mistakes": report.pictures("Worst mistakes", report.mistakes(), PICTURES),
-            "Per class": report.tally.table_html(),
-            "Calibration": _calibration(report),
+            "Confusion": widgets.VBox([self._matrix(), field_grid(pickers, 150), self.pair.widget]),
+            "Worst mistakes": self.worst.widget,
+            "Per class": widgets.HTML(markup.page(report.tally.table_html())),
+            "Calibration": widgets.HTML(markup.page(_calibration(report))),
         }
-        first = widgets.VBox([self._matrix(), field_grid(pickers, 150), self.pictures])
-        tabs = [first, *(widgets.HTML(markup.page(page)) for page in pages.values())]
-        self.widget = widgets.Tab(tabs, layout={"max_width": PANEL_WIDTH})
-        for position, title in enumerate(["Confusion", *pages]):
-            self.widget.set_title(position, title)
+        self.tabs = titled(widgets.Tab([*pages.values()]), pages)
+        self.widget = panel_box(self.tabs)
+        self._fill(self.worst, "Worst mistakes", report.mistakes(), named=True)
         for picker in (self.true, self.predicted):
             picker.observe(lambda _: self._show_pair(), "value")
         self._show_pair()
@@ -90,7 +91,18 @@ class ReportPanel:
             cell.layout = self._chosen if position == (true, predicted) else self._plain
         answers = report.answers((report.labels == true) & (report.predicted == predicted))
         title = f"True {report.classes[true]}, predicted {report.classes[predicted]}"
-        self.pictures.value = markup.page(report.pictures(title, answers, PICTURES, named=False))
+        self._fill(self.pair, title, answers, named=False)
+
+    def _fill(self, gallery: Gallery, title: str, answers: Any, named: bool) -> None:
+        def draw(page: slice) -> markup.Html:
+            shown = answers.iloc[page]
+            captions = [
+                [f"true {each.true}", f"said {each.predicted}"] * named + [f"{each.confidence:.0%} sure"]
+                for each in shown.itertuples()
+            ]
+            return picture_grid(self.report.examples, shown.index.to_numpy(), captions)
+
+        gallery.show(title, len(answers), draw)
 
 
 def _calibration(report: Report) -> markup.Html:

@@ -115,8 +115,8 @@ def test_every_suggested_fix_for_an_uneven_size_works(side, kernel, step, pad, p
         return design.add_pool(**arguments) if pool else design.add_conv_block(2, **arguments)
 
     travel = side + 2 * min(pad, kernel // 2) - kernel
-    if travel >= 0 and travel % step == 0:
-        assert add().output_shape[2] == travel // step + 1
+    if travel >= 0 and not (pool and travel % step):
+        assert add().output_shape == add().build()(torch.zeros(2, 1, 6, side)).shape[1:]
     elif travel > 0:
         with pytest.raises(CifarlabError, match=rf"layers\[0\].*width.*\({side} ") as refusal:
             add()
@@ -124,6 +124,13 @@ def test_every_suggested_fix_for_an_uneven_size_works(side, kernel, step, pad, p
         assert len(fixes) >= 2
         for name, value in fixes:
             add(**{name: int(value)})
+
+
+def test_a_stride_rounds_down_as_in_torch():
+    design = ModelDesigner(3, (32, 32)).add_conv_block(8, 3, sw=2).add_conv_block(8, 3, sw=3, pw=0)
+    design.add_residual_block(stride=2)
+    assert design.shapes == [(8, 16, 16), (8, 5, 5), (8, 3, 3)]
+    assert design.build()(torch.zeros(2, 3, 32, 32)).shape == (2, 8, 3, 3)
 
 
 def test_the_receptive_field_is_the_pixels_that_reach_one_output():

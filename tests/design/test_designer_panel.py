@@ -32,7 +32,7 @@ def test_every_kind_can_be_added_and_the_calls_shown_repeat_the_design():
     panel.rows[1].fields["bnpar"].value = ""
     assert not marked(panel) and len(designer.layers) == 11 and designer.layers[1]["bnpar"] is None
     panel.view.value = "designer calls"
-    namespace = {"cl": cl}
+    namespace = {}
     exec(html.unescape(re.sub("<.*?>", "", panel.shown.value)), namespace)
     assert namespace["designer"].to_dict() == designer.to_dict()
     while panel.rows:

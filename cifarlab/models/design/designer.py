@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from cifarlab import markup
 from cifarlab.checking import checked
 from cifarlab.errors import CifarlabError
-from cifarlab.models.design import render
+from cifarlab.models.design import drawing, source
 from cifarlab.models.design.layers import KINDS, LayerError, Size, parse_layer, plan
 from cifarlab.models.design.ops import Planned, Shape
 
@@ -143,7 +143,7 @@ class ModelDesigner:
         """Stand-alone 'pytorch' or Torch7 'lua' source that defines `model`, and the table of shapes."""
         if isinstance(onlymodel, str):
             raise CifarlabError(f"onlymodel is {onlymodel!r}. Use render(language={onlymodel!r}).")
-        return render.source(self.plan(), language, self._remark() if onlymodel else repr(self))
+        return source.rendered(self.plan(), language, self._remark() if onlymodel else repr(self))
 
     def choices(self) -> dict[str, list[Any]]:
         """The arguments that are lists, keyed like 'layers[0].nout'."""
@@ -189,13 +189,13 @@ class ModelDesigner:
     def __repr__(self) -> str:
         if not self.layers:
             return f"ModelDesigner({self.channels}, {self.imsize}) with no layers"
-        return f"{render.text_table(self.plan())}\n{self._remark()}".rstrip()
+        return f"{drawing.text_table(self.plan())}\n{self._remark()}".rstrip()
 
     def _repr_html_(self) -> str | None:
         if not self.layers:
             return None
         planned, note = self.plan(), markup.note(self._remark()) if self.choices() else ""
-        return markup.page(render.diagram(planned), render.table(planned), note)
+        return markup.page(drawing.diagram(planned), drawing.table(planned), note)
 
     def _set_input(self, channels: int | None, imsize: Any) -> Self:
         pair = (imsize, imsize) if isinstance(imsize, int) else imsize

@@ -54,7 +54,7 @@ def conv_block(
     """Convolution, batch norm with epsilon `bnpar` (None for no norm), and activation.
 
     Kernel, stride and padding are given for the width, then the height. The height's follow the
-    width's, and the padding keeps the size.
+    width's, and the padding keeps the size. A stride rounds the size down, as in torch.
     """
     kh = kh or kw
     pw = (kw - 1) // 2 if pw is None else pw
@@ -73,12 +73,10 @@ def residual_block(
     activation: Activation = "leaky_relu",
 ) -> None:
     """Two 3x3 convolutions and a shortcut, which is a 1x1 convolution if the shape changes (He et al. 2015)."""
-    channels, height, width = layer.image()
-    if height % stride or width % stride:
-        raise CifarlabError(f"{width}x{height} does not divide evenly by {stride}. Use stride=1.")
+    channels = layer.image()[0]
 
     def convolve(branch: Planned, window: Window) -> None:
-        branch.convolve(channels if nout == -1 else nout, window, window, floor=True)
+        branch.convolve(channels if nout == -1 else nout, window, window)
         branch.normalize(bnpar)
 
     convolve(layer, Window(3, stride, 1))

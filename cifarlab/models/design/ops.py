@@ -29,14 +29,14 @@ class Window(NamedTuple):
                 f"Use k{axis}={size + 2 * padding}, or pool less before."
             )
         if travel % stride and not floor:
-            # Pooling allows no more padding than half its kernel, and more is useless in a convolution.
+            # Only pooling is refused, and it allows no more padding than half its kernel.
             travels = {other: size + 2 * other - kernel for other in range(kernel // 2 + 1)}
             paddings = [f"p{axis}={p} or " for p, way in travels.items() if way >= 0 and way % stride == 0]
             divisor = max(s for s in range(1, min(stride, travel + 1)) if travel % s == 0)
             raise CifarlabError(
                 f"the {side} does not divide evenly: ({size} + 2*{padding} - {kernel}) / {stride} + 1 = "
                 f"{travel / stride + 1:g}. Use {''.join(paddings[:1])}s{axis}={divisor} or "
-                f"k{axis}={kernel + travel % stride}."
+                f"k{axis}={kernel + travel % stride}, or drop what is left over with floor=True."
             )
         return travel // stride + 1
 
@@ -85,9 +85,9 @@ class Planned:
         self.receptive_field = tuple(seen + (window.kernel - 1) * gap for window, seen, gap in axes)
         self.spacing = tuple(gap * window.stride for window, _, gap in axes)
 
-    def convolve(self, channels: int, down: Window, across: Window, floor: bool = False) -> None:
+    def convolve(self, channels: int, down: Window, across: Window) -> None:
         inputs = self.after[0]
-        self.slide("Conv2d", channels, down, across, floor, inputs, channels)
+        self.slide("Conv2d", channels, down, across, True, inputs, channels)
         self.count_weights(inputs * down.kernel * across.kernel)
 
     def normalize(self, epsilon: float | None) -> None:

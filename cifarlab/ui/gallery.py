@@ -1,0 +1,45 @@
+"""Any number of pictures, a page at a time."""
+
+from collections.abc import Callable
+
+import ipywidgets as widgets
+
+from cifarlab import markup
+from cifarlab.ui.parts import button, row
+
+PAGE = 27
+
+
+class Gallery:
+    """Only the page in sight is drawn. `page` holds it."""
+
+    def __init__(self, size: int = PAGE) -> None:
+        self.size, self.first, self._count = size, 0, 0
+        self.previous = button("Previous", lambda: self._turn_to(self.first - size), icon="chevron-left")
+        self.next = button("Next", lambda: self._turn_to(self.first + size), icon="chevron-right")
+        self.title, self.page = widgets.HTML(layout={"flex": "1 1 200px"}), widgets.HTML()
+        self.widget = widgets.VBox([row(self.title, self.previous, self.next), self.page])
+        self.show("", 0, lambda _: "")
+
+    @property
+    def in_sight(self) -> slice:
+        return slice(self.first, min(self.first + self.size, self._count))
+
+    def show(self, title: str, count: int, draw: Callable[[slice], object]) -> None:
+        """`draw` gives the markup of a slice of the `count` pictures."""
+        self._title, self._count, self._draw = title, count, draw
+        for control in (self.previous, self.next):
+            control.layout.display = None if count > self.size else "none"
+        self._turn_to(0)
+
+    def _turn_to(self, first: int) -> None:
+        if (
+            first and not 0 < first < self._count
+        ):  # A quick second click may come before the button is greyed.
+            return
+        self.first, count = first, self._count
+        last = self.in_sight.stop
+        self.previous.disabled, self.next.disabled = not first, last == count
+        place = f"{first + 1:,} to {last:,} of {count:,}" if count else "none"
+        self.title.value = markup.page(markup.heading(self._title, place)) if self._title else ""
+        self.page.value = markup.page(self._draw(self.in_sight)) if count else ""

@@ -1,0 +1,116 @@
+"""One layer of a design as a row of fields, in plain words."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ipywidgets as widgets
+
+from cifarlab import markup
+from cifarlab.models.design.drawing import colour_of
+from cifarlab.models.design.layers import SCHEMAS
+from cifarlab.models.design.ops import ACTIVATIONS
+from cifarlab.ui.parts import YES_NO, button, labelled
+
+KIND_NAMES = {
+    "conv_block": "Convolution",
+    "residual_block": "Residual block",
+    "pool": "Pooling",
+    "global_pool": "Global pooling",
+    "drop": "Dropout",
+    "view": "Flatten",
+    "fc_block": "Dense block",
+    "fc": "Linear",
+    "activation": "Activation",
+    "softmax": "Log-softmax",
+    "block": "Named block",
+}
+ARGUMENTS = {  # Each has a label and a hint. The style sheet gives it its column.
+    "nout": ("Outputs", "Channels or values. Several, such as 16, 32, make a search."),
+    "kw": ("Kernel width", "The window's width in pixels."),
+    "kh": ("Kernel height", "The window's height in pixels."),
+    "sw": ("Stride across", "Pixels from one window to the next."),
+    "sh": ("Stride down", "Pixels from one row of windows to the next."),
+    "pw": ("Padding across", "Columns added on each side."),
+    "ph": ("Padding down", "Rows added above and below."),
+    "stride": ("Stride", "2 halves the width and the height."),
+    "bnpar": ("Norm epsilon", "Of the batch norm. Leave it empty for no norm."),
+    "leakyrelu": ("Leaky slope", "The slope of leaky_relu below zero."),
+    "activation": ("Activation", "The function that is applied to each output."),
+    "mode": ("Keep", "The maximum or the average of each window."),
+    "floor": ("Drop leftovers", "Drop rows and columns that no window reaches."),
+    "p": ("Share dropped", "From 0 to below 1."),
+    "name": ("Name", "The block's name in the code."),
+}
+OPTIONS: dict[str, Any] = {
+    "activation": ACTIVATIONS,
+    "mode": [("maximum", "max"), ("average", "avg")],
+    "floor": YES_NO,
+}
+ICONS = {"up": "arrow-up", "down": "arrow-down", "remove": "times"}
+# The designer's errors speak of its calls.
+REWORDINGS = {
+    r"layers\[\d+\]\.(\w+)": lambda found: ARGUMENTS.get(found[1], [found[1]])[0],
+    r"floor=True": "Drop leftovers",
+    r"\b([ksp][wh])=": lambda found: f"{ARGUMENTS[found[1]][0].lower()} ",
+    r"add_(\w+)\((\d*)\)": lambda found: f"{KIND_NAMES[found[1]]}{found[2] and f' with {found[2]} outputs'}",
+    r"the view; if there is none, call set_imsize.*": "Flatten, or give the input a width and a height.",
+    r"Start it with ModelDesigner\(.*?\)+": "Make the input's sizes those",
+}
+
+
+def in_plain_words(mistake: str) -> str:
+    for pattern, words in REWORDINGS.items():
+        mistake = re.sub(pattern, words, mistake)  # type: ignore[call-overload]
+    return mistake[:1].upper() + mistake[1:]
+
+
+class LayerRow:
+    """`layer` holds what the fields say, right or wrong. `on_action` hears 'edit' and the ICONS' names."""
+
+    def __init__(self, layer: dict[str, Any], on_action: Callable[["LayerRow", str], None]) -> None:
+        self.layer, self._on_action = dict(layer), on_action
+        self.fields = {name: self._field(name, value) for name, value in layer.items() if name in ARGUMENTS}
+        self.buttons = {
+            action: button("", partial(on_action, self, action), icon=icon, tooltip=action, layout={})
+            for action, icon in ICONS.items()
+        }
+        self.title, self.shape, self.mistake = (
+            widgets.HTML().add_class(f"cifarlab-layer-{part}") for part in ("title", "shape", "mistake")
+        )
+        actions = widgets.HBox([*self.buttons.values()]).add_class("cifarlab-layer-actions")
+        parts = [self.title, *self.fields.values(), self.shape, actions, self.mistake]
+        self.widget = widgets.Box(parts).add_class("cifarlab-layer")
+
+    def show(self, index: int, shape: str, mistake: str) -> None:
+        kind = self.layer["kind"]
+        stripe = f"border-left:4px solid {colour_of(kind)};padding-left:5px"
+        self.title.value = markup.tag("div", f"{index} ", markup.tag("b", KIND_NAMES[kind]), style=stripe)
+        self.shape.value = markup.text(shape)
+        self.mistake.value = markup.alarm(in_plain_words(mistake))
+
+    def _field(self, name: str, value: Any) -> widgets.Widget:
+        if name in OPTIONS and not isinstance(value, list) and self._is_offered(name, value):
+            field = widgets.Dropdown(options=OPTIONS[name], value=value)
+        else:
+            values = value if isinstance(value, list) else [] if value is None else [value]
+            is_optional = SCHEMAS[self.layer["kind"]].model_fields[name].default is None
+            unset = "none" if name == "bnpar" else "auto" if is_optional else ""
+            field = widgets.Text(", ".join(map(str, values)), placeholder=unset)
+        field.observe(partial(self._edited, name), "value")
+        label, hint = ARGUMENTS[name]
+        return labelled(label, field, f"{name}: {hint}", key=f"layer-{name}")
+
+    @staticmethod
+    def _is_offered(name: str, value: Any) -> bool:
+        return any(value == (option if isinstance(option, str) else option[1]) for option in OPTIONS[name])
+
+    def _edited(self, name: str, change: dict[str, Any]) -> None:
+        value = change["new"]
+        if isinstance(value, str) and name != "name":
+            words = value.strip("[] ").replace(",", " ").split()
+            values = [None if word == "None" else word for word in words] or [None]
+            value = values if len(values) > 1 else values[0]
+        self.layer[name] = value
+        self._on_action(self, "edit")
