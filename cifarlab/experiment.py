@@ -1,6 +1,5 @@
 """The schema of an experiment, its recipes, and how one layer of settings overrides another."""
 
-import json
 import os
 import re
 from contextlib import suppress
@@ -8,9 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.values import Arguments, Normalization, Paths, Seconds, plain_arguments
 from cifarlab.yaml_file import read_yaml
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
@@ -18,47 +18,6 @@ COMMON_SETTINGS = ("epochs", "lr", "batch_size", "weight_decay", "seed", "limit"
 CODE_SETTINGS = ("model", "loss", "optimizer", "augment", "step", "callbacks", "metric")
 AUGMENTATIONS = ("flip", "crop", "cutout", "jitter", "mixup", "cutmix", "augment", "patch_drop")
 Code = dict[str, Any]  # The user's own objects, keyed by the setting that each stands for.
-
-
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(|s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?)\s*", value)
-    if not match:
-        raise ValueError("give a time such as 90s, 5min or 1.5h")
-    return float(match[1]) * {"h": 3600, "m": 60}.get(match[2][:1], 1)
-
-
-def _plain(value: Any) -> Any:
-    """Arguments as JSON holds them, so that a stored experiment equals the one that was typed."""
-
-    def convert(item: Any) -> Any:
-        if isinstance(item, os.PathLike):
-            return os.fspath(item)
-        if hasattr(item, "tolist"):
-            return item.tolist()
-        raise ValueError(f"{item!r} cannot be stored; use numbers, text and lists, or wrap it in a factory")
-
-    def read_exponents(item: Any) -> Any:
-        # PyYAML takes 1e-8 for text.
-        if isinstance(item, str) and re.fullmatch(r"[-+]?\d+\.?\d*[eE][-+]?\d+", item):
-            return float(item)
-        if isinstance(item, dict):
-            return {key: read_exponents(inner) for key, inner in item.items()}
-        return [read_exponents(inner) for inner in item] if isinstance(item, list) else item
-
-    return read_exponents(json.loads(value if isinstance(value, str) else json.dumps(value, default=convert)))
-
-
-def _paths(value: Any) -> Any:
-    """A flag or a form gives a list as JSON, or with commas."""
-    if not isinstance(value, str):
-        return value
-    return json.loads(value) if value.startswith("[") else re.findall(r"[^,\s]+", value)
-
-
-Arguments = Annotated[dict[str, Any], BeforeValidator(_plain)]
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 
 
 class Change(BaseModel):
@@ -84,15 +43,16 @@ class Experiment(BaseModel):
     pretrained: bool = Field(True, description="Start a timm backbone from its published weights.")
     init_from: str | None = Field(None, description="Start from this run's weights, or from a weights file.")
     image_size: int | None = Field(None, ge=2, le=2048, description="Side in pixels that the network sees.")
-    normalize: Literal["auto", "data", "none"] = Field(
-        "auto", description="Mean and deviation: a backbone's own or else the data's; the data's; none."
+    normalize: Normalization = Field(
+        "auto",
+        description="auto (a backbone's own, else the data's), data, none, or [[means], [deviations]].",
     )
     freeze: Annotated[int, Field(ge=0)] | Literal["backbone"] = Field(
         0, description="Lowest layers of a backbone that do not train; 'backbone' trains the head alone."
     )
     head_first: int = Field(0, ge=0, description="Images on which a backbone's head is fitted first.")
 
-    epochs: int | None = Field(10, ge=1, description="Passes over the training images.")
+    epochs: int | None = Field(10, ge=0, description="Passes over the images; 0 only takes in init_from.")
     min_batches: int = Field(0, ge=0, description="Shrink the batch to get this many an epoch.")
     steps: int | None = Field(None, ge=1, description="Length of the schedule in steps, in place of epochs.")
     budget: Seconds | None = Field(None, description="Fit the whole schedule into this time: 90s, 5min, 1h.")
@@ -109,9 +69,9 @@ class Experiment(BaseModel):
     layer_decay: float = Field(1.0, gt=0, le=1, description="The rate shrinks by this per layer down.")
     grad_clip: float | None = Field(None, gt=0, description="Largest gradient norm.")
     schedule: str = Field(
-        "cosine", description="cosine, linear, constant, one-cycle, or a torch.optim.lr_scheduler class name."
+        "cosine", description="cosine, linear, constant, step, one-cycle, or a class in torch's lr_scheduler."
     )
-    schedule_args: Arguments = Field({}, description="Keyword arguments for a torch scheduler.")
+    schedule_args: Arguments = Field({}, description="Keyword arguments for step or a torch scheduler.")
     warmup: float = Field(0.05, ge=0, lt=1, description="Share of the steps over which the rate first rises.")
     ema: float = Field(0.0, ge=0, lt=1, description="Decay of a moving average of the weights; 0 is off.")
 
@@ -122,9 +82,7 @@ class Experiment(BaseModel):
         None, description="Treat rare classes as equal to common ones; unset does so from a ratio of 3."
     )
     step: str | None = Field(None, description="Your own function from a batch to its loss, as module:name.")
-    callbacks: Annotated[tuple[str, ...], BeforeValidator(_paths)] = Field(
-        (), description="Your own callbacks, as module:Name with commas between them."
-    )
+    callbacks: Paths = Field((), description="Your own callbacks, as module:Name with commas between them.")
     metric: str | None = Field(
         None, description="Ranks epochs: accuracy, balanced_accuracy, f1, auc, top5, loss or module:name."
     )
@@ -167,6 +125,10 @@ class Experiment(BaseModel):
     def _check_combinations(self) -> "Experiment":
         if self.epochs is None and self.steps is None and self.budget is None:
             raise ValueError("the run has no length; give epochs, steps or budget")
+        if self.epochs == 0 and (not self.init_from or self.steps or self.budget):
+            raise ValueError(
+                "epochs is 0, which is for scoring weights; give init_from, and no steps or budget"
+            )
         if not self.validates and (used := [key for key in ("patience", "metric") if getattr(self, key)]):
             raise ValueError(f"{used[0]} needs validation images, but val_fraction is 0")
         if self.fold is not None and self.fold >= (self.folds or 0):
@@ -223,10 +185,10 @@ def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
             below.pop(f"{key}_args", None)
         elif f"{key}_args" in above.keys() & below.keys():
             with suppress(ValueError, TypeError):  # The schema reports what is not a mapping.
-                above = above | {f"{key}_args": below[f"{key}_args"] | _plain(above[f"{key}_args"])}
+                above = above | {f"{key}_args": below[f"{key}_args"] | plain_arguments(above[f"{key}_args"])}
     if above.get("budget") is not None or above.get("steps") is not None:
         below["epochs"] = None
-    if above.get("epochs") is not None:
+    if above.get("budget") is not None or above.get("epochs") is not None:
         below.pop("steps", None)
     if above.get("freeze") == "backbone":
         below = {key: value for key, value in below.items() if key not in AUGMENTATIONS}

@@ -83,6 +83,7 @@ def build_model(
         if catalogue.is_timm_name(name):
             return backbones.create_backbone(name, pretrained, outputs, shape, arguments)
         source = import_object("model", catalogue.profile(name).builder)
+        offered |= catalogue.profile(name).arguments
         if name != "cells":
             offered["genome"] = name
     if isinstance(source, nn.Module):

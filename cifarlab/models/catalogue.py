@@ -12,9 +12,16 @@ class Profile(NamedTuple):
     recipe: str | None = None  # None stands for the schema's defaults
     size: int | None = None  # the image side in pixels; None takes the data's
     colour: bool = False  # whether grey images must be repeated to three channels
+    arguments: dict[str, Any] = {}  # for the builder, where model_args do not say otherwise
 
 
+RESNET, WIDE = "cifarlab.models.zoo.resnet:resnet", "cifarlab.models.zoo.wide_resnet:WideResNet"
 BUILT_IN = {
+    **{f"resnet{n}": Profile(RESNET, f"resnet{n}", arguments={"depth": n}) for n in (20, 32, 56, 110)},
+    "resnet18-cifar": Profile("cifarlab.models.zoo.resnet:resnet18", "resnet18-cifar"),
+    "vgg16-cifar": Profile("cifarlab.models.zoo.vgg:Vgg", "vgg16-cifar"),
+    "wrn-28-10": Profile(WIDE, "wrn-28-10", arguments={"depth": 28, "widen": 10}),
+    "wrn-16-4": Profile(WIDE, "wrn-16-4", arguments={"depth": 16, "widen": 4}),
     "fast-cnn": Profile("cifarlab.models.zoo.fast_cnn:FastCnn", "cnn"),
     "simple-cnn": Profile("cifarlab.models.zoo.simple_cnn:SimpleCnn", "simple-cnn"),
     "vit-classic": Profile("cifarlab.models.zoo.classic_vit:VIT", "vit-classic", 224, colour=True),

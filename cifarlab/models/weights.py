@@ -126,7 +126,10 @@ def load_start(
     `same_classes` None judges by the head's shape. `example`, an input, shows which layer gives the outputs.
     """
     own = {unwrapped(key): tensor for key, tensor in model.state_dict().items()}
-    given = _renamed({unwrapped(key): tensor for key, tensor in weights.items()}, own)
+    given = {unwrapped(key): tensor for key, tensor in weights.items()}
+    for pattern, name in getattr(model, "other_names", {}).items():
+        given = {re.sub(pattern, name, key): tensor for key, tensor in given.items()}
+    given = _renamed(given, own)
     layers = tuple(f"{name}.".lstrip(".") for name in _head_layers(model, example))
     head = {unwrapped(key): tensor for key, tensor in model.state_dict().items() if key.startswith(layers)}
     fits = [given[key].shape == own[key].shape for key in head.keys() & given.keys()]

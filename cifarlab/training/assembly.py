@@ -58,8 +58,9 @@ def assemble(
     statistics: Any = [start.preprocessing[key] for key in ("mean", "std") if key in start.preprocessing]
     if augment and augment.normalization:
         statistics = augment.normalization
-        if experiment.normalize == "data":
+        if experiment.normalize not in ("auto", "none"):
             unused["normalize"] = "the Normalize in augment takes its place"
+    setup.check_statistics(experiment, shape[0], train)
     preprocess = Preprocess(shape, *(statistics or setup.normalization(experiment, model, data, train)))
 
     counts = class_counts(train, data.classes)
@@ -132,6 +133,11 @@ def _starting_model(
         same_classes = None if start.classes is None else start.classes == data.classes
         images = checks.noise(shape, hardware)
         head_is_new = not load_start(model, start.weights, start.name, same_classes, images)
+        if head_is_new and experiment.epochs == 0:
+            raise CifarlabError(
+                f"epochs is 0, but {start.name} has no head for the {outputs} classes of {data.name}, so there is "
+                "nothing to score. Give the data that it was trained for, or some epochs."
+            )
     _freeze(model, experiment)
     return model.train(), shape, head_is_new and bool(data.classes), tried
 

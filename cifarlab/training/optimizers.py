@@ -84,10 +84,10 @@ def make_optimizer(
         factory = Muon
     elif factory is None:
         factory = torch_class("optimizer", name, torch.optim, torch.optim.Optimizer, OWN_OPTIMIZERS)
-        fuses = experiment.fast_paths and hardware.fuses_optimizers
-        offered["fused"] = fuses and name.lower() in ("adam", "adamw", "sgd") or None
-        if name in OWN_OPTIMIZERS:
+        if name.lower() in ("adam", "adamw", "sgd"):
             factory = _quick_to_start(factory)
+            offered["fused"] = experiment.fast_paths and hardware.fuses_optimizers or None
+        if name in OWN_OPTIMIZERS:
             offered |= {"betas": (experiment.momentum, 0.999), "nesterov": experiment.momentum > 0}
     passed = accepted(factory, offered) | experiment.optimizer_args
     taken = {"momentum": passed.get("betas", [None])[0]} | passed

@@ -4,9 +4,13 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated
 
 import torch
+from pydantic import BaseModel, Field
 
+from cifarlab.checking import checked
 from cifarlab.data.batches import batch_edges
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Change, Experiment
@@ -19,6 +23,15 @@ SHAPES = {
 }
 ONE_CYCLE_RISE, ONE_CYCLE_FLOOR = 0.3, 0.04
 STEPPED_EACH_BATCH = ("OneCycleLR", "CyclicLR")
+OWN_SCHEDULES = (*SHAPES, "step", "one-cycle")
+STEP_WARMUP_RATE = 0.1  # Of the peak, as for ResNet-110.
+
+
+class Drops(BaseModel, extra="forbid"):
+    """The arguments of `step`. Its milestones are shares of the run, so it fits any length."""
+
+    milestones: list[Annotated[float, Field(gt=0, lt=1)]] = [0.5, 0.75]
+    gamma: float = Field(0.1, gt=0, le=1)
 
 
 def steps_per_epoch(experiment: Experiment, images: int) -> int:
@@ -54,6 +67,10 @@ class Schedule:
             if step < rise:
                 return peak * (1 - (1 - ONE_CYCLE_FLOOR) * SHAPES["cosine"](step / rise))
             return peak * SHAPES["cosine"]((step - rise) / (total - rise))
+        if name == "step":
+            passed = sum(step >= round(share * total, 6) for share in self._drops.milestones)
+            is_early = step < round(self.experiment.warmup * self.planned, 6)
+            return peak * self._drops.gamma**passed * (STEP_WARMUP_RATE if is_early else 1)
         if name in SHAPES:
             rise = int(self.experiment.warmup * self.planned)
             return peak * ((step + 1) / rise if step < rise else SHAPES[name]((step - rise) / (total - rise)))
@@ -61,10 +78,18 @@ class Schedule:
             self._torch_rates[total, peak] = self._run_torch_scheduler(total, peak)
         return self._torch_rates[total, peak][step]
 
+    @cached_property
+    def _drops(self) -> Drops:
+        try:
+            return checked(Drops, self.experiment.schedule_args, "schedule_args: ")
+        except CifarlabError as error:
+            hint = "The milestones of step are shares of the run. For epochs, use schedule='MultiStepLR'."
+            raise CifarlabError(f"{error}\n{hint}") from None
+
     def _run_torch_scheduler(self, total: int, peak: float) -> list[float]:
         """Play a torch scheduler through on a stand-in optimiser, and note its rate at every step."""
         name, schedulers = self.experiment.schedule, torch.optim.lr_scheduler
-        kind = torch_class("schedule", name, schedulers, schedulers.LRScheduler, (*SHAPES, "one-cycle"))
+        kind = torch_class("schedule", name, schedulers, schedulers.LRScheduler, OWN_SCHEDULES)
         if kind is schedulers.ReduceLROnPlateau:
             raise CifarlabError(f"schedule is {name!r}, which is not supported. Use cosine, with patience.")
         period = 1 if kind.__name__ in STEPPED_EACH_BATCH else self.per_epoch

@@ -69,7 +69,7 @@ def has_linear_head(model: Any) -> bool:
 
 def unused_settings(experiment: Experiment, data: Data) -> dict[str, str]:
     """The settings that the schedule or the data leave without effect, each with the reason."""
-    idle = ["warmup"] * (experiment.schedule not in SHAPES)
+    idle = ["warmup"] * (experiment.schedule not in (*SHAPES, "step"))
     idle += ["schedule_args"] * (experiment.schedule in (*SHAPES, "one-cycle"))
     unused = dict.fromkeys(idle, f"schedule {experiment.schedule} takes none")
     if data.train.live:
@@ -114,15 +114,33 @@ def input_shape(data: Data, experiment: Experiment) -> tuple[int, int, int]:
 
 def normalization(experiment: Experiment, model: nn.Module, data: Data, train: Split) -> Sequence[Any]:
     """The mean and the deviation. Images that the user has transformed or standardised are taken as they are."""
+    if isinstance(given := experiment.normalize, dict):
+        return given["mean"], given["std"]
     prepared = train.live or train.dtype != np.uint8
     if experiment.normalize == "none" or (experiment.normalize == "auto" and prepared):
         return [0.0], [1.0]
+    if experiment.normalize == "auto" and experiment.epochs == 0:
+        raise CifarlabError(
+            f"{experiment.init_from} does not say how its images were normalised, and the score depends on it. "
+            "Give normalize=(mean, deviation) as in the script that trained it, or 'data', or 'none'."
+        )
     published = getattr(model, "pretrained_cfg", None) or {}
     if experiment.normalize == "auto" and experiment.pretrained and "mean" in published:
         return list(published["mean"]), list(published["std"])
     if experiment.folds and experiment.freeze == "backbone":  # Or its folds could not share their features.
         train = data.train
     return _remembered(data, "statistics", train, lambda: channel_statistics(train))
+
+
+def check_statistics(experiment: Experiment, channels: int, train: Split) -> None:
+    """Refuse a mean and deviation that the user gave for other images than these."""
+    if not isinstance(experiment.normalize, dict):
+        return
+    mean, std = experiment.normalize["mean"], experiment.normalize["std"]
+    if len(mean) not in (1, channels):
+        raise CifarlabError(f"normalize has {len(mean)} means, but the network takes {channels} channel(s).")
+    if train.dtype == np.uint8 and max(mean) > 1 and max(std) > 1:
+        raise CifarlabError(f"normalize has the mean {mean}, but pixels go from 0 to 1. Divide both by 255.")
 
 
 def resident_images(data: Data, split: Split, hardware: Hardware) -> Tensor | None:

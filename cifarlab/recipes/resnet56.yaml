@@ -1,0 +1,3 @@
+# He et al. (2016), section 4.2.
+recipe: resnet20
+model: resnet56
