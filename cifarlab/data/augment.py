@@ -1,19 +1,24 @@
 """Augmentation of whole batches. The random choices are drawn apart from the work on pixels."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cifarlab.data.policies.policy import Policy, policies_for
 from cifarlab.data.preprocess import to_float
+
+SETTINGS = ("flip", "crop", "crop_fill", "cutout", "jitter", "mixup", "cutmix")
+Choices = dict[str | int, Any]  # By the kind of change, or by the policy's place. A row for each image.
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Which changes to make; the fields are the experiment's settings of the same names."""
+    """Which changes to make; the experiment's settings of the same names, and the policies in `augment`."""
 
     flip: bool = False
     crop: int = 0
@@ -22,20 +27,22 @@ class Augmentation:
     jitter: float = 0.0
     mixup: float = 0.0
     cutmix: float = 0.0
+    policies: tuple[Policy, ...] = ()
 
     @classmethod
     def of(cls, experiment: Any, data: Any) -> "Augmentation":
         """What an experiment asks for, fitted to the data's size and to whether it may be mirrored."""
+        policies = policies_for(experiment.augment, data.train)
         if data.train.live:
-            return cls(mixup=experiment.mixup, cutmix=experiment.cutmix)
-        asked = cls(**{setting.name: getattr(experiment, setting.name) for setting in fields(cls)})
+            return cls(mixup=experiment.mixup, cutmix=experiment.cutmix, policies=policies)
+        asked = cls(**{setting: getattr(experiment, setting) for setting in SETTINGS}, policies=policies)
         flip, side = data.flip if asked.flip is None else asked.flip, min(data.shape[1:])
         return replace(asked, flip=flip, crop=min(asked.crop, side // 8), cutout=min(asked.cutout, side // 2))
 
-    def draw(self, count: int, seed: int, epoch: int) -> dict[str, np.ndarray]:
+    def draw(self, count: int, seed: int, epoch: int) -> Choices:
         """The random choices for each of `count` images in one epoch."""
         random = np.random.default_rng([seed, 1, epoch])
-        choices: dict[str, np.ndarray] = {}
+        choices: Choices = {}
         if self.flip:
             # Alternating by epoch shows both sides sooner than a fresh coin does (Jordan, 2024).
             choices["flip"] = (np.random.default_rng([seed, 2]).random(count) < 0.5) ^ bool(epoch % 2)
@@ -45,13 +52,17 @@ class Augmentation:
             choices["hole"] = random.random((count, 2), dtype=np.float32)
         if self.jitter:
             choices["colour"] = 1 + self.jitter * (2 * random.random((count, 3), dtype=np.float32) - 1)
+        for place, policy in enumerate(self.policies):
+            choices[place] = policy.draw(np.random.default_rng([seed, 5, epoch, place]), count)
         return choices
 
-    def apply(self, images: Tensor, choices: dict[str, Tensor]) -> Tensor:
+    def apply(self, images: Tensor, choices: Choices) -> Tensor:
         """Stored NHWC images as augmented float NCHW. `images` may be overwritten."""
         bounded = images.dtype == torch.uint8
         if self.flip or self.crop:
             images = self._move(images, choices.get("shift"), choices.get("flip"))
+        for place, policy in enumerate(self.policies):
+            images = policy.apply(images, choices[place])
         images = to_float(images)
         if self.jitter:
             brightness, contrast, saturation = choices["colour"].T[:, :, None, None, None]
@@ -111,6 +122,14 @@ class Augmentation:
         mixed = images.clone()
         mixed[box] = others[box]
         return mixed, 1 - tall * wide / (height * width)
+
+
+def placed(choices: Choices, upload: Callable[[Tensor], Tensor]) -> Choices:
+    """As `apply` takes them. A policy's stay on the host, which sorts images by them without asking the device."""
+    return {
+        kind: upload(torch.from_numpy(drawn)) if isinstance(kind, str) else drawn
+        for kind, drawn in choices.items()
+    }
 
 
 def _reflect(positions: Tensor, size: int) -> Tensor:

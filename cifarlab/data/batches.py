@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cifarlab.data.augment import Augmentation
+from cifarlab.data.augment import Augmentation, placed
 from cifarlab.data.dataset import Split
 
 MOST_STEPS_PER_CHUNK = 256  # Thousands of small tensors at once set off Python's garbage collector.
@@ -56,7 +56,7 @@ class Batches:
         order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.split))
         self._order, self._device_order = order, self.upload(torch.from_numpy(order))
         choices = self.augmentation.draw(len(self.split), self.seed, epoch)
-        self._choices = {kind: self.upload(torch.from_numpy(drawn[order])) for kind, drawn in choices.items()}
+        self._choices = placed({kind: drawn[order] for kind, drawn in choices.items()}, self.upload)
         self._epoch = epoch
 
     def _cut_chunk(self, step: int) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,7 +77,7 @@ def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) ->
     import torch
 
     from cifarlab.checking import checked
-    from cifarlab.data.augment import Augmentation
+    from cifarlab.data.augment import SETTINGS, Augmentation, placed
     from cifarlab.data.own_augment import OwnAugment
     from cifarlab.experiment import Experiment, overlay, read_recipe, separate_code
 
@@ -86,11 +87,13 @@ def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) ->
     rows = np.unique(np.linspace(0, len(data.train) - 1, PREVIEW_ROWS).astype(int))
     sample = data.train.subset(rows)
     columns = []
-    own = OwnAugment(code["augment"]) if "augment" in code else None
+    own = None
+    if experiment.augment and not augmentation.policies:
+        own = OwnAugment(code["augment"] if "augment" in code else pkgutil.resolve_name(experiment.augment))
     for epoch in range(PICTURES_PER_CLASS):
         drawn = augmentation.draw(len(rows), experiment.seed, epoch)
         stored = torch.from_numpy(sample.take(slice(None), seed=epoch))
-        images = augmentation.apply(stored, {kind: torch.tensor(choice) for kind, choice in drawn.items()})
+        images = augmentation.apply(stored, placed(drawn, torch.clone))
         if own:
             images, _ = own(images, torch.tensor(sample.labels))
         if augmentation.mixes:
@@ -101,7 +104,7 @@ def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) ->
         columns.append(pictures(pixels, 56))
     strips = [markup.tag("div", *changed, style="display:flex") for changed in zip(*columns, strict=True)]
     lines = list(zip(pictures(sample.images, 56), strips, strict=True))
-    used = [f"{key}={value}" for key, value in vars(augmentation).items() if value and key != "crop_fill"]
-    used += ["your own"] * (sample.live or "augment" in code)
+    used = [f"{key}={value}" for key in SETTINGS if key != "crop_fill" and (value := vars(augmentation)[key])]
+    used += [str(experiment.augment)] * bool(augmentation.policies) + ["your own"] * bool(sample.live or own)
     title = markup.heading("Augmentation", ", ".join(used) or "none")
     return markup.page(title, markup.table(("original", "as trained on"), lines, left=2))

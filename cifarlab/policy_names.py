@@ -1,0 +1,82 @@
+"""The policies that `augment=` takes by name, and their arguments. The defaults are torchvision's."""
+
+import re
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from cifarlab.calls import Call, as_text, read_calls
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError("give the lower end first")
+    return ends
+
+
+Chance = Annotated[float, Field(gt=0, le=1)]
+Shares = Annotated[tuple[Chance, Chance], AfterValidator(_rising)]
+Ratio = Annotated[float, Field(ge=0.01, le=100)]
+Ratios = Annotated[tuple[Ratio, Ratio], AfterValidator(_rising)]
+Angles = Annotated[tuple[float, float], AfterValidator(_rising)]
+
+
+class TrivialAugment(Call):
+    names = ("trivialaugment", "trivialaugmentwide")
+
+
+class RandAugment(Call):
+    names = ("randaugment",)
+    aliases: ClassVar[dict[str, str]] = {"num_ops": "n", "magnitude": "m"}
+    n: int = Field(2, ge=1, le=16)
+    m: int = Field(9, ge=0, le=30)
+
+
+class AutoAugment(Call):
+    names = ("autoaugment",)
+    policy: Literal["cifar10", "svhn", "imagenet"] = "cifar10"
+
+
+class ResizedCrop(Call):
+    names = ("random_resized_crop", "resized_crop")
+    scale: Shares = (0.08, 1.0)
+    ratio: Ratios = (3 / 4, 4 / 3)
+
+
+class Rotation(Call):
+    names = ("rotation", "random_rotation", "rotate")
+    degrees: Annotated[float, Field(gt=0, le=180)] | Angles = 15.0  # torchvision has no default.
+
+
+class VerticalFlip(Call):
+    names = ("vertical_flip", "random_vertical_flip", "vflip")
+    p: Chance = 0.5
+
+
+class Erasing(Call):
+    names = ("erasing", "random_erasing")
+    p: Chance = 0.5
+    scale: Shares = (0.02, 0.33)
+    ratio: Ratios = (0.3, 3.3)
+    value: Annotated[float, Field(ge=0, le=1)] | Literal["mean"] = 0.0
+
+
+POLICIES = (TrivialAugment, RandAugment, AutoAugment, ResizedCrop, Rotation, VerticalFlip, Erasing)
+
+
+def policy_text(augment: Any) -> str | None:
+    """The setting as it is stored, so that two spellings are one experiment. An import path stays as it is."""
+    if augment is None or augment is False or (isinstance(augment, str) and augment.lower() in ("", "none")):
+        return None
+    return augment if _is_path(augment) else as_text(read_calls("augment", augment, POLICIES)) or None
+
+
+@cache
+def policies_in(augment: str | None) -> tuple[Call, ...]:
+    """None if the setting stands for the user's own code."""
+    return () if augment is None or _is_path(augment) else read_calls("augment", augment, POLICIES)
+
+
+def _is_path(augment: Any) -> bool:
+    return isinstance(augment, str) and bool(re.fullmatch(r"[^:(){}\[\]]+:[^:(){}\[\]=]+", augment))
