@@ -103,6 +103,9 @@ class Experiment(BaseModel):
         1.0, gt=0, le=1, description="Learn from this share of a batch, the doubted."
     )
     tta: bool = Field(False, description="Test and predict on mirrored and shifted copies too.")
+    tta_margin: float = Field(
+        1.0, gt=0, le=1, description="Do so only where the two likeliest classes are closer than this."
+    )
 
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds weights, order, augmentation and dropout.")
     val_fraction: float = Field(0.1, ge=0, lt=1, description="Share held out to pick the best epoch.")
@@ -190,6 +193,8 @@ def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
         below["epochs"] = None
     if above.get("budget") is not None or above.get("epochs") is not None:
         below.pop("steps", None)
+    if above.get("epochs") in (0, "0"):
+        below.setdefault("precision", "float32")  # The score should be that of the weights' own script.
     if above.get("freeze") == "backbone":
         below = {key: value for key, value in below.items() if key not in AUGMENTATIONS}
     if "batch_size" in above:

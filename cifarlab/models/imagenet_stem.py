@@ -9,7 +9,7 @@ IMAGENET_STRIDE = 16  # Networks for small images shrink them eightfold at most.
 HOMES = ("timm.models.", "torchvision.models.")
 
 
-def stem_advice(model: nn.Module, name: str, side: int, example: Tensor) -> str | None:
+def stem_advice(model: nn.Module, side: int, example: Tensor) -> str | None:
     """`side` is that of the data's images, and `example` a batch as the model gets it."""
     kinds = (kind for layer in model.modules() for kind in type(layer).__mro__)
     if side > LARGEST_SMALL_SIDE or not any(kind.__module__.startswith(HOMES) for kind in kinds):
@@ -17,7 +17,7 @@ def stem_advice(model: nn.Module, name: str, side: int, example: Tensor) -> str 
     if not _is_untrained(model) or not _shrinks_far(model, example):
         return None
     return (
-        f"{name} is built for ImageNet's large images, and learns little from scratch on {side} pixels. The standard "
+        f"This model is built for ImageNet's large images, and learns little from scratch on {side} pixels. The standard "
         "networks for small images are the recipes resnet18-cifar, resnet20, resnet56, vgg16-cifar and wrn-28-10; "
         "the recipe cnn is quicker."
     )

@@ -152,10 +152,10 @@ def test_other_statistics_are_refused(pictures, given, message):
 def test_only_an_untrained_imagenet_stem_on_small_images_gets_advice():
     images, sizes = torch.zeros(2, 3, 32, 32), {"channels": (8, 8, 8, 8)}
     model = timm.create_model("resnet18", **sizes)
-    assert "resnet18-cifar" in stem_advice(nn.Sequential(model), "it", 32, images)
-    assert stem_advice(torchvision.models.mobilenet_v3_small(), "it", 32, images)
-    assert not stem_advice(model, "it", 160, images)
-    assert not stem_advice(trained_looking(timm.create_model("resnet18", **sizes)), "it", 32, images)
+    assert "resnet18-cifar" in stem_advice(nn.Sequential(model), 32, images)
+    assert stem_advice(torchvision.models.mobilenet_v3_small(), 32, images)
+    assert not stem_advice(model, 160, images)
+    assert not stem_advice(trained_looking(timm.create_model("resnet18", **sizes)), 32, images)
     model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1), nn.Identity()
-    assert not stem_advice(model, "it", 32, images)
-    assert not stem_advice(built("resnet20"), "it", 32, images)
+    assert not stem_advice(model, 32, images)
+    assert not stem_advice(built("resnet20"), 32, images)
