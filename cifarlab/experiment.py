@@ -7,9 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.policy_names import policy_text
 from cifarlab.values import Arguments, Normalization, Paths, Seconds, plain_arguments
 from cifarlab.yaml_file import read_yaml
 
@@ -94,8 +95,8 @@ class Experiment(BaseModel):
     jitter: float = Field(0.0, ge=0, le=1, description="Vary brightness, contrast and saturation by this.")
     mixup: float = Field(0.0, ge=0, description="Mixup's alpha; 0 is off.")
     cutmix: float = Field(0.0, ge=0, description="CutMix's alpha; 0 is off.")
-    augment: str | None = Field(
-        None, description="A policy's name, such as trivialaugment, or your own augmentation as module:name."
+    augment: Annotated[str | None, BeforeValidator(policy_text)] = Field(
+        None, description="Policies by name, as in randaugment(m=14)+erasing, or your own as module:name."
     )
     start_scale: float = Field(1.0, gt=0, le=1, description="Images grow from this share of their size.")
     patch_drop: float = Field(0.0, ge=0, lt=1, description="Share of a ViT's patches left out in training.")
@@ -219,6 +220,8 @@ def separate_code(settings: dict[str, Any]) -> tuple[dict[str, Any], Code]:
     if hasattr(plain.get("model"), "as_settings"):
         plain |= plain["model"].as_settings()
     code = {key: plain[key] for key in CODE_SETTINGS if not isinstance(plain.get(key, ""), str)}
+    if not callable(code.get("augment")):  # A list or mapping of policies is plain data.
+        code.pop("augment", None)
     plain |= {key: import_path(value) for key, value in code.items()}
     if "callbacks" in code:
         given = code.pop("callbacks")

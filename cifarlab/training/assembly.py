@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cifarlab.data.dataset import Data
 from cifarlab.data.own_augment import OwnAugment
+from cifarlab.data.policies.policy import policies_for
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
@@ -48,6 +49,7 @@ def assemble(
     train, val = partition(data, experiment, start.trained)
     experiment = setup.with_fitted_batch(settled(experiment, balancing(data, [experiment])), len(train))
     unused = setup.unused_settings(experiment, data)
+    policies_for(experiment.augment, train)  # One that cannot act on these images is refused here.
     model, shape, head_is_new, tried = _starting_model(data, experiment, code, hardware, start, model)
     checks.check_batches(model, experiment, len(train))
     is_current = start.made_in_format > 1

@@ -18,6 +18,7 @@ from cifarlab.experiment import CODE_SETTINGS, Code, Experiment
 from cifarlab.inspection.fingerprint import Walk
 from cifarlab.models import backbones, build, catalogue
 from cifarlab.models.importing import import_object, is_import_path, is_own
+from cifarlab.policy_names import policies_in
 from cifarlab.training.hardware import Hardware
 from cifarlab.training.schedule import SHAPES
 
@@ -32,7 +33,9 @@ def complete_code(experiment: Experiment, code: Code) -> Code:
     def imported(key: str, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        if key in ("augment", "step", "callbacks") and not is_import_path(value):
+        if key == "augment" and policies_in(value):
+            return None
+        if key in ("step", "callbacks") and not is_import_path(value):
             raise CifarlabError(f"{key} is {value!r}. Give your own object, or its path as module:name.")
         return import_object(key, value) if is_import_path(value) else None
 
