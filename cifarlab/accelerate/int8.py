@@ -35,7 +35,9 @@ class Int8Linear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.reshape(-1, inputs.shape[-1]).float()
         low, high = rows.amin(1, keepdim=True), rows.amax(1, keepdim=True)
-        step = (high - low).clamp_min(1e-12) / 255
+        step = (high - low).clamp_min(1e-12) / 254
+        # Zero stays exact. Most of what follows an activation is zero, and those errors would all add up.
+        low = (low / step).floor() * step
         # By way of int16, since torch converts floats to bytes one at a time.
         products = self._product((rows - (low - step / 2)).div_(step).short().byte())
         with torch.autocast("cpu", enabled=False):

@@ -25,7 +25,12 @@ from cifarlab.training.hardware import Hardware
 from cifarlab.training.scorer import Scorer, averaged
 from cifarlab.training.setup import fresh_model
 
-UNSURE_MARGIN = 0.4  # In int8, an image whose two likeliest classes are closer than this is scored again.
+INT8_MARGIN = 0.4  # In int8, an image whose two likeliest classes are closer than this is scored again.
+
+
+def is_unsure(probabilities: Tensor, margin: float) -> Tensor:
+    likeliest = probabilities.topk(2).values
+    return likeliest[:, 0] - likeliest[:, 1] < margin
 
 
 class Pipeline(nn.Module):
@@ -35,13 +40,20 @@ class Pipeline(nn.Module):
         super().__init__()
         self.model, self.preprocess = predictor.make_model().float(), predictor.preprocess
         self.tta, self.flip, self.finish = tta, predictor.flip, predictor.finish(self.model)
+        self.margin = predictor.tta_margin
 
     def forward(self, images: Tensor) -> Tensor:
         def score(view: Tensor) -> Tensor:
             return self.model(laid_out(self.preprocess.finish(view), False))
 
         floats = to_float(images)
-        return self.finish(averaged(score, floats, self.flip) if self.tta else score(floats))
+        if not self.tta:
+            return self.finish(score(floats))
+        careful = self.finish(averaged(score, floats, self.flip))
+        if self.margin is None:
+            return careful
+        quick = self.finish(score(floats))
+        return torch.where(is_unsure(quick, self.margin)[:, None], careful, quick)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -58,6 +70,7 @@ class Predictor:
     own_test: np.ndarray | None = None  # The hashes of the run's test images.
     flip: bool = False
     tta: bool = False
+    tta_margin: float | None = None  # If given, only images that are unsure by it are scored with copies.
     precision: str = "auto"
     device: str | None = None
     step: int | None = None
@@ -108,6 +121,7 @@ class Predictor:
             own_test=store.hashes("test"),
             flip=data["flip"] if experiment.flip is None else experiment.flip,
             tta=experiment.tta,
+            tta_margin=experiment.tta_margin if data["classes"] and experiment.tta_margin < 1 else None,
             precision=experiment.precision,
             device=device,
             step=step,
@@ -162,13 +176,17 @@ class Predictor:
             )
 
     def scores(self, split: Split, tta: bool | None = None, precision: str | None = None) -> Tensor:
-        """The model's outputs, on the CPU."""
+        """The model's outputs, on the CPU. After a cheap pass, the unsure images get a careful one."""
         scorer, tta = self.scorer(precision), self.tta if tta is None else tta
-        outputs = scorer.outputs(split, tta, self.flip).cpu() if len(split) else torch.empty(0, self.outputs)
-        if scorer.int8 and self.classes and len(split):
-            first, second = self.finish(scorer.model)(outputs).topk(2).values.T
-            if (unsure := first - second < UNSURE_MARGIN).any():
-                outputs[unsure] = self.scores(split.subset(unsure.numpy()), tta, "float32")
+        if not len(split):
+            return torch.empty(0, self.outputs)
+        tta_margin = self.tta_margin if tta else None
+        outputs = scorer.outputs(split, tta and not tta_margin, self.flip).cpu()
+        if self.classes and (margin := max(tta_margin or 0, INT8_MARGIN * scorer.int8)):
+            finish, exact = self.finish(scorer.model), self.scorer("float32") if scorer.int8 else scorer
+            unsure = torch.cat([is_unsure(finish(outputs[rows]), margin) for rows in chunks(outputs.shape)])
+            if unsure.any():
+                outputs[unsure] = exact.outputs(split.subset(unsure.numpy()), tta, self.flip).cpu()
         return outputs
 
     def into_probabilities(self, outputs: Tensor, precision: str | None = None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""backprop_share and int8."""
+"""backprop_share, int8 and tta_margin."""
 
 import numpy as np
 import pytest
@@ -57,6 +57,13 @@ def test_int8_is_close_to_float_and_each_row_stands_alone():
     torch.testing.assert_close(quick(rows[:1]), quick(rows)[:1])
 
 
+def test_zeros_stay_exact_beside_an_outlier():
+    layer, rows = nn.Linear(1024, 128, bias=False), torch.zeros(1, 1024)
+    nn.init.ones_(layer.weight)
+    rows[0, :2] = torch.tensor([-0.17, 100])
+    assert int8.Int8Linear(layer)(rows)[0, 0].item() == pytest.approx(99.83, abs=0.5)
+
+
 def test_the_largest_products_do_not_overflow():
     layer, rows = nn.Linear(128, 128, bias=False), torch.ones(2, 128)
     nn.init.ones_(layer.weight)
@@ -111,3 +118,16 @@ def test_predictions_and_exports_in_int8(digits):
         run.export("small.pt2", precision="int8")
     with pytest.raises(cl.CifarlabError, match="wide linear layers"):
         cl.train(digits, "simple-cnn", epochs=1, **CPU).test(precision="int8")
+
+
+def test_only_unsure_images_get_the_copies(digits):
+    settings = {"model": wide, "epochs": 2, "flip": True, "tta": True} | CPU
+    every, some = (cl.train(digits, tta_margin=margin, **settings) for margin in (1, 0.5))
+    plain, averaged = (every.test(tta=tta).probabilities for tta in (False, True))
+    second, first = np.sort(plain)[:, -2:].T
+    unsure = first - second < 0.5
+    assert 0.05 < unsure.mean() < 0.95
+    expected = np.where(unsure[:, None], averaged, plain)
+    np.testing.assert_allclose(some.test().probabilities, expected, atol=1e-5)
+    exported = torch.export.load(some.export("some.pt2")).module()
+    np.testing.assert_allclose(exported(torch.tensor(digits.test.images)).detach(), expected, atol=1e-5)
