@@ -23,6 +23,23 @@ class Html(str):
         printer.text("<a picture, shown in notebooks>")
 
 
+class Shown(str):
+    """Plain text for a terminal, which a notebook shows as HTML."""
+
+    html: Html
+
+    @classmethod
+    def of(cls, words: str, html: Html) -> "Shown":
+        shown = cls(words)
+        shown.html = html
+        return shown
+
+    __repr__ = str.__str__
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
 def text(value: object, wrapper: str = "span") -> Html:
     """Escape a value. `$` and `\\` get an element each, or MathJax would read them as TeX."""
     if isinstance(value, Html):
@@ -83,6 +100,14 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int 
         return [tag(name, c, style=style + ("left" if at < left else "right")) for at, c in enumerate(cells)]
 
     return grid([line("th", header), *(line("td", cells) for cells in rows)])
+
+
+def plain_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> str:
+    """`table`, for a terminal."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    forms = [f"{'<' if at < left else '>'}{width}" for at, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, cells, forms)).rstrip() for cells in lines)
 
 
 def percent(share: float | None, digits: int = 2) -> str:

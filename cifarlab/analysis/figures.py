@@ -1,25 +1,35 @@
 """Picture files, drawn on a private Figure: pyplot is slow to load and not thread-safe."""
 
 import io
+import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import ExifTags, Image
 
 from cifarlab.analysis.chart import Chart, legend
 from cifarlab.analysis.outputs import claim, is_marked
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, say
 from cifarlab.files import replacing
 
 NUMBERED_CLASSES = 20
 LONGEST = 30  # Characters of a class's name.
 MAKER = "Matplotlib"  # It names itself in the files that it draws, which tells them from a user's photos.
 EXIF_FORMATS = ("jpg", "jpeg", "tif", "tiff", "webp", "avif")  # In these the name has to be added.
+
+# Words stay text that can be searched and edited. Publishers refuse matplotlib's usual Type 3 fonts.
+AS_TEXT: Any = {"svg.fonttype": "none", "pdf.fonttype": 42}
+_DRAWING = threading.Lock()  # Those settings are global.
 
 
 def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = None) -> Figure:
@@ -39,7 +49,7 @@ def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = Non
             alpha = 0.5 if line.faint else 1
             (drawn[line.label],) = axes.plot(line.x, line.y, stroke, c=line.colour, ms=3.5, alpha=alpha)
         axes.set_title(chart.title, parse_math=False, fontsize=11, y=1)
-        axes.set_xlabel(chart.x_label)
+        axes.set_xlabel(chart.x_label, parse_math=False)
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
         if chart.log_x:
@@ -48,19 +58,26 @@ def line_charts(charts: Sequence[Chart], title: str, figure: Figure | None = Non
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         if chart.percent:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-    if entries:
-        handles = [drawn[line.label] for line in entries]
-        box = figure.legend(handles, [""] * len(entries), loc="lower center", ncols=columns, frameon=False)
-        # Set afterwards, because legend() drops a label that starts with an underscore.
-        for text, line in zip(box.get_texts(), entries, strict=True):
-            text.set(text=line.label, parse_math=False)
+    add_legend(figure, [drawn[line.label] for line in entries], [line.label for line in entries], columns)
     return figure
+
+
+def add_legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str], columns: int) -> None:
+    if labels:
+        box = figure.legend(handles, [""] * len(labels), loc="lower center", ncols=columns, frameon=False)
+        # Set afterwards, because legend() drops a label that starts with an underscore.
+        for text, label in zip(box.get_texts(), labels, strict=True):
+            text.set(text=label, parse_math=False)
+
+
+def shortened(name: str, longest: int = LONGEST) -> str:
+    return name if len(name) <= longest else name[: longest - 1] + "…"
 
 
 def heat_map(counts: np.ndarray, totals: np.ndarray, classes: Sequence[Any], title: str) -> Figure:
     """A confusion matrix as shares of each class's total. What a row lacks of that goes in a last column."""
     count = len(classes)
-    names = [name if len(name) <= LONGEST else name[: LONGEST - 1] + "…" for name in map(str, classes)]
+    names = [shortened(str(name)) for name in classes]
     if (others := totals - counts.sum(axis=1)).any():
         counts, names = np.column_stack([counts, others]), [*names, "any other"]
     shares, font = counts / np.maximum(totals, 1)[:, None], 9 if count <= 40 else 6
@@ -81,17 +98,50 @@ def heat_map(counts: np.ndarray, totals: np.ndarray, classes: Sequence[Any], tit
     return figure
 
 
+def _find_fonts(figure: Figure) -> str:
+    """Give each text the installed fonts that have the letters which its own lacks. Returns those that none has."""
+    lacking: set[str] = set()
+    for text in (text for text in figure.findobj(Text) if not text.get_text().isascii()):
+        own = font_manager.findfont(text.get_fontproperties())
+        letters = {each for each in text.get_text() if each.isprintable() and not _has(own, each)}
+        families = {letter: _family_with(letter) for letter in sorted(letters)}
+        text.set_fontfamily([*text.get_fontfamily(), *dict.fromkeys(filter(None, families.values()))])
+        lacking |= {letter for letter, family in families.items() if not family}
+    return "".join(sorted(lacking))
+
+
+def _has(font: str, letter: str) -> bool:
+    with suppress(OSError, RuntimeError):  # Matplotlib's list may name a font that has been removed.
+        return bool(font_manager.get_font(font).get_char_index(ord(letter)))
+    return False
+
+
+@cache
+def _family_with(letter: str) -> str | None:
+    # "Last Resort" has every letter, as a box.
+    fonts = (
+        font
+        for font in font_manager.fontManager.ttflist
+        if "lastresort" not in font.name.replace(" ", "").lower()
+    )
+    return next((font.name for font in fonts if font.style == "normal" and _has(font.fname, letter)), None)
+
+
 def save(figure: Figure, path: str | Path) -> Path:
     """Write the figure in the format that the file name's ending names, over nothing but an earlier plot."""
     path, drawn, exif = Path(path).expanduser(), io.BytesIO(), Image.Exif()
     format = path.suffix[1:].lower() or "png"
     exif[ExifTags.Base.Software] = MAKER
     marks: dict[str, Any] = {"pil_kwargs": {"exif": exif}} if format in EXIF_FORMATS else {}
+    if lacking := _find_fonts(figure) if format != "svg" else "":
+        say(
+            f"No installed font has {lacking[:10]}, which {path} shows as boxes. Install one, or save as SVG."
+        )
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _DRAWING, matplotlib.rc_context(AS_TEXT):
             # A script that the font lacks would otherwise warn once for every character.
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure.savefig(drawn, dpi=100, format=format, **marks)
+            figure.savefig(drawn, dpi=300 if format in ("pdf", "svg") else 100, format=format, **marks)
     except (OSError, ValueError) as error:
         raise CifarlabError(f"Cannot draw {path}: {error}. Give a .png, .svg or .pdf path.") from error
     content = drawn.getvalue()

@@ -177,7 +177,36 @@ class Report:
             "predicted": [self.classes[i] for i in self.predicted[rows]],
             "confidence": self.probabilities[rows, self.predicted[rows]],
         }
-        return _frame(columns, rows)
+        table = _frame(columns, rows)
+        table.attrs["report"] = _Link.to(self)
+        return table
+
+    def worst(self, most: int) -> Any:
+        """The first mistakes or, with none, the least sure answers. For regression, the examples furthest off."""
+        if not len(self.classes):
+            errors = np.square(self.probabilities - self.labels).sum(axis=1)
+            return self.examples.subset(np.argsort(-errors, kind="stable")[:most])
+        wrong = self.predicted != self.labels
+        return self.answers(wrong if wrong.any() else ~wrong).head(most)
+
+    @staticmethod
+    def behind(answers: Any) -> "Report | None":
+        """The report that these rows of `mistakes` or `answers` came from, if that is what they are."""
+        return getattr(getattr(answers, "attrs", {}).get("report"), "report", None)
+
+    def examples_in(self, answers: Any) -> Split:
+        """The images of these rows of `mistakes` or `answers`, in their order."""
+        ids, rows = self.examples.ids, np.asarray(answers.index)
+        wanted = np.asarray(answers["id"]) if "id" in getattr(answers, "columns", ()) else None
+        is_in_place = rows.dtype.kind == "i" and (rows < len(ids)).all()
+        if is_in_place and wanted is not None and np.array_equal(ids[rows], wanted):
+            return self.examples.subset(rows)
+        places = {each: row for row, each in enumerate(ids.tolist())}  # The rows were numbered anew.
+        if wanted is None or len(places) < len(ids) or not places.keys() >= set(wanted.tolist()):
+            raise CifarlabError(
+                "These are not whole rows of one report. Keep their index and their id column."
+            )
+        return self.examples.subset(np.array([places[each] for each in wanted.tolist()], int))
 
     @property
     def calibration(self) -> "pd.DataFrame":
@@ -214,9 +243,28 @@ class Report:
 
     headline, method = property(report_text.headline), property(report_text.method)
     __str__, _repr_html_, pictures = report_text.as_text, report_text.as_html, report_text.pictures
+    save_mistakes = report_text.save_mistakes
 
     def __repr__(self) -> str:
         return f"<Report {self.headline}>"
+
+
+class _Link(str):
+    """Leads from a table back to its report. To pandas, which copies and saves `attrs`, it is a short text."""
+
+    report: Report
+
+    @classmethod
+    def to(cls, report: Report) -> "_Link":
+        link = cls(f"{report.name}, {report.split}, {id(report):x}")
+        link.report = report
+        return link
+
+    def __deepcopy__(self, memo: Any) -> "_Link":
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
 
 
 def _squared_error(values: np.ndarray, targets: np.ndarray) -> float:

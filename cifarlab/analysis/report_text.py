@@ -1,6 +1,7 @@
 """A Report in words, for a terminal and for a notebook."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -78,21 +79,39 @@ def as_text(report: Any) -> str:
     return "\n".join(lines)
 
 
-def as_html(report: Any) -> Html:
+def scores_html(report: Any) -> Html:
     parts = [markup.heading(report.headline, report.method), *map(markup.note, _cautions(report))]
     if len(report.classes):
         parts.append(markup.tag("div", _further_scores(report)))
         parts.append(markup.side_by_side(report.tally.matrix_html(), report.tally.table_html()))
-        parts.append(pictures(report, "Worst mistakes", report.mistakes(), 10))
-    return markup.page(*parts)
+    return markup.tag("div", *parts)
+
+
+def as_html(report: Any) -> Html:
+    worst = pictures(report, "Worst mistakes", report.mistakes(), 10) if len(report.classes) else ""
+    return markup.page(scores_html(report), worst)
 
 
 def pictures(report: Any, title: str, answers: Any, most: int, named: bool = True) -> Html:
     """The images of the first of these `answers`, captioned with their classes if `named`."""
     shown = answers.head(most)
-    captions = [
-        (f"true {true}", f"said {predicted}", f"{confidence:.0%} sure")[0 if named else 2 :]
-        for _, true, predicted, confidence in shown.itertuples(index=False)
-    ]
+    captions = [caption[0 if named else 2 :] for caption in _captions(shown)]
     heading = markup.heading(title, f"{len(shown)} of {len(answers):,}" if len(answers) else "none")
     return markup.tag("div", heading, picture_grid(report.examples, shown.index.to_numpy(), captions))
+
+
+def _captions(answers: Any) -> list[tuple[str, ...]]:
+    return [
+        (f"true {true}", f"said {predicted}", f"{confidence:.0%} sure")
+        for _, true, predicted, confidence in answers.itertuples(index=False)
+    ]
+
+
+def save_mistakes(report: Any, path: str | Path, most: int = 28) -> Path:
+    """Write the images of the worst mistakes, with their classes, as PNG, PDF or SVG."""
+    from cifarlab.analysis import figures, sheets
+
+    shown = (wrong := report.mistakes()).head(sheets.checked_count(most))
+    title = f"{report.name}: the worst {len(shown)} of {len(wrong):,} {report.split} mistakes"
+    images = sheets.as_colour(report.examples_in(shown).take(slice(None)))
+    return figures.save(sheets.contact_sheet(images, _captions(shown), title), path)

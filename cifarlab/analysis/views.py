@@ -1,22 +1,17 @@
-"""A run as HTML: its state, speed and curves, at rest or as they grow, and its model's layers."""
+"""A run as HTML: its state, speed and curves, at rest or as they grow."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-
-import torch
-from torch import nn
+from collections.abc import Mapping
 
 from cifarlab import markup
 from cifarlab.analysis import curves, run_table
 from cifarlab.analysis.chart import GREY, Chart, Line, charts_html
 from cifarlab.analysis.comparison import setting_text
-from cifarlab.errors import CifarlabError
+from cifarlab.analysis.layer_table import layer_table as model_html  # noqa: F401 - until api/previews.py imports it
 from cifarlab.experiment import COMMON_SETTINGS
 from cifarlab.markup import Html
-from cifarlab.models.backbones import layers_as_run
-from cifarlab.models.build import copied
 from cifarlab.progress_bar import in_words, now_and_then
 from cifarlab.stored import scores
 from cifarlab.stored.loop import RunLoop, Step
@@ -24,7 +19,6 @@ from cifarlab.stored.store import RunStore
 
 WORK_PER_DRAWING = 200  # A long history is drawn less often, so that it takes half a percent of the time.
 MOST_BATCH_LOSSES = 600
-MOST_LAYERS = 45
 
 
 class RunView:
@@ -134,39 +128,3 @@ def run_html(store: RunStore) -> Html:
         charts_html(view.charts()) if progress.rows else "",
         markup.folded("All settings", table),
     )
-
-
-def model_html(module: nn.Module, input_shape: Sequence[int]) -> Html:
-    """A table of layers in the order they run, with their real shapes. A deep model is shown block by block."""
-    try:  # On a copy, since the model may be training in another thread.
-        ran = layers_as_run(copied(module).cpu().float(), torch.zeros(2, *input_shape))
-    except (RuntimeError, ValueError, AssertionError) as error:
-        raise CifarlabError(
-            f"{type(module).__name__} does not take images of {_times(input_shape)}: {error} "
-            "Give data or an image_size that fits it."
-        ) from error
-    shapes = {name: "-" if shape is None else _times(shape[1:]) for name, shape in ran}
-    finest_first = [dict(_layers(module, "", depth)) for depth in range(7, 0, -1)]
-    layers = next((layers for layers in finest_first if len(layers) <= MOST_LAYERS), finest_first[-1])
-    order = [name for name in dict.fromkeys([*shapes, *layers]) if name in layers]
-    rows = [(key, type(layers[key]).__name__, shapes.get(key, "-"), _count(layers[key])) for key in order]
-    trained = sum(weights.numel() for weights in module.parameters() if weights.requires_grad)
-    detail = f"{_count(module)} parameters, {trained:,} trainable; input {_times(input_shape)}"
-    table = markup.table(("layer", "kind", "output", "parameters"), rows, left=2)
-    return markup.page(markup.heading(type(module).__name__, detail), table)
-
-
-def _layers(module: nn.Module, name: str, depth: int) -> Iterator[tuple[str, nn.Module]]:
-    if depth and (children := list(module.named_children())):
-        for child_name, child in children:
-            yield from _layers(child, f"{name}.{child_name}".lstrip("."), depth - 1)
-    elif not isinstance(module, nn.Identity):
-        yield name, module
-
-
-def _count(module: nn.Module) -> str:
-    return f"{sum(weights.numel() for weights in module.parameters()):,}"
-
-
-def _times(shape: Sequence[int]) -> str:
-    return " × ".join(map(str, shape)) or "1"

@@ -9,14 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from cifarlab.analysis import curves, run_table, scoring, views
+from cifarlab.analysis.layer_table import layer_table
 from cifarlab.analysis.observers import Observer, TerminalProgress
 from cifarlab.analysis.report import Report
 from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_like
 from cifarlab.data.preprocess import Preprocess
-from cifarlab.errors import in_notebook, is_follower, is_overheard
+from cifarlab.errors import CifarlabError, in_notebook, is_follower, is_overheard
 from cifarlab.experiment import Experiment
+from cifarlab.markup import Shown
 from cifarlab.stored.config_file import save_config
 from cifarlab.stored.loop import RunLoop, Step
 from cifarlab.stored.predictor import Predictor
@@ -24,6 +26,9 @@ from cifarlab.training.history import Row, history_columns
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from cifarlab.analysis.explanation import Explanation
+    from cifarlab.analysis.feature_map import FeatureMap
 
 
 class Run:
@@ -176,6 +181,36 @@ class Run:
 
         return predict(self.predictor, images, root=self.store.root, **options)
 
+    def explain(
+        self, images: Any = None, *, target: Any = None, layer: str | None = None, **reading: Any
+    ) -> "Explanation":
+        """Grad-CAM heat maps of where the best weights find a class.
+
+        Args:
+            images: What `predict` takes, a report, or rows of its `mistakes()`. By default, and of a
+                report, the worst mistakes.
+            target: A class, or one for each image. By default the predicted.
+            layer: A name from `show_model`. By default the last layer that gives a picture.
+        """
+        from cifarlab.analysis.explanation import explain
+
+        what = self._held_out("explain") if images is None else images
+        return explain(self.predictor, what, target, layer, self.store.root, **reading)
+
+    def embed(self, images: Any = None, *, precision: str | None = None, **reading: Any) -> "FeatureMap":
+        """The features before the head, and a map of them. By default, of the validation images."""
+        from cifarlab.analysis.feature_map import embed
+
+        what = self._held_out("embed") if images is None else images
+        return embed(self.predictor, what, self.store.root, precision, **reading)
+
+    def _held_out(self, method: str) -> Report:
+        if not self.experiment.validates:
+            raise CifarlabError(
+                f"{self.store} has no validation images. Give {method} some images, or run.test() for the test's."
+            )
+        return self.validate()
+
     def export(self, path: str | Path, format: str | None = None, precision: str | None = None) -> Path:
         """Write an ONNX (.onnx) or torch.export (.pt2) file that runs without cifarlab."""
         from cifarlab.analysis.export import export
@@ -190,9 +225,19 @@ class Run:
         """Draw accuracy and loss by epoch, into the run's folder unless a path is given."""
         return curves.save_curves(self.loop.progress.rows, path or self.curves_file, self.name)
 
-    def show_model(self) -> Any:
-        """The layers, with their shapes and parameters."""
-        return views.model_html(self.model, self.loop.record.preprocessing["shape"])
+    def save_report(self, path: str | Path = "report.html", split: str | None = None) -> Path:
+        """Write one HTML file with the data, settings, curves, metrics, mistakes, versions and command.
+
+        `split` is 'validation' or 'test'. By default it is the test split only if these weights were tested.
+        """
+        from cifarlab.analysis.document import save_document
+        from cifarlab.analysis.run_report import run_sections
+
+        return save_document(path, self.name, run_sections(self.loop, self.predictor, split))
+
+    def show_model(self) -> Shown:
+        """The layers, with their shapes and parameters: a table in a notebook, and text when printed."""
+        return layer_table(self.model, self.loop.record.preprocessing["shape"])
 
     def delete(self) -> None:
         """Remove the run's folder, its history and its log."""

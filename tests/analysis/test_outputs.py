@@ -19,7 +19,7 @@ from torch import nn
 import cifarlab as cl
 from cifarlab.analysis import curves, predictions, window
 from cifarlab.analysis.export import export
-from cifarlab.analysis.views import model_html
+from cifarlab.analysis.layer_table import layer_table
 from cifarlab.errors import CifarlabError
 
 IMAGES = np.random.default_rng(0).integers(256, size=(60, 8, 8, 3), dtype=np.uint8)
@@ -203,7 +203,7 @@ def test_torchscript_exports_for_any_batch_size(run, make):
         expected = predictor.pipeline()(torch.tensor(images)).detach()
         np.testing.assert_allclose(program(torch.tensor(images)).detach(), expected, atol=1e-5)
         np.testing.assert_allclose(session.run(None, {"images": images})[0], expected, atol=1e-5)
-    assert predictor.pipeline().model is model and "parameters" in model_html(model, (3, 8, 8))
+    assert predictor.pipeline().model is model and "parameters" in layer_table(model, (3, 8, 8))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -94,9 +94,12 @@ def test_the_augmentation_preview_shows_the_real_thing():
 
 def test_a_model_shows_its_layers_shapes_and_parameters(digits, run):
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(144, 10))
-    text = Page(cl.show_model(digits, model=model)).text
+    text = Page((shown := cl.show_model(digits, model=model))._repr_html_()).text
     assert "1,490 parameters" in text and "Conv2d4 × 6 × 640" in text and "Linear101,450" in text
-    assert f"{run.loop.record.parameters:,} parameters" in Page(run.show_model()).text
+    assert f"{run.loop.record.parameters:,} parameters" in Page(run.show_model()._repr_html_()).text
+    lines = str(shown).splitlines()
+    assert repr(shown) == str(shown) and "<" not in shown and "1,490 parameters" in lines[0]
+    assert lines[2].split() == ["0", "Conv2d", "4", "×", "6", "×", "6", "40"]
 
 
 def test_live_curves_update_one_output_a_few_times_a_second_and_leave_a_picture(digits, monkeypatch):

@@ -13,11 +13,11 @@ from PIL import Image
 from saved_forms import pictures, png, save, write_class_folders
 
 from cifarlab import flags
+from cifarlab.analysis.as_code import command_line
 from cifarlab.data.ingest.options import LoadOptions, take_data
 from cifarlab.data.ingest.paths import read_path
 from cifarlab.data.load import load_data, load_like
 from cifarlab.errors import CifarlabError
-from cifarlab.ui.as_code import command_line
 
 IMAGES, LABELS = pictures(24, (8, 8))
 ROWS = np.arange(24)
@@ -449,7 +449,6 @@ def test_the_command_for_some_data_loads_that_data():
         "label_column": "dx",
         "groups": False,
         "flip": False,
-        "classes": ["a,b", "c", "d"],
         "fit": "crop",
     }
     data = load_data("set", "train.csv", test=("set", "test.csv"), **options)

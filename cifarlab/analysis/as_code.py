@@ -1,0 +1,157 @@
+"""The Python and the command line that stand for some keywords of `cl.train`, `cl.search` or `cl.grid`."""
+
+import inspect
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from cifarlab.analysis.quoting import python_literal, shell_word
+from cifarlab.analysis.run_table import settings_of
+from cifarlab.data.ingest.options import DATA_KEYS, is_request, with_pairs
+from cifarlab.experiment import CODE_SETTINGS, Experiment, import_path
+from cifarlab.resolving import resolve
+from cifarlab.stored.config_file import _is_importable, load_keywords
+from cifarlab.stored.store import RunStore
+
+Keywords = dict[str, Any]
+SETTINGS = Experiment.model_fields
+LINE_WIDTH = 90
+RESULTS = {"train": "run", "search": "study", "grid": "grid"}
+IN_MEMORY = object()  # Stands for data or code that only the user's own program has.
+
+
+def keywords_of(store: RunStore) -> Keywords:
+    """The keywords that repeat a stored run from its project folder: its recipe, and what it does not say."""
+    record, progress = store.record(), store.progress()
+    settings = settings_of(record, progress)
+    if settings["budget"] and progress.planned_steps:  # The same time would be other steps on another day.
+        settings |= {"budget": None, "steps": progress.planned_steps}
+    own = {key: IN_MEMORY for key in CODE_SETTINGS if not _is_importable(store, record, key)}
+    keywords: Keywords = {"recipe": record.recipe} if record.recipe else {"model": settings["model"]}
+    for _ in range(2):  # One setting can displace another of the recipe's.
+        implied = resolve(keywords).experiment.model_dump(mode="json")
+        keywords |= {key: value for key, value in settings.items() if value != implied.get(key)}
+    source = record.data["source"]
+    data = with_pairs(load_keywords(source)) if source else IN_MEMORY
+    if isinstance(data, dict):
+        data |= {key: _within(store.root, data[key]) for key in ("what", "test", "val") if key in data}
+    return {"data": data} | keywords | own
+
+
+def _within(folder: Path, place: Any) -> Any:
+    """Paths inside the folder as seen from it, so that they hold on the machine that it is copied to."""
+    if isinstance(place, tuple):
+        return tuple(_within(folder, each) for each in place)
+    is_inside = isinstance(place, str) and Path(place).is_relative_to(folder)
+    return f"./{Path(place).relative_to(folder).as_posix()}" if is_inside else place
+
+
+def python_code(keywords: Keywords, function: str = "train") -> str:
+    values, source = _values(keywords, function), _source(keywords)
+    loading = "# data: your own images, which are not in a file"
+    if source is not None:
+        loading = f"data = {_loading(source, values, repr)}"
+    arguments = ["data", *(f"{key}={_expression(value) or key}" for key, value in values.items())]
+    start = f"{RESULTS[function]} = cl.{function}("
+    if len(call := f"{start}{', '.join(arguments)})") > LINE_WIDTH:
+        call = f"{start}\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+    return f"import cifarlab as cl\n\n{loading}\n{call}"
+
+
+def command_line(keywords: Keywords, function: str = "train") -> str:
+    """One line that bash and PowerShell read alike, or a comment that says why there can be none."""
+    values, source = _values(keywords, function), _source(keywords)
+    if source is None:
+        return "# Only Python can load this data. For a command, save it as one file or folder."
+    for key, value in values.items():
+        try:
+            values[key] = json.loads(json.dumps(value, default=_importable))
+        except TypeError:
+            return f"# For a command, put your {key} in a .py file and pass it as {_flag(key)} module:Name."
+    flags = [_flag_words(key, value) for key, value in (_data_flags(source) | values).items()]
+    if function != "grid" and source.keys() <= {"what", *DATA_KEYS.values()} and all(flags):
+        return " ".join([f"python -m cifarlab --mode {function}", *flags])
+    arguments = [f"data={_loading(source, values, python_literal)}"]
+    arguments += [f"{key}={python_literal(value)}" for key, value in values.items()]
+    return f'python -c "import cifarlab as cl; print(cl.{function}({", ".join(arguments)}))"'
+
+
+def _flag_words(key: str, value: Any) -> str:
+    """Empty where a flag cannot say it."""
+    if isinstance(value, bool):
+        is_switch = key in (*SETTINGS, *DATA_KEYS) or (value and key != "progress")
+        return _flag(key if value else f"no_{key}") if is_switch else ""
+    if not isinstance(value, str | int | float):
+        return ""
+    words = [f"{_flag(key)}={value}"] if str(value).startswith("-") else [_flag(key), str(value)]
+    spelt = [*filter(None, map(shell_word, words))]
+    return " ".join(spelt) if len(spelt) == len(words) else ""
+
+
+def _loading(source: Keywords, values: Keywords, literal: Any) -> str:
+    source = source | ({"root": os.fspath(values["root"])} if "root" in values else {})
+    texts = [literal(value) if key == "what" else f"{key}={literal(value)}" for key, value in source.items()]
+    return f"cl.load_data({', '.join(texts)})"
+
+
+def _values(keywords: Keywords, function: str) -> Keywords:
+    """All but the data: settings as the schema reads them, and the user's own objects as they are."""
+    values = {key: value for key, value in keywords.items() if key != "data"}
+    if function != "train":  # Their settings may be lists and ranges.
+        return values
+    resolved = resolve({key: value for key, value in values.items() if key in ("recipe", *SETTINGS)})
+    typed = resolved.experiment.model_dump(mode="json")
+    usual = vars(resolve({"recipe": keywords.get("recipe"), "model": typed["model"]}).experiment)
+    values = {key: typed.get(key, value) for key, value in values.items()} | resolved.code
+    return {key: value for key, value in values.items() if value is not None or usual.get(key) is not None}
+
+
+def _expression(value: Any) -> str:
+    """Empty for an object that has no name in the user's code."""
+    if isinstance(value, list | tuple):
+        parts = [_expression(each) for each in value]
+        return f"[{', '.join(parts)}]" if all(parts) else ""
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return value.__name__ if value.__name__.isidentifier() else ""
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return repr(value) if isinstance(value, str | int | float | dict | None) else ""
+
+
+def _importable(thing: Any) -> str:
+    if isinstance(thing, os.PathLike):
+        return os.fspath(thing)
+    path = import_path(thing)
+    if not hasattr(thing, "__qualname__") or path.startswith("__main__:") or "<" in path:
+        raise TypeError(f"Another process cannot import {thing!r}.")
+    return path
+
+
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _data_flags(source: Keywords) -> Keywords:
+    names = {"what": "data"} | {key: name for name, key in DATA_KEYS.items()}
+    flags: Keywords = {}
+    for key, value in source.items():
+        if key in ("what", "test", "val") and isinstance(value, tuple) and len(value) == 2:
+            flags |= {names[key]: value[0], "labels" if key == "what" else f"{key}_labels": value[1]}
+        else:
+            flags[names.get(key, key)] = value
+    return flags
+
+
+def _source(keywords: Keywords) -> Keywords | None:
+    """The arguments of `load_data` that are not its defaults; None for data that is only in memory."""
+    data = keywords.get("data")
+    if is_request(data) and len(data) == 1 and not isinstance(data["what"], tuple):
+        data = data["what"]
+    if data is None or isinstance(data, str | os.PathLike):
+        return {} if data is None else {"what": os.fspath(data)}
+    if is_request(data):
+        try:
+            return with_pairs(json.loads(json.dumps(data, default=os.fspath)))
+        except TypeError:
+            return None
+    return with_pairs(load_keywords(data.source)) if getattr(data, "source", None) else None

@@ -1,0 +1,44 @@
+"""The images that a user points at to have them explained or embedded."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader, Dataset
+
+from cifarlab.analysis.report import Report
+from cifarlab.data.dataset import Data, Split
+from cifarlab.data.load import load_like
+from cifarlab.errors import CifarlabError, listening
+from cifarlab.files import Root
+from cifarlab.stored.predictor import Predictor
+
+MAY_HAVE_LABELS = Data | tuple | str | os.PathLike | Dataset | DataLoader
+
+
+def read_examples(predictor: Predictor, what: Any, root: Root, **reading: Any) -> Split:
+    """What `predict` takes, a report, or rows of its mistakes. Labels are kept if they are of the run's classes."""
+    form: dict[str, Any] = {
+        key: getattr(predictor, key) for key in ("classes", "shape", "reading", "own_test")
+    }
+    if report := what if isinstance(what, Report) else Report.behind(what):
+        what = report.examples if what is report else report.examples_in(what)
+        what = what if list(report.classes) == list(predictor.classes) else what._with(labels=None)
+    request = {"what": what, **reading}
+    split = load_like(request, **form, labelled=False, root=root)
+    if not len(split):
+        raise CifarlabError("No images are given: the selection is empty.")
+    if isinstance(what, Split):
+        is_of_classes = split.labels is not None and split.labels.ndim == 1
+        return (
+            split
+            if is_of_classes and split.labels.max() < len(predictor.classes)
+            else split._with(labels=None)
+        )
+    if isinstance(what, MAY_HAVE_LABELS) and predictor.classes:
+        with suppress(CifarlabError), listening(lambda notice: None):
+            labelled = load_like(request, **form, labelled=True, root=root)
+            if np.array_equal(labelled.hashes, split.hashes):
+                return split._with(labels=labelled.labels)
+    return split._with(labels=None)

@@ -1,0 +1,36 @@
+"""Writing values so that bash and PowerShell both pass them on unchanged.
+
+The two agree on '...' and "...", but not on any way to escape a character inside them, and Windows
+PowerShell drops the double quotes within an argument.
+"""
+
+import re
+from typing import Any
+
+QUOTES = "'\"\u2018\u2019\u201a\u201b\u201c\u201d\u201e"  # PowerShell takes the curly ones for quotes too.
+
+
+def shell_word(text: str) -> str | None:
+    """One argument of a command; None if no spelling of it suits both shells."""
+    if re.fullmatch(r"[\w./:=+-]+", text, re.ASCII):
+        return text
+    is_plain = text and text.isprintable() and not text.endswith("\\") and set(text).isdisjoint(QUOTES)
+    return f"'{text}'" if is_plain else None
+
+
+def python_literal(value: Any) -> str:
+    """Plain data as Python that can stand between a command's double quotes."""
+    if isinstance(value, str):
+        return f"'{''.join(map(_character, value))}'"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{python_literal(k)}: {python_literal(v)}' for k, v in value.items())}}}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(python_literal, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return repr(value)
+
+
+def _character(character: str) -> str:
+    if character.isprintable() and character not in f"{QUOTES}$`!\\":
+        return character
+    return f"\\x{ord(character):02x}" if character.isascii() else ascii(character)[1:-1]
