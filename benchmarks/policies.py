@@ -18,8 +18,8 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import cifarlab as cl
-from cifarlab.data.ingest.fitting import as_picture
 from cifarlab.data.policies.policy import Policy, policies_for
+from cifarlab.data.split import as_picture
 
 IMAGES_AT_ONCE = 256  # What training on a CPU cuts at 32 pixels.
 

@@ -9,7 +9,8 @@ import torch
 
 from cifarlab.analysis.report import Report
 from cifarlab.data.dataset import Data, Split
-from cifarlab.data.load import load_like
+from cifarlab.data.ingest.options import is_request
+from cifarlab.data.load import load_data, load_like
 from cifarlab.data.relatives import with_relatives
 from cifarlab.errors import CifarlabError, say
 from cifarlab.stored import scores
@@ -72,8 +73,11 @@ def test_report(
     examples, own, known = _find_test(run, predictor, given)
     if own:
         scores.adopt(run.store, own)
-    examples, related, left_out = _screened(run, examples, known, is_own=own is not None)
-    report = score(predictor, examples, "test", tta, precision, metric_of(run))
+    # Corrupted images are screened as the clean ones would be, so that the two scores compare.
+    clean, own_hashes = examples.marked(""), run.store.hashes("test")
+    is_own = own is not None or np.array_equal(clean.hashes, own_hashes)
+    clean, related, left_out = _screened(run, clean, known, is_own)
+    report = score(predictor, clean.marked(examples.corruption), "test", tta, precision, metric_of(run))
     report = replace(report, left_out=left_out, related=_if_any(related))
     if own:
         result = {key: value for key, value in report.summary().items() if key != "per_class"}
@@ -99,14 +103,20 @@ def _find_test(run: RunLoop, predictor: Predictor, given: Any) -> tuple[Split, D
     form: dict[str, Any] = {key: getattr(predictor, key) for key in ("classes", "shape", "reading")}
     form |= {"labelled": True, "root": store.root, "own_test": store.hashes("test")}
     if given is None:
-        data = run.given_data or recorded_data(store, run.record, "test_fingerprint")
+        data = _own_data(run)
         return load_like(data, **form), data, data.at_size(input_side(run.experiment))
+    if is_request(given) and given["what"] is None and given.keys() == {"what", "harder"}:
+        given = load_data(given | {"what": _own_data(run)})
     examples, known = load_like(given, **form), _training_data(run, given)
+    if known and np.array_equal(examples.hashes, (same := known.test.marked(examples.corruption)).hashes):
+        examples = examples._with(groups=same.groups, stated=same.stated)
     if not np.array_equal(examples.hashes, store.hashes("test")):
         return examples, None, known
-    if known and np.array_equal(examples.hashes, known.test.hashes):
-        examples = examples._with(groups=known.test.groups, stated=known.test.stated)
     return examples, Data(name="", train=examples, test=examples, classes=[*predictor.classes]), known
+
+
+def _own_data(run: RunLoop) -> Data:
+    return run.given_data or recorded_data(run.store, run.record, "test_fingerprint")
 
 
 def _training_data(run: RunLoop, given: Any) -> Data | None:

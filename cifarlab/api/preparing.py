@@ -5,9 +5,10 @@ from typing import Any
 
 from cifarlab.analysis.observers import Observer, choose_observers
 from cifarlab.data.dataset import Data
+from cifarlab.data.harder.steps import Corruption
 from cifarlab.data.ingest.options import take_data
 from cifarlab.data.load import load_data
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import read_config, separate_code
 from cifarlab.files import Root
 from cifarlab.resolving import Recipes, Resolved, packaged, resolve
@@ -63,7 +64,12 @@ def unstored(root: Root = None, device: str | None = None, **keywords: Any) -> T
 
 
 def data_of(resolved: Resolved, root: Root) -> Data:
-    return load_data(resolved.data, root=root)
+    data = load_data(resolved.data, root=root)
+    if any(isinstance(step, Corruption) for step in data.harder):
+        say(
+            f"Only the test images of {data.name} are corrupted. Any run is tested on them by run.test(data)."
+        )
+    return data
 
 
 def load_once(data: Any, keywords: dict[str, Any]) -> Any:

@@ -22,7 +22,12 @@ class Findings:
     """Class counts, and the images that are repeated or blank. `warnings` has a sentence for each kind."""
 
     def __init__(
-        self, splits: dict[str, Split], classes: list[Any], skipped: dict[str, str], supplied: list[str]
+        self,
+        splits: dict[str, Split],
+        classes: list[Any],
+        skipped: dict[str, str],
+        supplied: list[str],
+        is_long_tailed: bool = False,
     ) -> None:
         """`supplied` names the held-out splits that were not cut from the training images."""
         self.counts = {  # For each split, the number of images in each class.
@@ -58,9 +63,9 @@ class Findings:
             spellings.setdefault(str(label).casefold(), []).append(label)
         self.alike_names = [names for names in spellings.values() if len(names) > 1]
         files = [name for name, reason in skipped.items() if reason != EMPTY_FOLDER]
-        self.warnings = [*self._on_classes(classes), *self._on_images(list(splits), files)]
+        self.warnings = [*self._on_classes(classes, is_long_tailed), *self._on_images(list(splits), files)]
 
-    def _on_classes(self, classes: list[Any]) -> Iterator[str]:
+    def _on_classes(self, classes: list[Any], is_long_tailed: bool) -> Iterator[str]:
         if self.empty_folders:
             yield f"Empty class folders, which make no class: {listed(self.empty_folders)}."
         if self.alike_names:
@@ -72,10 +77,12 @@ class Findings:
         if (train := self.counts.get("train")) is not None:
             most, least = train.argmax(), np.where(train > 0, train, np.inf).argmin()
             if train[most] >= IMBALANCE * train[least]:
+                default = f"From a ratio of {IMBALANCE}, training balances the classes by default."
+                default = "A long tail is not balanced unless balance=True." if is_long_tailed else default
                 yield (
                     f"Class imbalance: {classes[most]!r} has {train[most]:,} training images and "
-                    f"{classes[least]!r} has {train[least]:,}. From a ratio of {IMBALANCE}, training balances the "
-                    "classes by default. Read the balanced accuracy, not accuracy alone."
+                    f"{classes[least]!r} has {train[least]:,}. {default} "
+                    "Read the balanced accuracy, not accuracy alone."
                 )
 
     def _on_images(self, splits: list[str], skipped: list[str]) -> Iterator[str]:

@@ -2,17 +2,21 @@
 
 import json
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128
 
+from cifarlab.calls import as_text
 from cifarlab.data import display
 from cifarlab.data.check import Findings
 from cifarlab.data.frozen import Frozen, freeze
+from cifarlab.data.harder.corruptions import corrupted
+from cifarlab.data.harder.steps import HarderStep, LongTail, read_steps
+from cifarlab.data.harder.training_split import harder_split
 from cifarlab.data.hold_out import hold_out
 from cifarlab.data.messages import describe_shape, listed, reading_line
 from cifarlab.data.split import Shape, Split
@@ -41,6 +45,9 @@ class Data(Frozen):
     id_columns: list[str] = field(default_factory=list)  # They look like groups, and `groups=` was not given.
     format_1: bool = False  # Loaded for a run stored in that format.
     decode: Callable[[int | None], "Data"] | None = None
+    harder: tuple[
+        HarderStep, ...
+    ] = ()  # Made to `train` and `test`, but not to `whole` or what `decode` gives.
     read_at: int = field(default_factory=time.time_ns)
 
     def __post_init__(self) -> None:
@@ -66,6 +73,7 @@ class Data(Frozen):
     def fingerprint(self) -> str:
         """Changes with any training or validation image or label, their order, and what ties them."""
         ties = self.train.groups.tobytes() if self.train.has_ties else b""
+        ties += self.test.corruption.encode()  # Or a run on clean data would take this for its test split.
         return self._fingerprint_of(self.train, self.val, ties=ties + b"copies" * bool(self.val_copies.any()))
 
     @cached_property
@@ -85,13 +93,57 @@ class Data(Frozen):
     def at_size(self, size: int | None) -> "Data":
         """Photos decoded as squares of this side. Arrays, and photos already as small, stay as they are."""
         sized = self if self.decode is None else self.decode(size)
+        if self.harder:
+            is_same = "train" in vars(self) and sized.shape == self.shape
+            sized = self if is_same else sized.made_harder(self.harder)
         flip = vars(self).get("flip", sized.flip)  # Once measured, it holds at every size.
         return sized if flip == sized.flip else sized._with(flip=flip)
+
+    def with_noise(
+        self, share: float, kind: str = "symmetric", *, pairs: Mapping[Any, Any] | None = None, seed: int = 0
+    ) -> "Data":
+        """New data in which this share of the training labels is wrong. `train.true_labels` has the right ones.
+
+        A 'symmetric' label becomes any other class. A 'pairwise' one becomes the next, or its partner in `pairs`.
+        """
+        return self._after("with_noise", share=share, kind=kind, pairs=pairs, seed=seed)
+
+    def long_tailed(self, ratio: float, *, seed: int = 0) -> "Data":
+        """New data whose training classes shrink in turn, the last to 1 / `ratio` of the largest."""
+        return self._after("long_tailed", ratio=ratio, seed=seed)
+
+    def corrupted(self, kind: str, severity: int = 3, *, seed: int = 0) -> "Data":
+        """New data for `run.test`, whose test images are corrupted at a severity from 1 to 5."""
+        return self._after("corrupted", kind=kind, severity=severity, seed=seed)
+
+    def _after(self, step: str, **arguments: Any) -> "Data":
+        return self.made_harder(read_steps({step: arguments}))
+
+    def made_harder(self, steps: tuple[HarderStep, ...]) -> "Data":
+        if not steps:
+            return self
+        # A source keeps the name that the data was loaded under.
+        name, harder = "-".join([self.name, *(step.tag for step in steps)]), self.harder + steps
+        source = self.source and self.source | {"harder": as_text(harder)}
+        if self.decode and "train" not in vars(self):
+            return UndecodedData(name, source, self.decode, harder)
+        train = harder_split(self.train, self.classes, self.harder, steps)
+        own = {"name": name, "source": source, "harder": harder, "train": train}
+        own |= {
+            "test": corrupted(self.test, steps),
+            "read_as": self.read_as | {"harder": f"then {as_text(harder)}"},
+        }
+        return Data(**{each.name: getattr(self, each.name) for each in fields(Data)} | own)
+
+    @property
+    def is_long_tailed(self) -> bool:
+        """Whether its classes were made unequal on purpose."""
+        return any(isinstance(step, LongTail) for step in self.harder)
 
     def without_test_images(self) -> "Data":
         """A copy for those who must not see the test images. It keeps their hashes, and both fingerprints."""
         train = self.train
-        if train._pixels is self.test._pixels and not train.live:  # The test split was held out from it.
+        if self.whole and not train.live:  # The test split was held out from it.
             train = train.with_images(train.images)
         test = Split(np.empty((0, 0, 0, 0), np.uint8), hashes=self.test.hashes)
         prints = {"fingerprint": self.fingerprint, "test_fingerprint": self.test_fingerprint}
@@ -132,7 +184,8 @@ class Data(Frozen):
     def check(self) -> Findings:
         """Look for class imbalance, copies, conflicting labels and what is shared between splits."""
         splits, ours = self._splits(), ("train", "test") if self.whole else ("train",)
-        return Findings(splits, self.classes, self.skipped, [name for name in splits if name not in ours])
+        supplied = [name for name in splits if name not in ours]
+        return Findings(splits, self.classes, self.skipped, supplied, self.is_long_tailed)
 
     show_augmentation = display.show_augmentation
 
@@ -176,8 +229,14 @@ def refuse_ungrouped(name: str, id_columns: list[str]) -> None:
 class UndecodedData(Data):
     """Photos that wait for `at_size`, so that they are not decoded at a size that nobody wants."""
 
-    def __init__(self, name: str, source: dict[str, Any] | None, decode: Callable[..., Data]) -> None:
-        self._seal(name=name, source=source, decode=decode)
+    def __init__(
+        self,
+        name: str,
+        source: dict[str, Any] | None,
+        decode: Callable[..., Data],
+        harder: tuple[HarderStep, ...] = (),
+    ) -> None:
+        self._seal(name=name, source=source, decode=decode, harder=harder)
 
     def __getattribute__(self, name: str) -> Any:
         if name in Data.__dataclass_fields__ and name not in vars(self):

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from cifarlab import markup
 from cifarlab.data.check import Findings
-from cifarlab.data.split import Split
+from cifarlab.data.split import Split, as_picture
 from cifarlab.markup import Html
 
 CLASSES_SHOWN = 20
@@ -60,7 +59,7 @@ def pictures(images: np.ndarray, side: int) -> list[Html]:
 
 
 def _picture(pixels: np.ndarray, side: int) -> Html:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    image = as_picture(pixels)
     image.thumbnail((2 * side, 2 * side))
     file = io.BytesIO()
     image.save(file, "png", compress_level=1)

@@ -15,6 +15,7 @@ import numpy as np
 from cifarlab.data import named
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.finding import find, is_name, is_path, name_of, split_keys
+from cifarlab.data.harder.steps import read_steps
 from cifarlab.data.ingest.arrays import check_layout
 from cifarlab.data.ingest.assemble import Assembly
 from cifarlab.data.ingest.idle_options import refuse_idle
@@ -34,6 +35,7 @@ from cifarlab.errors import CifarlabError, listening, say
 from cifarlab.files import Root, project_root
 
 Keywords = dict[str, Any]
+OURS = ("format_1", "is_only_scored")  # The fields of LoadOptions that are no options for users.
 PATTERN_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 _AS_FORMAT_1: WeakKeyDictionary[Data, Callable[[Data], Data]] = WeakKeyDictionary()
 
@@ -66,15 +68,16 @@ def load_data(
     if x_test is not None and test is not None:
         raise CifarlabError("Both x_test and test are given. Keep one.")
     test = test if x_test is None else (x_test, y_test)
-    given = _stated(labels=labels, test=test, val=val, name=name, format_1=options.pop("format_1", None))
+    given = _stated(
+        labels=labels, test=test, val=val, name=name, **{key: options.pop(key, None) for key in OURS}
+    )
     given |= checked_options(options)
     request = {**what, **given} if is_request(what) else {"what": what, **given}
     if not isinstance(loaded := request["what"], Data):
         return _load(*_settled(request, root))
-    if len(request) > 1:
-        late = " and ".join(key for key in request if key != "what")
+    if late := " and ".join(key for key in request if key not in ("what", "harder", "is_only_scored")):
         raise CifarlabError(f"{loaded.name} is already loaded. Give {late} to the call that loads it.")
-    return loaded
+    return loaded.made_harder(read_steps(request.get("harder") or ()))
 
 
 load_data.__doc__ = (load_data.__doc__ or "") + "".join(
@@ -136,7 +139,9 @@ def load_like(
     if isinstance(what, Split) and not request:
         return matcher.match_split(what)
     if others or isinstance(what, Data) or is_name(what):
-        return matcher.match_data(load_data(what, labels, root=root, **request), labelled)
+        return matcher.match_data(
+            load_data(what, labels, root=root, is_only_scored=True, **request), labelled
+        )
     given = checked_options(request)
     check_layout(layout := given.get("layout"))
     # A run of format 1 reads files as it did, such as EMNIST's sideways.
@@ -163,7 +168,8 @@ def _settled(request: Keywords, root: Root) -> tuple[Keywords, str, Root, LoadOp
     rest = _stated(**request)
     what, labels, name = (rest.pop(key, None) for key in ("what", "labels", "name"))
     others: Keywords = {split: rest.pop(split) for split in ("test", "val") if split in rest}
-    format_1, given = bool(rest.pop("format_1", False)), checked_options(rest)
+    ours: Keywords = {key: bool(rest.pop(key, False)) for key in OURS}
+    given = checked_options(rest)
     check_layout(given.get("layout"))
     what = _default_source(root) if what is None else what
     if isinstance(what, tuple) and labels is None:
@@ -172,7 +178,7 @@ def _settled(request: Keywords, root: Root) -> tuple[Keywords, str, Root, LoadOp
             what, others = what[0], {"test": what[1]} | others
     what = list(what) if isinstance(what, GeneratorType) else what  # It may have to be read again.
     inputs = {"what": what if labels is None else (what, labels), **others}
-    options = LoadOptions(**_own_options(what) | given, format_1=format_1)
+    options = LoadOptions(**_own_options(what) | given | ours)
     return inputs, str(name or name_of(inputs["what"])), root, options, given
 
 
@@ -187,12 +193,12 @@ def _load(
     if given and not options.format_1:
         refuse_idle(given, options, parts)
     data = Assembly(parts, name, _source(inputs, name, root, options), options).data()
-    if not data.source:
+    if not data.source and not options.harder:
         # Plain arrays differ only in their split, so the user's own need not be kept alive.
         former = replace(options, format_1=True)
         again = partial(_load, inputs, name, root, former)
         _AS_FORMAT_1[data] = (lambda _: again()) if data.decode else partial(_split_anew, former)
-    return data
+    return data.made_harder(read_steps(options.harder or ()))
 
 
 def _default_source(root: Root) -> Any:

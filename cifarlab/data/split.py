@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 from xxhash import xxh3_64_intdigest
 
 from cifarlab.data.frozen import Frozen, freeze
@@ -17,7 +18,8 @@ from cifarlab.errors import CifarlabError
 
 Shape = tuple[int, int, int]  # Channels, height and width.
 Redraw = Callable[[np.ndarray, int], np.ndarray]
-COLUMNS = ("labels", "ids", "hashes", "groups", "stated", "source_rows", "_rows")  # A value for each image.
+# Each has a value for each image.
+COLUMNS = ("labels", "_true_labels", "ids", "hashes", "groups", "stated", "source_rows", "_rows")
 
 
 class Split(Frozen):
@@ -43,6 +45,8 @@ class Split(Frozen):
         self.source_rows = self._rows  # Among all the images that the reader found, readable or not.
         self.stated: np.ndarray | None = None  # A uint64 for each image's group, if the user gave groups.
         self.labels = None if labels is None else np.array(labels)
+        self._true_labels: np.ndarray | None = None
+        self.corruption = ""  # In words, if the images were corrupted on purpose.
         self.ids = np.arange(len(images)) if ids is None else np.array(ids)
         self.shape: Shape = images.shape[3], images.shape[1], images.shape[2]
         self.dtype = images.dtype
@@ -64,6 +68,11 @@ class Split(Frozen):
     def images(self) -> np.ndarray:
         """All the images. A subset copies them on each access, so prefer `take`, `shape` and `dtype`."""
         return self._stored() if self._is_whole else freeze(self._stored()[self._rows])
+
+    @property
+    def true_labels(self) -> np.ndarray | None:
+        """The labels as they were before `with_noise`."""
+        return self.labels if self._true_labels is None else self._true_labels
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -121,7 +130,13 @@ class Split(Frozen):
         is_told_by_pixels = self._signatures is None and images.shape[1:3] == self.shape[1:]
         signatures = None if is_told_by_pixels else self.signatures()
         other = Split(images, self.labels, self.ids, hashes=self.hashes, signatures=signatures, redraw=redraw)
-        return other._with(groups=self.groups, stated=self.stated, source_rows=self.source_rows)
+        kept = ("groups", "stated", "source_rows", "_true_labels", "corruption")
+        return other._with(**{name: getattr(self, name) for name in kept})
+
+    def marked(self, corruption: str) -> "Split":
+        """Corrupted images have hashes of their own, from which `marked("")` gets back those of the clean ones."""
+        key = np.uint64(xxh3_64_intdigest(self.corruption.encode()) ^ xxh3_64_intdigest(corruption.encode()))
+        return self._with(hashes=self.hashes ^ key, groups=self.groups ^ key, corruption=corruption)
 
     def sample(self, count: int) -> "Split":
         """`count` images, with classes in proportion and each present if there is room."""
@@ -160,6 +175,10 @@ def _file_stamp(images: Any) -> tuple[int, str, int, int] | None:
     except (AttributeError, TypeError, OSError):  # Not a mapped file, or one with no name.
         return None
     return stat.st_ino, images.filename, stat.st_size, stat.st_mtime_ns
+
+
+def as_picture(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def hash_images(images: np.ndarray) -> np.ndarray:

@@ -28,7 +28,9 @@ def balancing(data: Data, experiments: Sequence[Experiment]) -> dict[str, Any]:
 
     It goes by all of `data.train`, so that every fold and every `limit` gets the same.
     """
-    is_wanted = is_skewed(class_counts(data.train, data.classes))  # A skew made on purpose is ruled out here.
+    as_loaded = data.train._with(labels=data.train.true_labels)
+    # A skew that was made on purpose, by a tail or by noise, is what the experiment is about.
+    is_wanted = is_skewed(class_counts(as_loaded, data.classes)) and not data.is_long_tailed
     is_free = not any(each.balance is False or has_own_loss(each) or each.step for each in experiments)
     balance = is_wanted and is_free
     picks = data.classes and any((balance or each.balance) and each.validates for each in experiments)

@@ -88,6 +88,7 @@ def _read_classes(
         folders = list(classes)
         part.labels = np.repeat(list(classes.values()), [len(listing.images[folder]) for folder in folders])
         part.read_as = {"images": "images from its folders", "labels": FROM_FOLDERS}
+        part.is_ordered = False
     inside = tuple(classes if labelled else nesting)
     skipped |= {path: "not an image" for path in listing.others if path.startswith(inside)}
     part.images = part.ids = [path for folder in folders for path in listing.images[folder]]

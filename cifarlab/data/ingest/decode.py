@@ -14,9 +14,9 @@ from xxhash import xxh3_64_intdigest
 from cifarlab.data.ingest.arrays import rescale
 from cifarlab.data.ingest.deep_files import deep_values, upright
 from cifarlab.data.ingest.depth import deep_hash, levels_of
-from cifarlab.data.ingest.fitting import as_picture, fitted
+from cifarlab.data.ingest.fitting import fitted
 from cifarlab.data.signatures import sign_picture
-from cifarlab.data.split import Shape
+from cifarlab.data.split import Shape, as_picture
 from cifarlab.errors import CifarlabError
 
 MAX_PIXELS = 80_000_000

@@ -3,21 +3,10 @@
 import numpy as np
 from PIL import Image
 
-from cifarlab.data.split import Shape
+from cifarlab.data.split import Shape, as_picture
 from cifarlab.data.storage import allocate
-from cifarlab.errors import CifarlabError, did_you_mean
 
-FITS = {
-    "stretch": "stretch to this size",
-    "pad": "resize to fit inside this size, and centre on black",
-    "crop": "crop the centre to these proportions and resize",
-}
 DEFAULT_FIT = "stretch"  # Chosen with benchmarks/fit.py.
-
-
-def check_fit(fit: str | None) -> None:
-    if fit not in (None, *FITS):
-        raise CifarlabError(f"fit is {fit!r}.{did_you_mean(str(fit), FITS)} Use 'stretch', 'pad' or 'crop'.")
 
 
 def fitted(image: Image.Image, shape: Shape, fit: str) -> Image.Image:
@@ -46,7 +35,3 @@ def refit(images: np.ndarray, shape: Shape, fit: str) -> np.ndarray:
     for row, pixels in enumerate(images):
         result[row] = np.atleast_3d(np.asarray(fitted(as_picture(pixels), shape, fit)))
     return result
-
-
-def as_picture(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

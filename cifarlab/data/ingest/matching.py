@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cifarlab.data.dataset import Data
+from cifarlab.data.harder.corruptions import corrupted
 from cifarlab.data.ingest import arrays, depth, scales
 from cifarlab.data.ingest.fitting import refit
 from cifarlab.data.ingest.part import Part, Parts, first_of
@@ -73,13 +74,15 @@ class Matcher:
         """Its test split. If it was we who held that out, and not for this run, then all of it."""
         _, height, width = self.shape
         data = data.at_size(height if height == width else None)
-        is_own = self.own_test is not None and np.array_equal(data.test.hashes, self.own_test)
+        tests = data.test, data.test.marked("")
+        is_own = self.own_test is not None and any(np.array_equal(t.hashes, self.own_test) for t in tests)
         split = data.test if is_own else data.whole or data.test
         if split is data.whole and data.val:
             say(f"Using the {len(split):,} images of {data.name} that are not in its validation split.")
         if isinstance(originals := data.decode, Originals):
             split = self._in_groups(self._read_again(data, split, originals), originals.scored)
-        split = self.match_split(split)
+        # Only the test split that the data holds is corrupted already.
+        split = self.match_split(split if split.corruption else corrupted(split, data.harder))
         if not labelled or split.labels is None:
             return split
         if not data.classes or (self.classes and data.reading.get("numbered")):
@@ -98,7 +101,7 @@ class Matcher:
             return split
         again = replace(self, reading=wanted).read(originals.scored)
         again = again.subset(np.isin(again.source_rows, split.source_rows))
-        return again._with(groups=split.groups, stated=split.stated)
+        return again._with(groups=split.marked("").groups, stated=split.stated)
 
     def match_split(self, split: Split) -> Split:
         if split.shape == self.shape and (split.dtype == np.uint8) == (self.reading.scale is not None):
@@ -106,7 +109,10 @@ class Matcher:
         # Its bytes already run to 255, whatever those that training was given ran to.
         matcher = replace(self, reading=replace(self.reading, dtype="")) if self.reading.scale else self
         part = Part("The data", split.images, split.labels, split.ids, layout="nhwc", hashes=split.hashes)
-        return matcher.read(part)._with(groups=split.groups, stated=split.stated)
+        matched = matcher.read(part)._with(
+            groups=split.groups, stated=split.stated, corruption=split.corruption
+        )
+        return matched._with(_signatures=split.signatures()) if split.corruption else matched
 
     def read(self, part: Part) -> Split:
         """The part's images, under its labels as they stand."""

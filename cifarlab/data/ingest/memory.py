@@ -13,11 +13,11 @@ from PIL import Image, ImageOps
 
 from cifarlab.data.ingest.arrays import channels_last, choose_scale, rescale
 from cifarlab.data.ingest.decode import plain_picture
-from cifarlab.data.ingest.fitting import as_picture
 from cifarlab.data.ingest.options import DEFAULTS, LoadOptions
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part
 from cifarlab.data.ingest.scales import format_1_scale
 from cifarlab.data.messages import listed
+from cifarlab.data.split import as_picture
 from cifarlab.errors import CifarlabError
 
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "pixels", "pixelvalues"}

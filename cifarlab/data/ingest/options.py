@@ -12,9 +12,15 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from cifarlab.calls import as_text
+from cifarlab.data.harder.steps import read_steps
 from cifarlab.errors import CifarlabError, did_you_mean
 
-FITS = ("pad", "crop", "stretch")
+FITS = {
+    "pad": "resize to fit inside this size, and centre on black",
+    "crop": "crop the centre to these proportions and resize",
+    "stretch": "stretch to this size",
+}
 
 
 def _require(holds: bool, value: Any) -> Any:
@@ -110,7 +116,12 @@ class LoadOptions:
     )
     flip: bool | None = _option(_truth, "True if a mirrored image keeps its class, or False")
     regression: bool = _option(_truth, "True to predict the labels as numbers", False)
+    harder: str | None = _option(
+        lambda value: as_text(read_steps(value)),
+        "steps that make the data harder, as in long_tailed(100)+with_noise(0.2) or corrupted(blur, 3)",
+    )
     format_1: bool = False  # For a run stored in that format: what is not stated follows the defaults it had.
+    is_only_scored: bool = False  # For a run's test, so that nothing need be held out.
 
 
 DEFAULTS = LoadOptions()

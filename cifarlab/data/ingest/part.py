@@ -13,9 +13,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
-FROM_FOLDERS = (
-    "labels from the folders' names"  # Such images have no order that a list of groups could follow.
-)
+FROM_FOLDERS = "labels from the folders' names"
 
 
 @dataclass
@@ -30,6 +28,7 @@ class Part:
     layout: str | None = None
     hashes: np.ndarray | None = None
     ids_are_stems: bool = False
+    is_ordered: bool = True  # Files that are only found in folders have no order that a list could follow.
     # A table's other columns, with a value for each image.
     columns: dict[str, Any] = field(default_factory=dict)
     followed: set[str] = field(default_factory=set)  # Those of the keywords for tables that had a say in it.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cifarlab.data.ingest import scales
-from cifarlab.data.ingest.fitting import FITS
+from cifarlab.data.ingest.options import FITS
 from cifarlab.data.split import Shape
 
 

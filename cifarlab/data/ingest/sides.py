@@ -38,8 +38,12 @@ class Sides:
         if "test" in splits:
             self._note_shared(suspects)
             return fields
-        refuse_ungrouped(self.name, suspects)
         held = hold_out(whole, self.options.test_fraction, "test")
+        fields |= {"train": whole.subset(~held), "test": whole.subset(held), "whole": whole}
+        if self.options.is_only_scored:  # The split only serves to know a run's own data by.
+            self.read_as.pop("copies", None)
+            return fields
+        refuse_ungrouped(self.name, suspects)
         if not held.any():
             advice = "groups of each class, or groups=False" if whole.has_ties else "images of each class"
             raise CifarlabError(
@@ -48,7 +52,7 @@ class Sides:
             )
         share = f"{held.sum():,} of its {len(whole):,} images"
         self.read_as["test"] = f"it has no labelled test split, so {share} are held out for testing"
-        return fields | {"train": whole.subset(~held), "test": whole.subset(held), "whole": whole}
+        return fields
 
     def _note_shared(self, suspects: list[str]) -> None:
         """The user's own split stands, but they should know if it cuts through what look like patients."""

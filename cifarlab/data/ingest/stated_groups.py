@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cifarlab.data.ingest.part import FROM_FOLDERS, Part, Parts
+from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.ingest.reading import Reading
 from cifarlab.data.messages import counted, listed
 from cifarlab.errors import CifarlabError, did_you_mean
@@ -97,7 +97,7 @@ def _from_values(groups: Any, parts: Parts) -> dict[str, list[str]]:
         array = np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
         if array.ndim == 0 or array.size != len(array):
             raise CifarlabError(f"groups is {listed([values])}, which names no groups. {FORMS}")
-        if parts[name].read_as.get("labels", "").startswith(FROM_FOLDERS) and not parts[name].columns:
+        if not parts[name].is_ordered:
             raise CifarlabError(
                 f"The files in {parts[name].place} have no order for a list of groups. "
                 "Give groups a pattern or function of the file name, such as patient_of.get for a dict."

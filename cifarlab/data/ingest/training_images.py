@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from cifarlab.data.ingest import arrays, depth, photos, scales
-from cifarlab.data.ingest.fitting import DEFAULT_FIT, check_fit, refit
+from cifarlab.data.ingest.fitting import DEFAULT_FIT, refit
 from cifarlab.data.ingest.flat_rows import check_width
 from cifarlab.data.ingest.matching import with_scaled_bytes
 from cifarlab.data.ingest.options import LoadOptions
@@ -21,7 +21,6 @@ class TrainingImages:
 
     def __init__(self, part: Part, options: LoadOptions, reading: Reading) -> None:
         self.part, self.options, self.reading = part, options, reading
-        check_fit(options.fit)
         reading.fit = options.fit or ("crop" if options.format_1 else DEFAULT_FIT)
         reading.format_1 = options.format_1
         self.stated = scales.stated_range(options.scale) if np.ndim(options.scale) else options.scale

@@ -33,7 +33,7 @@ def warp(images: Tensor, maps: np.ndarray) -> Tensor:
     count, height, width, _ = images.shape
     x, y = (torch.arange(side, device=images.device) - (side - 1) / 2 for side in (width, height))
     points = torch.stack([x.repeat(height), y.repeat_interleave(width), x.new_ones(height * width)])
-    grid = beside(images, maps / [[width / 2], [height / 2]]).view(-1, 3) @ points
+    grid = beside(images, maps.astype(np.float32) / [[width / 2], [height / 2]]).view(-1, 3) @ points
     return _sampled(images, grid.view(count, 2, height, width), "nearest")
 
 

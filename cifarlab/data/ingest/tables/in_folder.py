@@ -185,6 +185,7 @@ def _with_folders(parts: Parts, files: Files, options: LoadOptions) -> Parts:
         if labels and (not main or known.intersection(map(str, labels))):
             parts[split] = Part(f"{listing.folder}: {split}", sorted_in, labels, sorted_in, listing.root)
             parts[split].read_as = {"labels": f"{FROM_FOLDERS}, and for {sides}"}
+            parts[split].is_ordered = False
         elif split == "test":
             parts[split] = Part(listing.root + paths[0].rpartition("/")[0], paths, None, paths, listing.root)
             parts[split].ids_are_stems = first_of(parts).ids_are_stems

@@ -1,0 +1,1 @@
+"""Data made harder on purpose: wrong labels, long tails and corrupted test images."""
