@@ -76,6 +76,17 @@ def replacing(path: Path, is_patient: bool = True) -> Iterator[Path]:
             draft.unlink()
 
 
+def write_if_possible(path: Path, text: str, is_patient: bool = False) -> None:
+    """For a file that can be done without, and that several processes may write at once."""
+    draft = path.with_name(f".{os.urandom(6).hex()}.draft")
+    with suppress(OSError):
+        try:
+            draft.write_text(text, encoding="utf-8")
+            patiently(lambda: draft.replace(path), is_patient)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
 @contextmanager
 def building(folder: Path) -> Iterator[Path]:
     """A draft that takes the name `folder` once it is complete, so that no reader meets half of it."""

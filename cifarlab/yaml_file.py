@@ -1,5 +1,6 @@
-"""The one YAML reader: bounded, and strict about keys given twice."""
+"""The one YAML reader: bounded, and strict about keys given twice and numbers that read two ways."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,12 @@ from cifarlab.errors import CifarlabError
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 100_000
 MAX_DEPTH = 40
+# PyYAML follows YAML 1.1, to which 010 is 8 and 1:30 is 90. In many countries 10.000 is ten thousand.
+UNCLEAR_NUMBERS = {
+    r"[-+]?0[\d_]+": "begins with a zero, which YAML takes for octal. Leave out the zero and any thousands separator",
+    r".*:.*": "is a number in base 60 to YAML. Write one number, or a time such as 90s or 5min",
+    r"[-+]?[1-9]\d{0,2}\.000": "may be {units} or {units}000. Write the one that you mean",
+}
 
 
 def read_yaml(path: str | Path) -> dict[str, Any]:
@@ -39,9 +46,11 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
 
 
 def _count_values(node: yaml.Node | None, path: Path, depth: int = 0) -> int:
-    """Walk the document as aliases would expand it, giving up at the limits and at a key given twice."""
+    """Walk the document as aliases would expand it, giving up at the limits and at what is unclear."""
     if depth > MAX_DEPTH:
         raise RecursionError
+    if isinstance(node, yaml.ScalarNode) and node.tag.endswith((":int", ":float")):
+        _check_number(node, path)
     count, children = 1, node.value if isinstance(node, yaml.CollectionNode) else []
     if isinstance(node, yaml.MappingNode):
         firsts: dict[str, yaml.Node] = {}
@@ -55,3 +64,12 @@ def _count_values(node: yaml.Node | None, path: Path, depth: int = 0) -> int:
         if count > MAX_VALUES:
             raise CifarlabError(f"{path} expands past the limit of {MAX_VALUES:,} values. Use fewer aliases.")
     return count
+
+
+def _check_number(node: yaml.ScalarNode, path: Path) -> None:
+    for pattern, problem in UNCLEAR_NUMBERS.items():
+        if re.fullmatch(pattern, node.value):
+            raise CifarlabError(
+                f"{path}, line {node.start_mark.line + 1}: {node.value} "
+                f"{problem.format(units=node.value.partition('.')[0])}. If it is text, put it in quotes."
+            )

@@ -1,7 +1,11 @@
+import ctypes
 import os
 import signal
+import sys
 
 import pytest
+
+IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 
 # Set before huggingface_hub is imported, which reads it once.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -29,3 +33,8 @@ def digits():
     import cifarlab as cl
 
     return cl.load_data("digits")
+
+
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("wine_lacks")) and IS_WINE:
+        pytest.skip(f"Wine lacks {mark.args[0]}")

@@ -69,9 +69,12 @@ def export(
             pack = _as_onnx if format == "onnx" else _as_torch
             content, outputs = pack(program, metadata, images)
         except Exception as error:  # Tracing a user's model can fail in many ways.
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + ". "
-            if isinstance(error, GuardOnDataDependentSymNode):
+            cause = _first_cause(error)
+            reason = (str(cause).strip() or type(cause).__name__).splitlines()[0].rstrip(".") + ". "
+            if isinstance(cause, GuardOnDataDependentSymNode):
                 reason += "The model must not branch on its input's values. "
+            elif isinstance(error, torch.onnx.OnnxExporterError):
+                reason += "ONNX cannot express all that torch can: try a .pt2 file. "
             elif is_scripted:
                 reason += "It holds TorchScript, not all of which torch can convert: train it unscripted. "
             reason += "run.model is a plain torch module."
@@ -85,6 +88,13 @@ def export(
     with replacing(target) as draft:
         draft.write_bytes(content)
     return target
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """The ONNX exporter wraps the error that names the operation in others that name only its stages."""
+    while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__:
+        error = error.__cause__
+    return error
 
 
 class _Unscripted(nn.Module):

@@ -1,7 +1,7 @@
 """Data sets known by name: generated, or downloaded once from the Hugging Face Hub and kept as npy files."""
 
 import json
-import shutil
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,9 @@ from cifarlab.errors import CifarlabError
 from cifarlab.files import building
 
 FOUR_FILES = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
-MISSPELT_ON_THE_HUB = {"cra": "crab"}
+# A run knows its data by the class names too, so those of format 1 go on with the spellings that they had.
+MENDED_IN_FORMAT_1 = {"cra": "crab"}
+MISSPELT_ON_THE_HUB = MENDED_IN_FORMAT_1 | {"T - shirt / top": "T-shirt/top"}
 
 
 class Name(str):
@@ -56,52 +58,59 @@ def canonical(name: str) -> str:
     return next((known for known in SETS if known.replace("-", "") == plain), name)
 
 
-def read_named(name: str, data_folder: Path) -> Parts:
+def read_named(name: str, data_folder: Path, format_1: bool = False) -> Parts:
     if make := {"digits": _digits, "modulo": _modulo, "regression": _regression}.get(name):
         return make()
     folder, theirs = data_folder / name, data_folder / SETS[name].torchvision_folder
     spare = cache_root() / "sets" / name  # For a project that is read-only, or on a full disk.
-    for place in (folder, theirs, spare):
-        if place.is_dir() and any(place.iterdir()):
-            return read_path(place, LoadOptions())
-    for place in (folder, spare):
-        try:
-            _download(name, place)
-            return read_path(place, LoadOptions())
-        except (ConnectionError, CifarlabError) as error:
-            why = f"what arrived is not the data set ({error})" if isinstance(error, CifarlabError) else error
-            raise CifarlabError(
-                f"Could not download {name} from Hugging Face ({SETS[name].repository}): {why}. "
-                "Connect to the network and try again, give a local copy with --data PATH "
-                f"({', '.join(FOUR_FILES)}), or use --data digits, which needs no network."
-            ) from None
-        except OSError as error:
-            fault = error.strerror
-    raise CifarlabError(
-        f"{name} cannot be kept in {data_folder} or in {spare.parent}: {fault}. "
-        "Make room, or set CIFARLAB_CACHE to a writable folder."
-    )
+    found = (place for place in (folder, theirs, spare) if place.is_dir() and any(place.iterdir()))
+    parts = read_path(next(found, None) or _download(name, folder, spare), LoadOptions())
+    spellings = MENDED_IN_FORMAT_1 if format_1 else MISSPELT_ON_THE_HUB
+    for part in parts.values():
+        part.names = part.names and [spellings.get(label, label) for label in part.names]
+    return parts
 
 
-def _download(name: str, folder: Path) -> None:
-    known, downloads = SETS[name], folder.with_name(f".{name}-download")
-    for split in ("train", "test"):
-        file = f"{known.folder}/{split}-00000-of-00001.parquet"
-        notice = f"Downloading the {split} split of {name} from {known.repository} into {folder.parent}."
-        hub.download(known.repository, file, "dataset", notice, downloads)
+def _download(name: str, folder: Path, spare: Path) -> Path:
+    """The place that it is kept in. Each process downloads into a folder of its own, so several may at once."""
+    known = SETS[name]
     try:
-        with building(folder) as draft:
-            for split, part in read_path(downloads / known.folder, LoadOptions()).items():
-                images = read_photos(part, Survey(part).shape(None), keep=False).images
-                np.save(draft / f"x_{split}.npy", images)
-                np.save(draft / f"y_{split}.npy", part.labels)
-                if part.skipped:
-                    raise CifarlabError(f"{len(part.skipped):,} of its images are damaged.")
-                if split == "train" and part.names and not part.names[0].isdigit():
-                    names = [MISSPELT_ON_THE_HUB.get(label, label) for label in part.names]
-                    (draft / "classes.json").write_text(json.dumps(names), encoding="utf-8")
-    finally:
-        shutil.rmtree(downloads, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix="cifarlab-", ignore_cleanup_errors=True) as downloads:
+            for split in ("train", "test"):
+                file = f"{known.folder}/{split}-00000-of-00001.parquet"
+                notice = (
+                    f"Downloading the {split} split of {name} from {known.repository} into {folder.parent}."
+                )
+                hub.download(known.repository, file, "dataset", notice, Path(downloads))
+            try:
+                return _keep(Path(downloads, known.folder), folder)
+            except OSError:
+                return _keep(Path(downloads, known.folder), spare)
+    except (ConnectionError, CifarlabError) as error:
+        why = f"what arrived is not the data set ({error})" if isinstance(error, CifarlabError) else error
+        raise CifarlabError(
+            f"Could not download {name} from Hugging Face ({known.repository}): {why}. "
+            "Connect to the network and try again, give a local copy with --data PATH "
+            f"({', '.join(FOUR_FILES)}), or use --data digits, which needs no network."
+        ) from None
+    except OSError as error:
+        raise CifarlabError(
+            f"{name} cannot be kept in {folder.parent} or in {spare.parent}, by way of {tempfile.gettempdir()}: "
+            f"{error.strerror}. Make room, or set CIFARLAB_CACHE or TMPDIR to a writable folder."
+        ) from None
+
+
+def _keep(downloaded: Path, folder: Path) -> Path:
+    with building(folder) as draft:
+        for split, part in read_path(downloaded, LoadOptions()).items():
+            images = read_photos(part, Survey(part).shape(None), keep=False).images
+            np.save(draft / f"x_{split}.npy", images)
+            np.save(draft / f"y_{split}.npy", part.labels)
+            if part.skipped:
+                raise CifarlabError(f"{len(part.skipped):,} of its images are damaged.")
+            if split == "train" and part.names and not part.names[0].isdigit():
+                (draft / "classes.json").write_text(json.dumps(list(part.names)), encoding="utf-8")
+    return folder
 
 
 def _digits() -> Parts:

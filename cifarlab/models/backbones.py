@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,10 @@ import torch
 from torch import nn
 
 from cifarlab.errors import CifarlabError
-from cifarlab.models.catalogue import hub_file, timm_entry
+from cifarlab.models.catalogue import cached_file, hub_file, timm_entry
 from cifarlab.models.importing import REMOTE_PREFIXES
+
+SAFE_WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"
 
 
 def is_backbone(model: nn.Module) -> bool:
@@ -32,9 +34,9 @@ def create_backbone(
         raise CifarlabError(f"timm has no weights for {name!r}. Set pretrained to false to train it anew.")
     try:
         if fetches and configuration.hf_hub_id and not configuration.hf_hub_filename:
-            file = str(hub_file(configuration.hf_hub_id, "model.safetensors"))
-            arguments = arguments | {"pretrained_cfg_overlay": {"file": file, "custom_load": False}}
+            arguments = arguments | {"pretrained_cfg_overlay": _hub_weights(configuration.hf_hub_id)}
         model: Any = timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments)
+        model.pretrained_cfg.pop("state_dict", None)  # Or every copy of the model would hold them twice.
     except ConnectionError as error:
         raise CifarlabError(
             f"The pretrained weights {configuration.hf_hub_id or name} are not on this machine and could not be "
@@ -45,12 +47,30 @@ def create_backbone(
         raise CifarlabError(f"The weights of {name!r} could not be loaded: {error}") from error
     except TypeError as error:
         raise CifarlabError(f"model_args do not suit {name}: {error}.") from error
+    if not hasattr(model, "get_classifier"):
+        raise CifarlabError(
+            f"{name} is an encoder, with no head to give classes. Choose a model that has one."
+        )
     head = model.get_classifier()
     if pretrained and isinstance(head, nn.Linear):
         # timm keeps the old head when the class count happens to match; zeros also start with no bias.
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
     return model
+
+
+def _hub_weights(repository: str) -> dict[str, Any]:
+    """Where timm is to find the weights. Those on this machine are taken without asking the network."""
+    from cifarlab.data.hub import NoSuchFile
+
+    if cached_file(repository, SAFE_WEIGHTS) or not cached_file(repository, PICKLED_WEIGHTS):
+        with suppress(NoSuchFile):
+            return {"file": str(hub_file(repository, SAFE_WEIGHTS)), "custom_load": False}
+    file = hub_file(repository, PICKLED_WEIGHTS)
+    try:  # Given the file, older versions of timm would run whatever code it holds.
+        return {"state_dict": torch.load(file, "cpu", weights_only=True), "custom_load": False}
+    except Exception as error:  # A damaged pickle fails in many ways.
+        raise OSError(f"{file} is damaged, or holds more than weights.") from error
 
 
 def check_patches(model: nn.Module) -> None:

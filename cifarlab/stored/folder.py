@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -56,8 +56,16 @@ class Store:
     @classmethod
     def all(cls, root: Root = None) -> list[Self]:
         project = project_root(root)
-        records = project.glob(f"{cls.parent}/[!.]*/{cls.record_name}")
-        return [cls(project, path.parent.name) for path in sorted(records)]
+        stores = []
+        for name in cls.names(project):
+            with suppress(CifarlabError, OSError):  # A folder of the user's may have a name that no run can.
+                stores += [store] if (store := cls(project, name)).exists() else []
+        return stores
+
+    @classmethod
+    def names(cls, root: Root) -> list[str]:
+        """Of all that lies beside them, whether or not it is ours."""
+        return sorted(path.name for path in (project_root(root) / cls.parent).glob("[!.]*"))
 
     @classmethod
     def named(cls, name: str, root: Root = None) -> Self:
@@ -72,7 +80,7 @@ class Store:
     def numbered(cls, root: Root, label: str) -> Iterator[Self]:
         """Those of label-1, label-2 and on that are free."""
         label = re.sub(r"[^\w.]+", "-", label).strip("-.")
-        taken = {path.name for path in (project_root(root) / cls.parent).glob(f"{label}-*")}
+        taken = set(cls.names(root))
         names = (f"{label}-{number}" for number in itertools.count(1))
         stores = (cls(root, name) for name in names if name not in taken)
         return (store for store in stores if not any(path.exists() for path in store.paths))

@@ -52,13 +52,17 @@ def evidence_differences(stored: Evidence | None, wanted: Evidence | None) -> li
 
 
 def find_same(
-    kind: type[Stored], root: Root, name: str | None, differences: Differences[Stored]
+    kind: type[Stored],
+    root: Root,
+    name: str | None,
+    differences: Differences[Stored],
+    candidates: Callable[[Root], list[Stored]] | None = None,
 ) -> list[Stored]:
-    """Those that are the same, or with a name the one that has it."""
+    """Those that are the same, of all or of the `candidates`; or with a name the one that has it."""
     if name is not None:
         return [kind(root, name)]
     same = []
-    for store in kind.all(root):
+    for store in (candidates or kind.all)(root):
         with suppress(CifarlabError):  # A damaged one is no reason not to make another.
             same += [] if differences(store) else [store]
     return same

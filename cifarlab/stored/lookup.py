@@ -17,7 +17,7 @@ from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.models import backbones, blueprint
 from cifarlab.models.importing import is_own
 from cifarlab.resolving import Resolved
-from cifarlab.stored import identity, scores
+from cifarlab.stored import identity, index, scores
 from cifarlab.stored.folder import FORMAT_VERSION
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.origin import find_start, run_named
@@ -29,6 +29,7 @@ from cifarlab.training import ranks, setup
 from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.balance import balancing, class_counts, settled
 from cifarlab.training.hardware import choose_device
+from cifarlab.training.memory import naming_shortage
 from cifarlab.training.partition import partition
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
@@ -106,13 +107,15 @@ def find_or_make(
         def wanted_of(store: RunStore) -> Wanted:
             """A stored run keeps the defaults that its data was read with. Reading twice takes time."""
             record = store.record()
-            is_near = record.data["classes"] == wanted.data.classes and record.made_in_format == 1
+            is_near = record.made_in_format == 1 and len(record.data["classes"]) == len(wanted.data.classes)
             return describe(former()) if is_near else wanted
 
         def differences(store: RunStore) -> list[str]:
             return wanted_of(store).differences(store)
 
-        same = identity.find_same(RunStore, root, name, differences)
+        settings = wanted.resolved.experiment.model_dump(mode="json")
+        alike = partial(index.alike, settings=settings, fingerprint=wanted.data.fingerprint)
+        same = identity.find_same(RunStore, root, name, differences, alike)
         store = same[0] if name else max(same, key=_precedence, default=None)
         advice = f"cl.open_run({name!r}) opens it as it is, to go on with or to extend."
         if store and identity.may_reuse(store, overwrite, differences, advice):
@@ -181,6 +184,7 @@ def _announce(store: RunStore, wanted: Wanted, anew: Wanted) -> str:
     return store.name
 
 
+@naming_shortage()
 def _assemble(wanted: Wanted, code: Code, device: str | None) -> TrainingState:
     """A setting that can have no effect is refused if the user gave it, and dropped if the recipe did."""
     experiment, usual = wanted.resolved.experiment, vars(Experiment.model_construct(balance=False))

@@ -11,7 +11,6 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.checking import checked
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, DivergedError, say
@@ -26,7 +25,9 @@ from cifarlab.stored.store import RunStore
 from cifarlab.training import pace, ranks
 from cifarlab.training.assembly import assemble
 from cifarlab.training.beginning import begin
+from cifarlab.training.hardware import choose_device
 from cifarlab.training.history import Progress, Row
+from cifarlab.training.memory import FOR_A_STEP, borrowing, naming_shortage
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
 from cifarlab.training.step import appraise, take_step, validate
@@ -181,7 +182,7 @@ class RunLoop:
         `watch` is for a loop in which the user's code runs between the steps.
         """
         self.refresh()
-        with ExitStack() as stack:
+        with ExitStack() as memory, ExitStack() as stack:  # Memory goes back once the state is dropped.
             # An ended run is only tidied, which a read-only one goes without.
             has_ended = self.progress.status != "unfinished" and ranks.count() == 1
             with suppress(CifarlabError) if has_ended else nullcontext():
@@ -193,6 +194,7 @@ class RunLoop:
                 _tell([observer], "start", self)
                 stack.callback(_tell, [observer], "close", self)
             if self.progress.status == "unfinished":
+                memory.enter_context(self._borrowing())
                 self._begin()
             while self.progress.status == "unfinished":
                 with self._turn:
@@ -226,10 +228,13 @@ class RunLoop:
                 self._edits.add_callbacks(self._training)
         return self._callbacks or []
 
+    @contextmanager
+    def _borrowing(self) -> Iterator[None]:
+        with borrowing(choose_device(self.device), self._settings.fast_paths), naming_shortage(FOR_A_STEP):
+            yield
+
     def _begin(self) -> None:
         started, training, progress = time.perf_counter(), self.training, self.progress
-        if training.hardware.is_cpu:
-            reuse_freed_memory(self._settings.fast_paths)
         progress.device, progress.precision = training.device.type, training.hardware.precision
         self._note_edits()
         self._forecast = pace.Forecast(training, progress.total_steps - progress.step)
@@ -370,7 +375,8 @@ class RunLoop:
             if status != "unfinished" and not epochs:
                 raise CifarlabError(f"{self.store} has {status}. Add epochs to go on with it.")
             if not progress.step or self._training is None:
-                self._begin()
+                with self._borrowing():
+                    self._begin()
             progress.changes.append(change.model_dump())
             progress.status, progress.stopping, self._unsaved = "unfinished", False, True
             self._plan()

@@ -2,8 +2,6 @@
 
 import csv
 import json
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 from safetensors import safe_open
 
 from cifarlab.errors import CifarlabError, say
-from cifarlab.files import Root, patiently, project_root, reason, replacing
+from cifarlab.files import Root, project_root, reason, replacing, write_if_possible
 from cifarlab.stored import format_1
 from cifarlab.stored.folder import Store
 from cifarlab.stored.records import Record
@@ -85,13 +83,7 @@ class RunStore(Store):
 
     def write_note(self, kind: str, content: dict[str, Any]) -> None:
         """A note is a convenience, so a folder that cannot be written to goes without."""
-        draft = self.folder / f".{kind}.{os.getpid()}.draft"
-        with suppress(OSError):
-            draft.write_text(json.dumps(content), encoding="utf-8")
-            try:  # The next pulse is a second away.
-                patiently(lambda: draft.replace(self.folder / f"{kind}.json"), is_patient=kind != "pulse")
-            finally:
-                draft.unlink(missing_ok=True)
+        write_if_possible(self.folder / f"{kind}.json", json.dumps(content), is_patient=kind != "pulse")
 
     def write_history(self, rows: list[Row], is_last: bool = True) -> None:
         """The state holds the history too, so a file that Excel has open is left for the next save."""

@@ -12,6 +12,7 @@ from cifarlab.experiment import Experiment
 from cifarlab.inspection.snapshot import Snapshot
 from cifarlab.training import ranks
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.memory import OutOfMemory, naming_shortage
 from cifarlab.training.metrics import are_probabilities
 from cifarlab.training.scorer import evaluating
 
@@ -28,8 +29,10 @@ def try_out(
     """The outputs for two images of this shape, checked to be `outputs` each. Lazy layers get their sizes."""
     name = type(model).__name__
     try:
-        with evaluating(model, hardware, seed):
+        with naming_shortage(), evaluating(model, hardware, seed):
             result = model(noise(shape, hardware))
+    except OutOfMemory:
+        raise
     except (RuntimeError, AssertionError) as error:
         raise CifarlabError(
             f"{name} cannot take images of shape {tuple(shape)} (channels, height, width): {error}. "

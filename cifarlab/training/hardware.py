@@ -2,11 +2,12 @@
 
 import ctypes
 import random
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from cifarlab.accelerate.guard import Guard
-from cifarlab.errors import CifarlabError
+from cifarlab.errors import CifarlabError, say
 from cifarlab.training import ranks
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "float64")
@@ -22,17 +23,41 @@ PRECISIONS = ("auto", "float32", "bfloat16", "float16", "float64")
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    usable = [kind for kind, present in available.items() if present]
-    kind, _, index = (usable[0] if name in (None, "auto") else str(name).lower()).partition(":")
+    usable, is_auto = [kind for kind, present in available.items() if present], name in (None, "auto")
+    kind, _, index = (usable[0] if is_auto else str(name).lower()).partition(":")
     if kind == "cuda" and not index and ranks.local_rank() is not None:
         index = str(ranks.local_rank())
     count = torch.cuda.device_count() if kind == "cuda" else 1
     if kind not in usable or (index and not (index.isdigit() and int(index) < count)):
         gpus = f" ({count} GPUs, from cuda:0)" if kind == "cuda" and count else ""
         raise CifarlabError(f"device is {str(name)!r}, but this machine has only: {', '.join(usable)}{gpus}.")
-    if kind == "cuda":
-        return torch.device(kind, int(index) if index else torch.cuda.current_device())
-    return torch.device(kind)
+    if kind != "cuda":
+        return torch.device(kind)
+    gpus_in_turn = [int(index)] if index else [torch.cuda.current_device(), *range(count)]
+    if (gpu := next(filter(has_kernels_for, gpus_in_turn), None)) is not None:
+        return torch.device(kind, gpu)
+    problem = (
+        f"This build of torch has no code for the {torch.cuda.get_device_name(gpus_in_turn[0])}. "
+        "Choose another GPU (on Kaggle, the T4), or install a build for this one from pytorch.org."
+    )
+    if not is_auto:
+        raise CifarlabError(f"device is {str(name)!r}. {problem}")
+    _say_once(f"{problem} Using the CPU.")
+    return torch.device("cpu")
+
+
+def has_kernels_for(gpu: int) -> bool:
+    """CUDA runs sm_XY on the later GPUs of generation X, and compiles compute_XY for any later GPU."""
+    found = (re.match(r"(sm|compute)_(\d+)(\d)", name) for name in torch.cuda.get_arch_list())
+    builds = [(match[1], (int(match[2]), int(match[3]))) for match in found if match]
+    own = torch.cuda.get_device_capability(gpu)
+    runs = [built <= own and (form == "compute" or built[0] == own[0]) for form, built in builds]
+    return any(runs) or not builds  # AMD's GPUs go by other names.
+
+
+@cache
+def _say_once(text: str) -> None:
+    say(text)
 
 
 def fastest_precision(device: torch.device) -> str:

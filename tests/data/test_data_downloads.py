@@ -1,31 +1,50 @@
-"""Named sets, served in the Hub's layout by a local server."""
+"""Named sets and pretrained weights, served in the Hub's layout by a local server."""
 
 import hashlib
 import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
+import huggingface_hub
 import numpy as np
 import pytest
+import timm
+import torch
 from saved_forms import write_parquet
 
 from cifarlab.data.load import load_data, reopen
 from cifarlab.errors import CifarlabError
+from cifarlab.models.backbones import create_backbone
 
 NAMES = ["airplane", "automobile", "bird"]
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
+        if self.server.faults:
+            return self.fail(self.server.faults.pop(0))
         file = self.server.folder / self.path.lstrip("/").replace("/resolve/main", "")
         body = self.server.change(file.read_bytes()) if file.is_file() else b""
         self.send_response(200 if file.is_file() else 404)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("X-Repo-Commit", "0" * 40)
+        if not file.is_file():
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
         self.end_headers()
         return body
+
+    def fail(self, status):
+        """With no status, the connection is dropped."""
+        if status:
+            self.send_response(status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+        return b""
 
     def do_GET(self):
         self.server.downloads += 1
@@ -53,6 +72,9 @@ def point_at(port, monkeypatch):
 def hub(tmp_path_factory, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.change, server.downloads = tmp_path_factory.mktemp("hub"), bytes, 0
+        server.faults = []
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(server.folder / "cache"))
+        monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": id}))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         point_at(server.server_port, monkeypatch)
         yield server
@@ -120,3 +142,60 @@ def test_a_project_that_cannot_be_written_downloads_into_the_cache(hub, splits, 
     monkeypatch.setenv("CIFARLAB_CACHE", "data/cache")
     with pytest.raises(CifarlabError, match="cannot be kept.*CIFARLAB_CACHE"):
         load_data("cifar10")
+
+
+def test_fashions_first_class_is_spelt_right(hub, splits):
+    folder = hub.folder / "datasets/zalando-datasets/fashion_mnist/fashion_mnist"
+    write_parquet(folder, splits, ["T - shirt / top", "Trouser", "Pullover"])
+    assert load_data("fashion-mnist").classes == ["T-shirt/top", "Trouser", "Pullover"]
+
+
+@pytest.mark.skipif(
+    tuple(map(int, huggingface_hub.__version__.split(".")[:2])) < (1, 2), reason="this client never retries"
+)
+@pytest.mark.parametrize("status", [429, 503, None])
+def test_a_busy_server_is_asked_again(status, hub, splits):
+    write_parquet(hub.folder / "datasets/uoft-cs/cifar10/plain_text", splits, NAMES)
+    hub.faults = [status] * 100
+    with pytest.raises(CifarlabError, match=f"Could not download cifar10.*{status or ''}"):
+        load_data("cifar10")
+    hub.faults = [status] * 3
+    assert len(load_data("cifar10").train) == 60
+
+
+def test_first_downloads_at_once_all_get_the_data(hub, splits):
+    write_parquet(hub.folder / "datasets/uoft-cs/cifar10/plain_text", splits, NAMES)
+    arrived, others_are_done = threading.Event(), threading.Event()
+
+    def hold_the_first_in_its_second_file(body):
+        if hub.downloads == 2 and not arrived.is_set():
+            arrived.set()
+            others_are_done.wait(20)
+        return body
+
+    hub.change = hold_the_first_in_its_second_file
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(load_data, "cifar10")
+        assert arrived.wait(20)
+        second = load_data("cifar10")
+        others_are_done.set()
+    assert first.result().fingerprint == second.fingerprint
+    assert [path.name for path in Path("data").iterdir()] == ["cifar10"]
+
+
+def test_weights_that_exist_only_as_a_pickle_load_and_then_need_no_network(hub, monkeypatch):
+    name, weights = "test_resnet.r160_in1k", timm.create_model("test_resnet").state_dict()
+    (hub.folder / "timm" / name).mkdir(parents=True)
+    torch.save(weights, hub.folder / "timm" / name / "pytorch_model.bin")
+    for _ in range(2):
+        model = create_backbone(name, True, 3, (3, 32, 32), {})
+        assert torch.equal(model.state_dict()["conv1.0.weight"], weights["conv1.0.weight"])
+        assert "state_dict" not in model.pretrained_cfg
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+def test_a_pickle_that_holds_more_than_weights_is_refused(hub):
+    (folder := hub.folder / "timm/test_resnet.r160_in1k").mkdir(parents=True)
+    torch.save({"note": SimpleNamespace()}, folder / "pytorch_model.bin")
+    with pytest.raises(CifarlabError, match="holds more than weights"):
+        create_backbone("test_resnet.r160_in1k", True, 3, (3, 32, 32), {})

@@ -21,7 +21,8 @@ from cifarlab.data.dataset import Split
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning import cluster, workers
 
-HERE = str(Path(__file__).parent)
+PYTHONPATH = os.pathsep.join([str(Path(__file__).parent), str(Path(cl.__file__).parents[1])])
+uses_dask = pytest.mark.wine_lacks("the coarse clock ticks that Dask waits for on Windows")
 
 
 def stalling(step):
@@ -47,7 +48,9 @@ def test_a_killed_search_leaves_no_worker_and_its_trial_goes_on_from_its_checkpo
     settings |= {"precision": "float32", "name": "a"}
     Path("gate").touch()
     script = f"import cifarlab; cifarlab.search('digits', workers=2, **{json.dumps(settings)})"
-    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": HERE}) as driver:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": PYTHONPATH}
+    ) as driver:
         try:
             worker = stalled_process()
         finally:
@@ -80,10 +83,11 @@ def test_workers_train_a_local_class_and_outlive_one_that_crashes(search):
     assert study.best.test().accuracy == alone.best.test().accuracy
 
 
+@uses_dask
 def test_a_cluster_loses_a_worker_mid_trial_and_gives_the_same_results(search, digits, monkeypatch):
     settings = stalling(2) | {"epochs": 2, "hurdles": {"finalists": 4}}
     alone = search(**settings, name="alone")
-    monkeypatch.setenv("PYTHONPATH", HERE)
+    monkeypatch.setenv("PYTHONPATH", PYTHONPATH)
     sent, submit = [], Client.submit
     monkeypatch.setattr(Client, "submit", lambda *args, **kw: sent.append(args[-1]) or submit(*args, **kw))
     Path("gate").touch()
@@ -108,6 +112,7 @@ def test_a_cluster_loses_a_worker_mid_trial_and_gives_the_same_results(search, d
     assert cl.open_run(study.best.name).test().accuracy == alone.best.test().accuracy
 
 
+@uses_dask
 def test_a_cluster_that_does_not_answer(search, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:
@@ -116,6 +121,7 @@ def test_a_cluster_that_does_not_answer(search, monkeypatch):
             search(cluster=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
 
 
+@uses_dask
 def test_a_scheduler_that_goes_away_stops_the_search_and_fails_no_trial(search):
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": "scratch", "silence_logs": 50}
     with LocalCluster(n_workers=0, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **local) as dask:
