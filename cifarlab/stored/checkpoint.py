@@ -56,7 +56,8 @@ def best_weights(store: RunStore) -> tuple[Tensors, int]:
     if progress.best_step is None:
         if progress.status == "diverged" or not progress.step:
             reason = "diverged in its first epoch" if progress.step else "has not trained yet"
-            raise CifarlabError(f"Run '{store.name}' {reason}, so it has no weights to use.")
+            hint = "" if progress.step else " To score init_from as it is, call cl.train with epochs=0."
+            raise CifarlabError(f"Run '{store.name}' {reason}, so it has no weights to use.{hint}")
         state = load_state(store)
         return state.get("average", state["model"]), progress.step
     with store.reading(store.folder / BEST):

@@ -16,11 +16,12 @@ from xxhash import xxh3_64_hexdigest
 import cifarlab
 from cifarlab.errors import CifarlabError
 from cifarlab.files import Root, project_root, write_if_possible
+from cifarlab.stored.format_1 import ADDED_SETTINGS
 from cifarlab.stored.store import RunStore
 
 INDEX, FEWEST_INDEXED = ".index.json", 8
-# A run of format 1 is compared with data that is read the former way, on which these depend.
-FOLLOW_THE_DATA = ("data", "batch_size", "balance", "metric")
+# A run of format 1 is compared with data that is read the former way, to which the batch is fitted.
+LOOSE_IN_FORMAT_1 = ("data", "batch_size", *ADDED_SETTINGS)
 
 
 class Entry(NamedTuple):
@@ -68,7 +69,7 @@ def _entry(store: RunStore, stamp: list[int]) -> Entry:
         "changes",
         *record.code,
         *record.unused,
-        *(FOLLOW_THE_DATA if record.made_in_format == 1 else ()),
+        *(LOOSE_IN_FORMAT_1 if record.made_in_format == 1 else ()),
     }
     digest = _digest(record.settings | {"data": record.data["fingerprint"]}, loose)
     return Entry(stamp, " ".join(sorted(loose)), digest, bool(record.plan))

@@ -15,17 +15,19 @@ from cifarlab.experiment import Code, Experiment
 from cifarlab.files import Root
 from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.models import backbones, blueprint
+from cifarlab.models.imagenet_stem import stem_advice
 from cifarlab.models.importing import is_own
 from cifarlab.resolving import Resolved
 from cifarlab.stored import identity, index, scores
 from cifarlab.stored.folder import FORMAT_VERSION
+from cifarlab.stored.format_1 import ADDED_SETTINGS
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.origin import find_start, run_named
 from cifarlab.stored.records import EDITED, FIRST_WEIGHTS, MODEL_CLASSES, Record
 from cifarlab.stored.rehearsal import Evidence, rehearse
 from cifarlab.stored.reopening import classes_digest
 from cifarlab.stored.store import RunStore, write_hashes
-from cifarlab.training import ranks, setup
+from cifarlab.training import checks, ranks, setup
 from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.balance import balancing, class_counts, settled
 from cifarlab.training.hardware import choose_device
@@ -56,7 +58,8 @@ class Wanted:
         # The user's objects are compared by their digests, wherever they were imported from.
         skipped = self.digests.keys() & record.code.keys() | {"changes"}
         skipped |= {key for key, value in record.unused.items() if wanted[key] == value} - self.resolved.given
-        skipped |= self.automatic if record.made_in_format == 1 else set()  # It was made without them.
+        if record.made_in_format == 1:  # It was made without these.
+            skipped |= self.automatic | (ADDED_SETTINGS.keys() - self.resolved.given)
         lines = identity.setting_differences(record.settings, wanted, skipped)
         facts = {"fingerprint": self.data.fingerprint, "flip": self.data.flip}
         lines += identity.data_differences(record.data, facts)
@@ -122,7 +125,10 @@ def find_or_make(
             return _announce(store, wanted_of(store), wanted)
         if store and (origin := run_named(experiment.init_from, root)) and origin.folder == store.folder:
             raise CifarlabError(f"{store} cannot overwrite the run it starts from. Use another name.")
-        made.append(_assemble(wanted, code | copies, device))
+        made.append(training := _assemble(wanted, code | copies, device))
+        example = checks.noise(training.scorer.preprocess.shape, training.hardware)
+        if not trial_format and (pointer := stem_advice(training.model, max(data.shape[1:]), example)):
+            say(pointer)
         return _create(store, root, made[0], wanted).name
 
     store = RunStore(root, ranks.from_leader(choose))

@@ -293,7 +293,7 @@ class RunLoop:
     def _row_is_due(self) -> bool:
         progress, step, last = self.progress, self.progress.step, self._schedule.total(self.progress.step - 1)
         if not step or progress.is_at_a_row:
-            return False
+            return not (progress.total_steps or progress.rows)  # With epochs=0, the first weights are kept.
         if progress.stopping or step % progress.steps_per_epoch == 0 or step == last:
             return True
         every, size = self._settings.evaluate_every, self._settings.batch_size * self._settings.accumulate
@@ -312,7 +312,8 @@ class RunLoop:
             progress.seconds += time.perf_counter() - started
             # A fold's score would flatter if the fold had also picked the epoch, so the last one is kept.
             merit = itemgetter("step") if self._settings.folds else training.metric.merit
-            row = progress.add_row(scores, merit)
+            untrained = {} if progress.step else {"train_loss": None, "train_accuracy": None}
+            row = progress.add_row(scores | untrained, merit)
             training.reset_means()
             if progress.best_step == progress.step:
                 progress.witness = witness.take(training)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from cifarlab.accelerate.guard import Guard
 from cifarlab.errors import CifarlabError, say
 from cifarlab.training import ranks
+from cifarlab.training.mps import ContiguousAttention
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "float64")
 
@@ -142,9 +143,18 @@ class Hardware:
         return tensor.to(self.device, non_blocking=self.is_cuda)
 
     def autocast(self) -> AbstractContextManager[Any]:
+        """What every pass through a model runs in."""
+        return self._on_mps() if self.device.type == "mps" else self._in_precision()
+
+    def _in_precision(self) -> AbstractContextManager[Any]:
         if self.half_type is None:
             return nullcontext()
         return torch.autocast(self.device.type, self.half_type, cache_enabled=False)
+
+    @contextmanager
+    def _on_mps(self) -> Iterator[None]:
+        with ContiguousAttention(), self._in_precision():
+            yield
 
     def selected(self) -> AbstractContextManager[Any]:
         """Makes this GPU the current one, on which streams and graphs are made."""

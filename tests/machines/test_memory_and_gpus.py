@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import timm
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import cifarlab as cl
 from cifarlab.training import hardware
@@ -64,6 +66,27 @@ def test_kaggles_p100_is_passed_over_or_refused_by_name(install, said):
     assert len(said) == 1 and "P100" in said[0] and "Using the CPU" in said[0]
     with pytest.raises(cl.CifarlabError, match="no code for the P100.*T4"):
         hardware.choose_device("cuda")
+
+
+class AttentionAsOnMps(TorchFunctionMode):
+    calls = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if function is nn.functional.scaled_dot_product_attention:
+            self.calls += 1
+            return result if all(part.is_contiguous() for part in args[:3]) else -result
+        return result
+
+
+def test_attention_on_mps_gets_contiguous_tensors():
+    model, images = timm.create_model("test_vit", img_size=32), torch.rand(2, 3, 32, 32)
+    expected = model(images)
+    with AttentionAsOnMps() as mps:
+        assert not torch.allclose(model(images), expected)
+        with hardware.Hardware(torch.device("mps"), "float32").autocast():
+            torch.testing.assert_close(model(images), expected)
+    assert mps.calls
 
 
 class Hungry(nn.Sequential):
