@@ -4,30 +4,32 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - pytorch=2.13.0
-  - torchvision=0.28.0
-  - timm=1.0.27
-  - jupyterlab=4.6.4
-  - ipykernel=7.4.0
-  - ipywidgets=8.1.9
-  - charset-normalizer=3.5.2
-  - cloudpickle=3.1.2
-  - filelock=4.2.0
-  - huggingface_hub=1.32.0
-  - matplotlib-base=3.11.2
-  - numpy=2.5.4
-  - optuna=4.8.0
-  - pandas=3.0.6
-  - pillow=12.3.0
-  - pyarrow=25.0.0
-  - pydantic=2.14.1
-  - python-xxhash=3.7.0
-  - pyyaml=6.0.3
-  - safetensors=0.8.0
-  - scikit-learn=1.9.1
-  - scipy=1.18.1
-  - tqdm=4.70.1
+  - python>=3.11,<3.14
+  - charset-normalizer>=3.3
+  - cloudpickle>=3
+  - filelock>=3.15
+  - huggingface_hub>=0.30
+  - ipykernel>=6.17,!=7.0.*,!=7.1.*,!=7.2.*,!=7.3.*
+  - ipywidgets>=7.7
+  - joblib>=1.4
+  - jupyterlab>=4
+  - matplotlib-base>=3.8
+  - numpy>=1.26
+  - optuna>=4.2
+  - pandas>=2.2
+  - pillow>=10.3
+  - psutil>=5.9
+  - pyarrow>=15
+  - pydantic>=2.9
+  - python-xxhash>=3.4
+  - pytorch>=2.10
+  - pyyaml>=6
+  - safetensors>=0.4.5
+  - scikit-learn>=1.4
+  - scipy>=1.11
+  - timm>=1.0.21
+  - torchvision>=0.25
+  - tqdm>=4.66
   - pip
   - pip:
       - --editable .

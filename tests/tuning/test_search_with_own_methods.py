@@ -23,7 +23,10 @@ def right_answers(outputs, labels):
     return (outputs.argmax(1) == labels).sum()
 
 
-@pytest.fixture(params=["here", "workers", "dask"])
+NO_TICKS = pytest.mark.wine_lacks("the coarse clock ticks that Dask waits for on Windows")
+
+
+@pytest.fixture(params=["here", "workers", pytest.param("dask", marks=NO_TICKS)])
 def where(request, monkeypatch):
     if request.param != "dask":
         yield {"workers": 2 if request.param == "workers" else 1}
