@@ -45,6 +45,7 @@ class Chart:
     percent: bool = False
     log_x: bool = False
     x_end: float | None = None
+    marks: Sequence[tuple[float, str]] = ()  # Places along x, each with a few words.
 
 
 def legend(charts: Sequence[Chart]) -> list[Line]:
@@ -61,6 +62,19 @@ def charts_html(charts: Sequence[Chart], *, live: bool = False) -> Html:
     pictures = [_svg(chart) if live else _as_image(chart) for chart in charts]
     keys = markup.tag("div", *map(_key, legend(charts)), style=f"margin:0 0 10px {LEFT}px;font-size:12px")
     return markup.tag("div", markup.side_by_side(*pictures, gap=0), keys)
+
+
+def charts_svg(title: str, charts: Sequence[Chart]) -> str:
+    """One picture file: a title, the charts in a row, and their legend."""
+    width, keys = WIDTH * max(len(charts), 2), ""
+    for line in legend(charts):
+        keys += f'<tspan fill="{line.colour}" dx="14">━ {markup.text(line.label, "tspan")}</tspan>'
+    placed = (f'<g transform="translate({WIDTH * at} 24)">{_svg(each)}</g>' for at, each in enumerate(charts))
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{HEIGHT + 48}" font-family="sans-serif" '
+        f'font-size="13" fill="{GREY}">{_label(0, 14, title, "start")}{"".join(placed)}'
+        f'<text x="{LEFT - 14}" y="{HEIGHT + 40}" font-size="12">{keys}</text></svg>'
+    )
 
 
 def _key(line: Line) -> Html:
@@ -111,6 +125,11 @@ def _svg(chart: Chart) -> Html:
     for x in across.ticks(whole=chart.log_x or across.high - across.low >= 2):
         name = f"1e{x:.0f}" if chart.log_x else f"{x:g}"
         parts.append(_label(across.pixel(x), BOTTOM + 15, name, "middle"))
+    for number, (x, words) in enumerate(chart.marks):
+        at, is_early = across.pixel(x), across.pixel(x) < (LEFT + RIGHT) / 2
+        parts.append(f'<path d="M{at} {TOP}V{BOTTOM}" stroke="{GREY}" stroke-dasharray="2 3"/>')
+        height = (TOP + BOTTOM) / 2 + 13 * (number % 5 - 2)
+        parts.append(_label(at + (4 if is_early else -4), height, words, "start" if is_early else "end"))
     for line in chart.lines:
         spots = [(across.pixel(warp(x)), down.pixel(y)) for x, y in zip(line.x, line.y, strict=True)]
         parts.append(_stroke(line, spots))

@@ -10,6 +10,7 @@ import numpy as np
 
 from cifarlab import markup
 from cifarlab.analysis.chart import COLOURS, Chart, Line, charts_html
+from cifarlab.training.history import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,12 +45,24 @@ def overlay_line(label: str, rows: Rows, measure: str, number: int, *, faint: bo
     return _line(f"{label} (training)", rows, f"train_{measure}", colour, dashed=True, faint=faint)
 
 
-def charts(lines: Mapping[str, Sequence[Line]], epochs: float | None = None) -> list[Chart]:
+def change_marks(progress: Progress) -> list[tuple[float, str]]:
+    """The epoch of each change that the run has reached, and what changed."""
+    marks = []
+    for change in (change for change in progress.changes if change["step"] <= progress.step):
+        words = [f"lr {change['lr']:g}"] if change["lr"] else []
+        words += [f"+{change['epochs']} epoch{'s' * (change['epochs'] > 1)}"] if change["epochs"] else []
+        marks.append((change["step"] / (progress.steps_per_epoch or 1), ", ".join(words)))
+    return marks
+
+
+def charts(
+    lines: Mapping[str, Sequence[Line]], epochs: float | None = None, marks: Sequence[tuple[float, str]] = ()
+) -> list[Chart]:
     """A chart under each title, without the lines that have no points. Given `epochs`, it may be empty as yet."""
     drawn = {markup.spoken(title): [line for line in some if line.x] for title, some in lines.items()}
     shares = {side + markup.spoken(measure) for side in ("", "validation ") for measure in markup.SHARES}
     return [
-        Chart(title.capitalize(), "epoch", some, percent=title in shares, x_end=epochs)
+        Chart(title.capitalize(), "epoch", some, percent=title in shares, x_end=epochs, marks=marks)
         for title, some in drawn.items()
         if some or epochs
     ]

@@ -80,7 +80,7 @@ class DesignerPanel:
         """Start training the design as it stands, or searching it if an argument has several values."""
         from cifarlab.ui.search_panel import SearchPanel  # It brings Optuna with it.
 
-        if self.training and self.training.worker.busy:
+        if self.training and self.training.desk.job.busy:
             self.mistake.value = markup.alarm("The last design is still training. Stop it first.")
             return
         panel = SearchPanel if self.designer.choices() else TrainPanel

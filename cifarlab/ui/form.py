@@ -185,13 +185,3 @@ def _as_text(value: Any) -> str:
     if value in (None, {}, []):
         return ""
     return value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def departures(recipe: str | None, wanted: dict[str, Any]) -> dict[str, Any]:
-    """The settings that turn a recipe into `wanted`. One setting can clear another, hence the loop."""
-    settings = {} if recipe else {"model": wanted["model"]}
-    while True:
-        got = _values(recipe, settings) | settings
-        if not (missing := {key: value for key, value in wanted.items() if got.get(key, value) != value}):
-            return settings
-        settings |= missing

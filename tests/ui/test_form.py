@@ -5,7 +5,8 @@ import cifarlab as cl
 from cifarlab import resolving
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment, recipe_names
-from cifarlab.ui.form import SettingsForm, departures
+from cifarlab.ui.form import SettingsForm
+from cifarlab.ui.run_job import departures
 
 EXTREME = {"lr": 2e-5, "weight_decay": 0, "epochs": 500, "seed": 2**63 - 1, "momentum": 0.123456789012}
 

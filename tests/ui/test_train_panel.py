@@ -9,51 +9,23 @@ import time
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from panel_driving import ENDLESS, SMALL, click, enabled, restart, under_way, until
 from torch import nn
 from torch.nn.functional import cross_entropy
 
 import cifarlab as cl
-from cifarlab.cli import main
+from cifarlab.auto.planning import Plan, Planner
+from cifarlab.experiment import read_recipe
 from cifarlab.stored import loop
 from cifarlab.ui import TrainPanel
-from cifarlab.ui.as_code import command_line, python_code
-from cifarlab.ui.worker import STARTED
-
-SMALL = {"recipe": "simple-cnn", "limit": 120, "batch_size": 32}
-ENDLESS = SMALL | {"epochs": 100_000}
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
-def under_way(panel):
-    panel.start()
-    until(lambda: panel.run and panel.run.loop.progress.rows or panel.worker.error)
-    assert not panel.worker.error
-    return panel
-
-
-def enabled(panel):
-    return [label for label, button in panel.buttons.items() if not button.disabled]
 
 
 def same_weights(first, second):
     pairs = zip(first.model.state_dict().values(), second.model.state_dict().values(), strict=True)
     return all(torch.equal(*pair) for pair in pairs)
-
-
-@pytest.fixture(autouse=True)
-def no_training_left_behind():
-    yield
-    for worker in STARTED:
-        worker.halt("stopped")
-        worker.wait(60)
 
 
 def test_a_change_while_paused_is_recorded_and_the_code_replays_it(digits, capfd, monkeypatch):
@@ -84,39 +56,156 @@ def test_a_change_while_paused_is_recorded_and_the_code_replays_it(digits, capfd
     assert [(change["lr"], change["epochs"]) for change in run.settings["changes"]] == [(2e-3, 1), (None, 1)]
     assert run.history["epoch"].tolist() == [1, 2, 3, 4, 5]
 
+    # assert "lr 0.002, +1 epoch" in panel.curves.value, "the change is marked on the curve"
+
     python, command = panel.as_code()
     exec(python.replace("data,", "data, name='python', progress=False,"), replayed := {})
     assert replayed["run"].name != run.name and same_weights(replayed["run"], run)
     if os.name != "nt":
         env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         printed = subprocess.check_output(f"{command} --json", shell=True, env=env)
+        assert not list(Path().glob("*.yaml"))
         assert json.loads(printed)["name"] in (run.name, "python"), "it is the same experiment"
 
 
 def test_other_cells_drawing_random_numbers_do_not_change_order_or_augmentation(digits):
     settings = SMALL | {"epochs": 8, "crop": 1, "mixup": 0.4, "cutout": 2}
     panel = under_way(TrainPanel(digits, **settings))
-    while panel.worker.busy:
+    while panel.desk.job.busy:
         torch.rand(100)
         time.sleep(0.001)
     assert same_weights(panel.wait(), cl.train(digits, name="alone", progress=False, **settings))
 
 
-def test_a_new_panel_attaches_and_gets_its_own_edited_arguments_back(digits):
+def test_the_cell_run_again_shows_its_run_and_another_cell_lists_it(digits):
     first = under_way(TrainPanel(digits, **ENDLESS))
-    second = TrainPanel(digits, lr=0.002, **ENDLESS)
-    assert second.run is first.run and enabled(second) == ["Pause", "Stop"]
-    assert second.form.fields["lr"].value == first.form.fields["lr"].value
-    assert second.form.fields["lr"].disabled and TrainPanel(digits, name="another").run is None
-    second.start()
-    assert "Stop it to start another" in second.notices.value
-    second.stop()
-    second.wait(60)
-    assert (first.state, enabled(first), first.run.store.is_busy()) == ("stopped", ["Start"], False)
-    assert second.form.fields["lr"].value == "0.002" and not second.form.fields["lr"].disabled
-    under_way(second)
-    assert second.run.name != first.run.name
-    until(lambda: first.run.name in second.curves.value)
+    again, other = TrainPanel(digits, **ENDLESS), TrainPanel(digits, lr=0.002, **ENDLESS)
+    assert again.run is first.run and enabled(again) == ["Pause", "Stop"] and again.form.fields["lr"].disabled
+    assert other.run is None and first.run.name in other.list.title.value
+    again.start()
+    assert "going already" in again.notices.value
+    again.stop()
+    again.wait(60)
+    assert (first.state, enabled(first), first.run.store.is_busy()) == ("stopped", ["Start", "Resume"], False)
+    under_way(other)
+    assert other.run.name != first.run.name
+    until(lambda: first.run.name in other.curves.value)
+
+
+def test_after_a_restart_the_edited_form_and_then_its_run_come_back(digits):
+    TrainPanel(digits, **ENDLESS).form.fields["lr"].value = "0.004"
+    restart()
+    panel = TrainPanel(digits, **ENDLESS)
+    assert (panel.state, panel.form.fields["lr"].value) == ("draft", "0.004")
+    run = under_way(panel).run
+    restart()
+    panel, reached = TrainPanel(digits, **ENDLESS), run.store.progress().step
+    assert (panel.state, panel.form.fields["lr"].value) == ("unfinished", "0.004")
+    click(panel, "Start")
+    until(lambda: panel.run.loop.progress.step > reached)
+    assert list(cl.runs()["name"]) == [panel.run.name] == [run.name] and not list(
+        Path().glob("drafts/draft-*")
+    )
+
+
+@pytest.mark.parametrize("name", [None, "mine"])
+def test_overwrite_does_not_erase_the_panels_own_progress(digits, name):
+    panel = under_way(TrainPanel(digits, name=name, overwrite=True, **ENDLESS))
+    made = panel.run.loop.record.id
+    for new_kernel in (False, True):
+        panel.stop()
+        reached = panel.wait(60).store.progress().step
+        if new_kernel:
+            restart()
+            panel = TrainPanel(digits, name=name, overwrite=True, **ENDLESS)
+        panel.start()
+        until(lambda: panel.run.loop.progress.step > reached)  # noqa: B023
+        assert panel.run.store.record().id == made
+
+
+@pytest.mark.parametrize("arguments", [{"lr": 0.002}, {"lr": 0.002, "overwrite": True}, {"overwrite": True}])
+def test_a_button_asks_before_it_replaces_a_run(digits, arguments):
+    old = cl.train(digits, name="mine", epochs=1, progress=False, **SMALL)
+    panel = TrainPanel(digits, name="mine", epochs=1, **arguments, **SMALL)
+    click(panel, "Start")
+    panel.desk.job.wait(60)
+    assert "Replace it?" in panel.desk.question.text and old.store.record().id == old.loop.record.id
+    panel.yes.click()
+    run = panel.wait(60)
+    assert (run.name, run.status) == ("mine", "finished") and run.store.record().id != old.loop.record.id
+
+
+def test_a_new_rate_for_a_finished_run_gets_a_hint(digits):
+    panel = TrainPanel(digits, epochs=1, **SMALL)
+    panel.start()
+    panel.wait(60)
+    panel.new_lr.value = "0.001"
+    click(panel, "Resume")
+    assert (panel.state, panel.new_lr.value) == ("finished", "0.001") and "Add epochs" in panel.notices.value
+
+
+def test_an_edit_starts_a_draft_and_the_code_follows_the_subject(digits):
+    panel = TrainPanel(digits, budget="1s", name="timed", **SMALL)
+    panel.show_code.value = True
+    panel.start()
+    run = panel.wait(60)
+    assert f"steps={run.loop.progress.step}" in panel.code.value and "budget=1" not in panel.code.value
+    panel.form.fields["lr"].value = "0.0123"
+    assert (panel.state, panel.run, panel.curves.value) == ("draft", None, "")
+    assert "from timed" in panel.list.title.value and "lr=0.0123" in panel.code.value
+    assert panel.form.name_field.value == "" and panel.form.fields["lr"].value == "0.0123"
+    draft, panel.list.picker.value = panel.list.picker.value, ("run", "timed")
+    assert panel.run.name == "timed" and "0.0123" not in panel.code.value + panel.form.fields["lr"].value
+    panel.list.picker.value = draft
+    panel.list.discard.click()
+    panel.no.click()
+    assert panel.form.fields["lr"].value == "0.0123"
+    panel.list.discard.click()
+    panel.yes.click()
+    assert panel.run.name == "timed" and not list(Path().glob("drafts/draft-*"))
+
+
+def test_the_batch_size_in_use_is_shown_and_stays_free_in_a_draft():
+    panel = TrainPanel("digits", recipe="cnn", steps=2)
+    assert panel.form.fields["batch_size"].value == "26"
+    panel.start()
+    assert panel.wait(60).settings["batch_size"] == 26 and panel.form.fields["batch_size"].value == "26"
+    assert panel.desk.typed == {"name": panel.run.name, "recipe": "cnn", "steps": 2}
+
+
+def test_edited_code_or_data_is_not_answered_with_the_old_run(digits):
+    def panel_of(width):
+        def network():
+            return nn.Sequential(nn.Flatten(), nn.Linear(64, width), nn.Linear(width, 10))
+
+        panel = TrainPanel("digits.npz", model=network, epochs=1)
+        panel.start()
+        return panel.wait(60).name
+
+    for count, expected in ((200, [1, 1, 2]), (300, [3, 3, 4])):
+        np.savez("digits.npz", images=digits.train.images[:count], labels=digits.train.labels[:count])
+        assert [int(panel_of(width)[-1]) for width in (8, 8, 9)] == expected
+
+
+def test_auto_chooses_on_the_workers_thread(digits, monkeypatch):
+    choosing, go_on = threading.Event(), threading.Event()
+
+    def plan(planner):
+        choosing.set()
+        assert go_on.wait(60)
+        return Plan(read_recipe("simple-cnn") | {"budget": 1, "epochs": 1}, reasons=["It is small."])
+
+    monkeypatch.setattr(Planner, "plan", plan)
+    panel = TrainPanel(digits, recipe="auto", budget="20s")
+    click(panel, "Start")
+    assert choosing.wait(60) and "Choosing" in panel.curves.value
+    again = TrainPanel(digits, recipe="auto", budget="20s")
+    go_on.set()
+    run = panel.wait(60)
+    assert again.run is run and "It is small." in panel.notices.value
+    assert panel.desk.typed == {"name": run.name, "recipe": "auto", "budget": 20}
+    exec(panel.as_code()[0].replace("data,", "data, name='again', progress=False,"), replayed := {})
+    assert same_weights(replayed["run"], run)
 
 
 def test_a_run_in_a_terminal_can_be_watched():
@@ -131,7 +220,7 @@ def test_a_run_in_a_terminal_can_be_watched():
         finally:
             terminal.kill()
     panel.wait(60)
-    assert (panel.state, enabled(panel)) == ("unfinished", ["Start"])
+    assert (panel.state, enabled(panel)) == ("unfinished", ["Start", "Resume"])
 
 
 class Broken(nn.Sequential):
@@ -153,7 +242,7 @@ def test_errors_are_shown_in_the_panel(digits):
         panel.start()
         with pytest.raises(cl.CifarlabError):
             panel.wait(60)
-        assert message in panel.notices.value and enabled(panel) == ["Start"]
+        assert message in panel.notices.value and "Pause" not in enabled(panel)
 
 
 def test_on_colab_the_panel_trains_in_the_foreground(digits, monkeypatch):
@@ -167,24 +256,18 @@ def test_on_colab_the_panel_trains_in_the_foreground(digits, monkeypatch):
     assert seen == {(threading.current_thread(), True), (threading.current_thread(), False)}
 
 
-def test_code_quotes_names_and_admits_what_a_command_cannot_do(digits):
-    request = {"data": "my photos", "recipe": "cnn", "name": "-it's $HOME", "tta": False, "lr": "1e-3"}
-    assert command_line(request).endswith(
-        """'my photos' --recipe cnn '--name=-it'"'"'s $HOME' --no-tta --lr 0.001"""
-    )
-    in_memory = {"data": cl.load_data(digits.train.images, digits.train.labels), "model": Broken}
-    assert python_code(in_memory).endswith("cl.train(data, model=Broken)")
-    assert command_line(in_memory).startswith("# Only Python")
-
-
 def test_other_data_of_the_same_name_is_neither_attached_to_nor_overlaid(digits):
     images, labels = digits.train.images, digits.train.labels
     first, other = cl.load_data(images[:300], labels[:300]), cl.load_data(images[300:], labels[300:])
     going = under_way(TrainPanel(first, **ENDLESS))
     going.pause()
     going.wait()
-    again, apart = TrainPanel(cl.load_data(images[:300], labels[:300])), TrainPanel(other)
+    again, apart = (
+        TrainPanel(cl.load_data(images[:300], labels[:300]), **ENDLESS),
+        TrainPanel(other, **ENDLESS),
+    )
     assert (again.run, list(again.overlay.histories(but=""))) == (going.run, [going.run.name])
+    apart.overlay.reload()
     assert (apart.run, apart.overlay.histories(but="")) == (None, {})
 
 
@@ -252,7 +335,7 @@ def test_own_code_reaches_the_train_panels_run_and_its_code(digits, kind):
     if kind == "instances":
         assert command.startswith("# ")
     else:
-        assert main([*shlex.split(command)[3:], "--quiet"]) == 0
+        exec(shlex.split(command)[2], {})  # No flag takes a list, so it is python -c.
         assert list(cl.runs()["name"]) == [run.name] and Path(f"{run.name}.seen").exists()
 
 

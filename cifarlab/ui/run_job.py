@@ -1,0 +1,170 @@
+"""A run as a panel's job."""
+
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cifarlab.analysis.as_code import command_line, keywords_of, python_code
+from cifarlab.analysis.chart import Chart
+from cifarlab.analysis.observers import choose_observers
+from cifarlab.analysis.run_table import settings_of
+from cifarlab.analysis.views import RunView
+from cifarlab.api.run import Run
+from cifarlab.checking import checked
+from cifarlab.data.dataset import Data
+from cifarlab.data.ingest.options import with_pairs
+from cifarlab.errors import CifarlabError
+from cifarlab.experiment import Change, Experiment, read_config, separate_code
+from cifarlab.inspection.fingerprint import fingerprint
+from cifarlab.resolving import resolve
+from cifarlab.stored.config_file import load_keywords
+from cifarlab.stored.loop import RunLoop
+from cifarlab.stored.reopening import has_drifted, matching_data, recorded_code
+from cifarlab.stored.store import RunStore
+from cifarlab.ui.drafts import Keywords, objects_in
+from cifarlab.ui.in_effect import in_effect
+from cifarlab.ui.job import Job, data_name
+
+FIELDS = Experiment.model_fields
+FOLLOW_THE_DATA = ("batch_size", "balance", "metric")
+
+
+class RunJob(Job):
+    kind, stores = "run", RunStore
+
+    def __init__(self, typed: Keywords, place: Keywords) -> None:
+        super().__init__(typed, place)
+        self._change: Keywords = {}
+        self._pulse: object = None
+
+    @staticmethod
+    def first_draft(config: Any, given: Keywords) -> Keywords:
+        resolve(given | {"config": config, "data": "given"})
+        in_file = {key: value for key, value in read_config(config).items() if key in ("recipe", *FIELDS)}
+        settings, code = separate_code(in_file | given)
+        return settings | code
+
+    @property
+    def keywords(self) -> Keywords:
+        """Without what was typed for a search, as when a design had lists."""
+        known = {key: value for key, value in self.typed.items() if key in ("recipe", "name", *FIELDS)}
+        return known | {key: value for key, value in self.place.items() if key != "cluster"}
+
+    @property
+    def settings(self) -> Keywords | None:
+        """Those of the stored run."""
+        return self.store and settings_of(self.run.loop.record, self.run.loop.progress)
+
+    @property
+    def source(self) -> Keywords | None:
+        source = self.run.loop.record.data["source"]
+        return source and with_pairs(load_keywords(source))
+
+    def open(self, name: str) -> None:
+        store = RunStore.named(name, self.place["root"])
+        record, data = store.record(), self.place["data"]
+        # An object stands for the run's own if its digest says so, or if there can be no digest.
+        own = separate_code(self.typed)[1]
+        code = {
+            key: own[key] for key in own.keys() & record.code if fingerprint(own[key]) == record.code[key]
+        }
+        its_data = None
+        if isinstance(data, Data) and data_name(data) == data_name(record):
+            with suppress(CifarlabError):  # The run then looks for its own, when that is needed.
+                its_data = matching_data(store, record, data)
+        loop = RunLoop(store, its_data, code, self.place.get("device"))
+        self.run, self.typed = Run.of(loop, choose_observers(self.place.get("log_to"))), code
+        self.view = RunView(loop)
+        self._become(store)
+
+    def check_fit(self) -> None:
+        loop, data = self.run.loop, self.place["data"]
+        if isinstance(data, Data) and data_name(data) == data_name(loop.record):
+            data = matching_data(self.store, loop.record, data)
+            if loop.code and loop.record.evidence:
+                code = recorded_code(self.store, loop.record, loop.code)
+                has_drifted(self.store, loop.record, data, code, loop.device, strict=True)
+
+    def _make(self, overwrite: bool) -> RunStore:
+        self.run = Run(**self.keywords, overwrite=overwrite)
+        self.view = RunView(self.run.loop)
+        return self.run.store
+
+    def _recorded(self) -> Keywords:
+        """What was asked for. Whatever followed from that stays free to follow again in a draft."""
+        record, objects = self.run.loop.record, objects_in(self.typed)
+        wanted = record.settings | record.unused
+        if record.plan:
+            wanted = record.plan["for"] | {key: wanted[key] for key in ("seed", "fold")}
+        typed = departures(record.recipe, {key: wanted[key] for key in wanted if key in FIELDS})
+        free = {key: value for key, value in typed.items() if key not in (*FOLLOW_THE_DATA, "min_batches")}
+        follows = in_effect(resolve(free | {"recipe": record.recipe}), self.run.loop.given_data)
+        kept = {key: typed[key] for key in FOLLOW_THE_DATA if typed.get(key) not in (None, follows.get(key))}
+        if "batch_size" not in kept and "batch_size" not in typed and "min_batches" in typed:
+            kept["batch_size"] = wanted["batch_size"]
+        return ({"recipe": record.recipe} if record.recipe else {}) | free | kept | objects
+
+    def refresh(self) -> None:
+        self.run.loop.refresh()
+        if self.watching and (pulse := self.store.note("pulse")) and pulse != self._pulse:
+            self._pulse = pulse
+            self.view.note(pulse["step"], pulse["loss"])
+
+    def _watch(self) -> Generator[None]:
+        try:
+            yield from super()._watch()
+        finally:
+            self.view.close(self.run.loop)
+
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        progress = self.run.loop.progress if self.run else None
+        return *super().stamp, progress and (progress.planned_steps, len(progress.changes))
+
+    def stored_status(self) -> str:
+        return self.run.loop.progress.status
+
+    def plan_start(self) -> None:
+        self._change = {}
+
+    def plan_change(self, **change: Any) -> None:
+        asked = checked(Change, {"step": 0} | change)
+        if (status := self.stored_status()) == "diverged":
+            raise CifarlabError(f"{self.store} diverged, so it cannot go on. Lower the rate, and Start anew.")
+        if status != "unfinished" and not asked.epochs:
+            raise CifarlabError(f"{self.store} has {status}. Add epochs to go on with it.")
+        self._change = asked.model_dump(exclude={"step"}, exclude_defaults=True)
+
+    def _go_on(self) -> Generator[Any]:
+        change, self._change = self._change, {}
+        if change:
+            self.run.change(**change)
+        yield from self.run.loop.steps([*self.run.observers, self.view])
+        self.run.save_curves()
+
+    def code(self) -> tuple[str, ...]:
+        keywords = self.keywords
+        if self.store:
+            beside = {key: value for key, value in self.place.items() if key in ("root", "device", "log_to")}
+            keywords = keywords_of(self.store) | objects_in(self.typed) | beside
+            if self.source and self.store.root != Path.cwd():  # Its paths would be seen from the root.
+                keywords["data"] = self.source
+        keywords = self.without_usual_root(keywords)
+        return python_code(keywords), command_line(keywords)
+
+    def picture_line(self) -> str:
+        return self.view.result(self.status)
+
+    def picture_charts(self) -> list[Chart]:
+        return self.view.charts()
+
+
+def departures(recipe: str | None, wanted: Keywords) -> Keywords:
+    """The settings that turn a recipe into `wanted`. One setting can clear another, hence the loop."""
+    settings = {} if recipe else {"model": wanted["model"]}
+    while True:
+        got = resolve(settings | {"recipe": recipe}).experiment.model_dump(mode="json") | settings
+        if not (missing := {key: value for key, value in wanted.items() if got.get(key, value) != value}):
+            return settings
+        settings |= {key: value for key, value in missing.items() if value is not None} or missing
