@@ -130,10 +130,10 @@ class Desk:
                 )
                 self.shelf.file(self.subject)
 
-    def open(self, kind: str, name: str | None = None) -> None:
+    def open(self, kind: str, name: str | None = None, created: float | None = None) -> None:
         """Show a stored 'run' or 'search', or a 'draft'. The draft with no name is the panel's own arguments."""
         with self._acting():
-            self._show(self.shelf.open(kind, name))
+            self._show(self.shelf.open(kind, name, created))
             self._overwrite = self._overwrite and name is None
             self.shelf.remember(self.subject)
 
@@ -169,7 +169,7 @@ class Desk:
             if self.job.busy:
                 return
             if self.subject.origin:
-                self._show(self.shelf.open(*Subject(self.subject.origin).address))
+                self._show(self.shelf.open(*self.subject.origin.address))
                 self.shelf.remember(self.subject)
             if not self.stored:
                 raise CifarlabError("This is a draft, so there is nothing to resume. Start it.")
@@ -187,7 +187,7 @@ class Desk:
         def remove() -> None:
             origin = self.subject.origin
             self.shelf.unfile(self.subject)
-            self.open(*Subject(origin).address if origin and origin.is_current() else ("draft", None))
+            self.open(*origin.address if origin and origin.is_current() else ("draft", None))
 
         with self._acting():
             if "discard" in self.allowed:
@@ -258,7 +258,6 @@ class Desk:
     def _let_go(self, why: str) -> None:
         self._show(Subject(self.shelf.new_job(self.kind, _without_name(self.typed), self.job)))
         self.question, self.hint = None, f"{why}\nThis is a new draft of its settings."
-        self.shelf.file(self.subject)
 
     def _sync(self) -> None:
         """Others may have taken up, trained, replaced or deleted the stored subject."""

@@ -119,6 +119,11 @@ class Job(Worker):
                 self.picture_file.write_text(picture, encoding="utf-8")
 
     @property
+    def address(self) -> tuple[str, str, float]:
+        """Of the stored one. A name can be used again, so its time of making goes with it."""
+        return self.kind, self.store.name, self.created
+
+    @property
     def stamp(self) -> tuple[Any, ...]:
         """It changes when there is more to draw than progress."""
         return self, self.state, self.store, self.watching

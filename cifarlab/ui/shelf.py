@@ -48,15 +48,15 @@ class Shelf:
         borrowed = {"data": origin.source} if origin and place["data"] is None else {}
         return job_class(kind)(dict(typed), place | borrowed)
 
-    def open(self, kind: str, name: str | None = None) -> Subject:
+    def open(self, kind: str, name: str | None = None, created: float | None = None) -> Subject:
         if name is None:
             return Subject(self.new_job(self.arguments.kind, self.arguments.typed))
         if kind != "draft":
-            return Subject(self._stored(kind, name))
+            return Subject(self._stored(kind, name, created))
         if not (filed := self._read_draft(name)):
             raise CifarlabError("That draft has been started or discarded since, or its file is damaged.")
         origin = None
-        with suppress(CifarlabError):  # It has been deleted.
+        with suppress(CifarlabError, TypeError):  # It has been deleted or replaced.
             origin = self._stored(*filed["origin"]) if filed.get("origin") else None
         typed = with_objects(filed["typed"], self._objects)
         return Subject(self.new_job(filed["kind"], typed, origin), origin, name, filed)
@@ -65,16 +65,17 @@ class Shelf:
         filed = self.drafts.read(name) or {}
         return filed if filed.get("kind") in self.kinds and isinstance(filed.get("typed"), dict) else None
 
-    def _stored(self, kind: str, name: str) -> Job:
-        job = self.new_job(kind, self._objects)
-        if held := in_hand(job.stores(self.root, name)):
-            return held
-        job.open(name)
+    def _stored(self, kind: str, name: str, created: float | None) -> Job:
+        job = in_hand(job_class(kind).stores(self.root, name))
+        if job is None:
+            (job := self.new_job(kind, self._objects)).open(name)
+        if created not in (None, job.created):
+            raise CifarlabError(f"{job.store} has been replaced since.")
         return job
 
     def file(self, subject: Subject) -> None:
         """A file that another panel has changed or removed is that panel's, so this draft then gets a new one."""
-        job, origin = subject.job, subject.origin and Subject(subject.origin).address
+        job, origin = subject.job, subject.origin and subject.origin.address
         self._objects |= objects_in(job.typed)
         name = str(subject.draft) if self._is_ours(subject) else f"draft-{os.urandom(4).hex()}"
         content = plain({"kind": job.kind, "typed": job.typed, "origin": origin})
@@ -91,7 +92,8 @@ class Shelf:
         return subject.draft is not None and self.drafts.read(subject.draft) == subject.filed
 
     def remember(self, subject: Subject) -> None:
-        if self.drafts.read(self.slot) != (content := {"shows": list(subject.address)}):
+        content = {"shows": list(subject.job.address if subject.job.store else subject.address)}
+        if self.drafts.read(self.slot) != content:
             self.drafts.write(self.slot, content)
 
     def recall(self) -> Subject | None:
