@@ -1,4 +1,4 @@
-"""The one training loop: it takes steps, closes history rows, and saves."""
+"""The one training loop. It holds a stored run open, and drives its steps, its rows and its saves."""
 
 import math
 import threading
@@ -6,7 +6,6 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, cast
 
 from torch import Tensor, nn
@@ -15,14 +14,15 @@ from cifarlab.checking import checked
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError, DivergedError, say
 from cifarlab.experiment import Change, Code, Experiment
-from cifarlab.stored import checkpoint, witness
+from cifarlab.stored import checkpoint
 from cifarlab.stored.edits import EditWatch
 from cifarlab.stored.interrupts import Uninterrupted
 from cifarlab.stored.origin import start_of
 from cifarlab.stored.records import EDITED
 from cifarlab.stored.reopening import has_drifted, recorded_code, recorded_data
+from cifarlab.stored.saver import Saver
 from cifarlab.stored.store import RunStore
-from cifarlab.training import pace, ranks
+from cifarlab.training import pace, ranks, rows
 from cifarlab.training.assembly import assemble
 from cifarlab.training.beginning import begin
 from cifarlab.training.hardware import choose_device
@@ -30,10 +30,8 @@ from cifarlab.training.history import Progress, Row
 from cifarlab.training.memory import FOR_A_STEP, borrowing, naming_shortage
 from cifarlab.training.schedule import Schedule, steps_per_epoch
 from cifarlab.training.state import TrainingState
-from cifarlab.training.step import appraise, take_step, validate
+from cifarlab.training.step import take_step, validate
 
-SAVE_EVERY_SECONDS = 30
-WORK_PER_SAVE = 20  # Saves are spaced out so that they take at most a twentieth of the time.
 PULSE_SECONDS = 1.0
 
 
@@ -77,7 +75,7 @@ class RunLoop:
         self._callbacks: list[Any] | None = None
         self._drivers, self._turn = 0, threading.RLock()
         self._was_vouched = self._is_checked = is_checked
-        self._save_seconds, self._saved_at, self._pulsed_at = 0.0, time.perf_counter(), 0.0
+        self._pulsed_at = 0.0
         self._read_progress()
         if training:
             self._hold(training, self.code)
@@ -86,9 +84,8 @@ class RunLoop:
         """Fall back on the last save."""
         self.progress = progress = self.store.progress()
         self._training: TrainingState | None = None
-        self._new_best: dict[str, Tensor] | None = None
-        self._best_outputs: Tensor | None = None  # On the validation images, until they are appraised.
-        self._unsaved, self._is_midway, self._edits = False, False, EditWatch()
+        self._saver = Saver(self.store, calibrates=self.record.made_in_format > 1)
+        self._is_midway, self._edits = False, EditWatch()
         self._settings = settings = self.record.experiment
         if not progress.steps_per_epoch:
             progress.steps_per_epoch = steps_per_epoch(settings, self.record.data["train_images"])
@@ -187,7 +184,7 @@ class RunLoop:
             has_ended = self.progress.status != "unfinished" and ranks.count() == 1
             with suppress(CifarlabError) if has_ended else nullcontext():
                 stack.enter_context(self._writing())
-                if self.progress.step and not self._unsaved and not ranks.rank():
+                if self.progress.step and not self._saver.is_behind and not ranks.rank():
                     checkpoint.settle(self.store, self.progress)
             observers = [] if ranks.rank() else observers
             for observer in observers:
@@ -240,15 +237,15 @@ class RunLoop:
         self._forecast = pace.Forecast(training, progress.total_steps - progress.step)
         self._edits.renew(True)
         self.ready()
-        if self._settings.budget and not progress.updated and not self._unsaved:
+        if self._settings.budget and not progress.updated and not self._saver.is_behind:
             fitting = pace.steps_within(training, self._settings.budget, started)
             progress.planned_steps = min(fitting, progress.planned_steps or fitting)
             self._plan()
             self._edits.renew(True)
-            self._unsaved = True
+            self._saver.is_behind = True
             self.save()
         progress.seconds += time.perf_counter() - started
-        self._saved_at = time.perf_counter()
+        self._saver.restart_clock()
 
     def _advance(self, watch: bool) -> Step | None:
         """None when all that was left of the step was a validation that had been interrupted."""
@@ -259,7 +256,7 @@ class RunLoop:
                 with Uninterrupted():
                     self._is_midway = True
                     take_step(training, self._schedule.lr(progress.step, training.rates.peak))
-                    progress.lr, self._unsaved, self._is_midway = training.lr, True, False
+                    progress.lr, self._saver.is_behind, self._is_midway = training.lr, True, False
             now = time.perf_counter()
             progress.seconds += now - started
             row = self._finish_row() if self._row_is_due() else None
@@ -273,8 +270,7 @@ class RunLoop:
             self._forecast.note_step(training, now - started)
         if row is None and now - self._pulsed_at > PULSE_SECONDS:
             self._pulse()
-        wait = max(0 if row else SAVE_EVERY_SECONDS, WORK_PER_SAVE * self._save_seconds)
-        if progress.status != "unfinished" or time.perf_counter() - self._saved_at >= wait:
+        if progress.status != "unfinished" or self._saver.is_due(row is not None):
             self.save()
         if not steps or progress.status == "diverged":
             return None
@@ -291,13 +287,7 @@ class RunLoop:
             self.store.write_note("pulse", where | {"loss": loss})
 
     def _row_is_due(self) -> bool:
-        progress, step, last = self.progress, self.progress.step, self._schedule.total(self.progress.step - 1)
-        if not step or progress.is_at_a_row:
-            return not (progress.total_steps or progress.rows)  # With epochs=0, the first weights are kept.
-        if progress.stopping or step % progress.steps_per_epoch == 0 or step == last:
-            return True
-        every, size = self._settings.evaluate_every, self._settings.batch_size * self._settings.accumulate
-        return every is not None and step * size // every > (step - 1) * size // every
+        return rows.is_due(self.progress, self._schedule, self._settings)
 
     def _finish_row(self) -> Row | None:
         progress, training, started = self.progress, self.training, time.perf_counter()
@@ -305,50 +295,22 @@ class RunLoop:
         self._is_midway = training.acts_at("before_validation")  # Otherwise it can simply be repeated.
         scores |= validate(training) if math.isfinite(scores["train_loss"]) else {}
         if not math.isfinite(scores["train_loss"] + scores.get("val_loss", 0)):
-            progress.status, self._unsaved, self._is_midway = "diverged", True, False
+            progress.status, self._saver.is_behind, self._is_midway = "diverged", True, False
             return None
         with Uninterrupted():
             self._is_midway = True
             progress.seconds += time.perf_counter() - started
-            # A fold's score would flatter if the fold had also picked the epoch, so the last one is kept.
-            merit = itemgetter("step") if self._settings.folds else training.metric.merit
-            untrained = {} if progress.step else {"train_loss": None, "train_accuracy": None}
-            row = progress.add_row(scores | untrained, merit)
-            training.reset_means()
-            if progress.best_step == progress.step:
-                progress.witness = witness.take(training)
-                self._new_best = {key: value.clone() for key, value in training.scored.state_dict().items()}
-                self._best_outputs = training.validated if training.data.classes else None
-            training.call_seeded("after_validation")
-            training.enter_logged()
-            if progress.step >= self._schedule.total(progress.step):
-                progress.status = "finished"
-            elif progress.stopping:
-                progress.status = "stopped early"
-            self._unsaved, self._is_midway = True, False
+            row = rows.close(training, scores, self._schedule, self._saver.keep_best)
+            self._saver.is_behind, self._is_midway = True, False
         return row
 
     def save(self) -> None:
         """Write whatever is not yet on disk."""
-        if ranks.rank():
-            self._unsaved = False
-        if not self._unsaved:
-            return
-        with self._turn, Uninterrupted():
-            self._note_edits()
-            started, state = time.perf_counter(), self.training.state_dict()
-            if self._best_outputs is not None:  # Saves are rarer than rows, and their time is rationed.
-                appraise(self.training, self._best_outputs, calibrates=self.record.made_in_format > 1)
-                self._best_outputs = None
-            before, self.progress.updated = self.progress.updated, time.time()
-            try:
-                checkpoint.save(self.store, self.progress, state, self._new_best)
-            except CifarlabError:
-                self.progress.updated = before
-                raise
-            self._new_best, self._unsaved = None, False
-            self._saved_at = time.perf_counter()
-            self._save_seconds = self._saved_at - started
+        self._saver.is_behind &= not ranks.rank()
+        if self._saver.is_behind:
+            with self._turn, Uninterrupted():
+                self._note_edits()
+                self._saver.save(self.training)
 
     def join_group(self, group: str) -> None:
         """Mark the run as one of several that differ in their seeds alone."""
@@ -363,7 +325,7 @@ class RunLoop:
         self._training.log(**values)
         if not self._is_midway:  # In a step, the row that it will belong to is not yet the latest.
             self._training.enter_logged()
-        self._unsaved = True
+        self._saver.is_behind = True
 
     def change(self, lr: float | None = None, epochs: int = 0) -> None:
         """From this step on, use another peak learning rate, or train for more epochs."""
@@ -379,5 +341,5 @@ class RunLoop:
                 with self._borrowing():
                     self._begin()
             progress.changes.append(change.model_dump())
-            progress.status, progress.stopping, self._unsaved = "unfinished", False, True
+            progress.status, progress.stopping, self._saver.is_behind = "unfinished", False, True
             self._plan()

@@ -11,8 +11,7 @@ from own_code import NOISY, ViewNet
 from tqdm import tqdm
 
 import cifarlab as cl
-from cifarlab.stored import loop as trainer
-from cifarlab.stored import store
+from cifarlab.stored import saver, store
 
 KILLS = 20
 SETTINGS = NOISY | {"model": ViewNet, "epochs": 60, "progress": False}
@@ -22,7 +21,7 @@ tqdm.set_lock(threading.RLock())
 tqdm.monitor_interval = 0
 data = cl.load_data("digits")
 # Saving after every step puts most kills inside a save, where they could do harm.
-trainer.SAVE_EVERY_SECONDS = trainer.WORK_PER_SAVE = 0
+saver.SAVE_EVERY_SECONDS = saver.WORK_PER_SAVE = 0
 cl.train(data, name="unbroken", **SETTINGS)
 random.seed(0)
 broken, steps = store.RunStore(None, "broken"), []

@@ -113,7 +113,7 @@ def test_own_methods_resume_bit_for_bit_after_a_kill_and_log_each_step_once(digi
         "limit: 400\nbatch_size: 64\nmixup: 0.2\nema: 0.9\n"
     )
     script = (
-        "import cifarlab as cl, torch; from cifarlab.stored import loop; loop.WORK_PER_SAVE = 0;"
+        "import cifarlab as cl, torch; from cifarlab.stored import saver; saver.WORK_PER_SAVE = 0;"
         "from cifarlab.analysis.tensorboard import TensorBoardLog as Log;"
         "flush = type('Flush', (), {'after_step': lambda *_: log._writer.flush()}); log = Log();"
         f"torch.set_num_threads({torch.get_num_threads()});"
