@@ -73,7 +73,7 @@ def find_or_make(
             raise CifarlabError(f"{store} cannot overwrite the run it starts from. Use another name.")
         made.append(training := checked_training(wanted, code | copies, device))
         example = checks.noise(training.scorer.preprocess.shape, training.hardware)
-        if not trial_format and (pointer := stem_advice(training.model, max(data.shape[1:]), example)):
+        if not trial_format and (pointer := stem_advice(training.model, max(wanted.data.shape[1:]), example)):
             say(pointer)
         return create_run(store, root, made[0], wanted).name
 
