@@ -3,10 +3,13 @@
 import inspect
 import json
 import os
+import re
+from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cifarlab.analysis.quoting import python_literal, shell_word
+from cifarlab.analysis.quoting import python_string, shell_word
 from cifarlab.analysis.run_table import settings_of
 from cifarlab.data.ingest.options import DATA_KEYS, is_request, with_pairs
 from cifarlab.experiment import CODE_SETTINGS, Experiment, import_path
@@ -18,6 +21,7 @@ Keywords = dict[str, Any]
 SETTINGS = Experiment.model_fields
 LINE_WIDTH = 90
 RESULTS = {"train": "run", "search": "study", "grid": "grid"}
+RANGE = "cifarlab.tuning.choices:Range"  # By name, since tuning lies above.
 IN_MEMORY = object()  # Stands for data or code that only the user's own program has.
 
 
@@ -28,15 +32,22 @@ def keywords_of(store: RunStore) -> Keywords:
     if settings["budget"] and progress.planned_steps:  # The same time would be other steps on another day.
         settings |= {"budget": None, "steps": progress.planned_steps}
     own = {key: IN_MEMORY for key in CODE_SETTINGS if not _is_importable(store, record, key)}
-    keywords: Keywords = {"recipe": record.recipe} if record.recipe else {"model": settings["model"]}
-    for _ in range(2):  # One setting can displace another of the recipe's.
-        implied = resolve(keywords).experiment.model_dump(mode="json")
-        keywords |= {key: value for key, value in settings.items() if value != implied.get(key)}
+    keywords = ({"recipe": record.recipe} if record.recipe else {}) | departures(record.recipe, settings)
     source = record.data["source"]
     data = with_pairs(load_keywords(source)) if source else IN_MEMORY
     if isinstance(data, dict):
         data |= {key: _within(store.root, data[key]) for key in ("what", "test", "val") if key in data}
     return {"data": data} | keywords | own
+
+
+def departures(recipe: str | None, wanted: Keywords) -> Keywords:
+    """The settings that turn a recipe into `wanted`. One setting can clear another, hence the loop."""
+    settings = {} if recipe else {"model": wanted["model"]}
+    while True:
+        got = resolve(settings | {"recipe": recipe}).experiment.model_dump(mode="json") | settings
+        if not (missing := {key: value for key, value in wanted.items() if got.get(key, value) != value}):
+            return settings
+        settings |= {key: value for key, value in missing.items() if value is not None} or missing
 
 
 def _within(folder: Path, place: Any) -> Any:
@@ -51,8 +62,13 @@ def python_code(keywords: Keywords, function: str = "train") -> str:
     values, source = _values(keywords, function), _source(keywords)
     loading = "# data: your own images, which are not in a file"
     if source is not None:
-        loading = f"data = {_loading(source, values, repr)}"
-    arguments = ["data", *(f"{key}={_expression(value) or key}" for key, value in values.items())]
+        loading = f"data = {_loading(source, values, in_command=False)}"
+    arguments = ["data"]
+    for key, value in values.items():
+        try:
+            arguments.append(_argument(key, value, in_command=False))
+        except TypeError:  # The reader has to supply it.
+            arguments.append(f"{key}={key}")
     start = f"{RESULTS[function]} = cl.{function}("
     if len(call := f"{start}{', '.join(arguments)})") > LINE_WIDTH:
         call = f"{start}\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
@@ -64,16 +80,15 @@ def command_line(keywords: Keywords, function: str = "train") -> str:
     values, source = _values(keywords, function), _source(keywords)
     if source is None:
         return "# Only Python can load this data. For a command, save it as one file or folder."
+    arguments = [_loading(source, values, in_command=True)]
     for key, value in values.items():
         try:
-            values[key] = json.loads(json.dumps(value, default=_importable))
+            arguments.append(_argument(key, value, in_command=True))
         except TypeError:
             return f"# For a command, put your {key} in a .py file and pass it as {_flag(key)} module:Name."
     flags = [_flag_words(key, value) for key, value in (_data_flags(source) | values).items()]
     if function != "grid" and source.keys() <= {"what", *DATA_KEYS.values()} and all(flags):
         return " ".join([f"python -m cifarlab --mode {function}", *flags])
-    arguments = [f"data={_loading(source, values, python_literal)}"]
-    arguments += [f"{key}={python_literal(value)}" for key, value in values.items()]
     return f'python -c "import cifarlab as cl; print(cl.{function}({", ".join(arguments)}))"'
 
 
@@ -82,16 +97,17 @@ def _flag_words(key: str, value: Any) -> str:
     if isinstance(value, bool):
         is_switch = key in (*SETTINGS, *DATA_KEYS) or (value and key != "progress")
         return _flag(key if value else f"no_{key}") if is_switch else ""
-    if not isinstance(value, str | int | float):
+    value = import_path(value) if _is_code(value) else value
+    if not isinstance(value, str | int | float | os.PathLike) or not key.isidentifier():
         return ""
     words = [f"{_flag(key)}={value}"] if str(value).startswith("-") else [_flag(key), str(value)]
     spelt = [*filter(None, map(shell_word, words))]
     return " ".join(spelt) if len(spelt) == len(words) else ""
 
 
-def _loading(source: Keywords, values: Keywords, literal: Any) -> str:
-    source = source | ({"root": os.fspath(values["root"])} if "root" in values else {})
-    texts = [literal(value) if key == "what" else f"{key}={literal(value)}" for key, value in source.items()]
+def _loading(source: Keywords, values: Keywords, in_command: bool) -> str:
+    source = source | ({"root": values["root"]} if "root" in values else {})
+    texts = [_argument(key, value, in_command).removeprefix("what=") for key, value in source.items()]
     return f"cl.load_data({', '.join(texts)})"
 
 
@@ -103,28 +119,44 @@ def _values(keywords: Keywords, function: str) -> Keywords:
     resolved = resolve({key: value for key, value in values.items() if key in ("recipe", *SETTINGS)})
     typed = resolved.experiment.model_dump(mode="json")
     usual = vars(resolve({"recipe": keywords.get("recipe"), "model": typed["model"]}).experiment)
-    values = {key: typed.get(key, value) for key, value in values.items()} | resolved.code
+    designs = {key: value for key, value in values.items() if hasattr(value, "as_settings")}
+    values = {key: typed.get(key, value) for key, value in values.items()} | resolved.code | designs
     return {key: value for key, value in values.items() if value is not None or usual.get(key) is not None}
 
 
-def _expression(value: Any) -> str:
-    """Empty for an object that has no name in the user's code."""
+def _argument(key: str, value: Any, in_command: bool) -> str:
+    if key.isidentifier():
+        return f"{key}={_expression(value, in_command)}"
+    return f"**{_expression({key: value}, in_command)}"
+
+
+def _expression(value: Any, in_command: bool) -> str:
+    """A TypeError stands for an object that has no name in the user's code, or none that a command can import."""
+    inner = partial(_expression, in_command=in_command)
+    if isinstance(value, str | os.PathLike):
+        return (python_string if in_command else repr)(str(value))
+    if hasattr(value, "tolist"):
+        return inner(value.tolist())
+    if isinstance(value, int | float | range | None):
+        return repr(value)
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{inner(key)}: {inner(each)}' for key, each in value.items())}}}"
     if isinstance(value, list | tuple):
-        parts = [_expression(each) for each in value]
-        return f"[{', '.join(parts)}]" if all(parts) else ""
-    if inspect.isclass(value) or inspect.isfunction(value):
-        return value.__name__ if value.__name__.isidentifier() else ""
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return repr(value) if isinstance(value, str | int | float | dict | None) else ""
+        items = ", ".join(map(inner, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if hasattr(value, "as_settings"):
+        return f"cl.ModelDesigner.from_dict({inner(value.to_dict())})"
+    if import_path(type(value)) == RANGE:
+        return f"cl.Range{inner(astuple(value))}"
+    if _is_code(value) and not in_command and value.__name__.isidentifier():
+        return value.__name__
+    if _is_code(value) and not re.search("^__main__:|<", import_path(value)):
+        return inner(import_path(value))
+    raise TypeError(f"{value!r} cannot be written out.")
 
 
-def _importable(thing: Any) -> str:
-    if isinstance(thing, os.PathLike):
-        return os.fspath(thing)
-    path = import_path(thing)
-    if not hasattr(thing, "__qualname__") or path.startswith("__main__:") or "<" in path:
-        raise TypeError(f"Another process cannot import {thing!r}.")
-    return path
+def _is_code(value: Any) -> bool:
+    return inspect.isclass(value) or inspect.isfunction(value)
 
 
 def _flag(key: str) -> str:

@@ -12,6 +12,8 @@ from cifarlab.models.picture_layers import Call, Picture, PictureFinder, probe_i
 
 # Never chosen unasked: they repeat the layer before, stretch it, or lie inside attention.
 PASSED_OVER = (nn.Identity, nn.Dropout, nn.Softmax, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)
+# In a network for small images, each place of a coarser grid sees the whole image, and tells little.
+SMALL_IMAGE, COARSEST = 64, 4
 SQUASHING = ("softmax", "log_softmax", "sigmoid")
 
 
@@ -48,13 +50,13 @@ class GradCam:
                 "run.show_model() lists them."
             )
         images = probe_images(shape).to(like)
-        self.undetach = False
-        pictures, live = self._probe(images)
-        if pictures and not live:
+        self.is_small, self.undetach = min(shape[1:]) < SMALL_IMAGE, False
+        self.pictures, self.live = self._probe(images)
+        if self.pictures and not self.live:  # A backbone may be frozen by detaching its features.
             self.undetach = True
-            pictures, live = self._probe(images)
-        self.call = self._usual(live) if layer is None else self._named(layer, pictures, live)
-        self.picture = pictures[self.call]
+            self.pictures, self.live = self._probe(images)
+        self.call = self._usual() if layer is None else self._named(layer)
+        self.picture = self.pictures[self.call]
 
     def _scores(
         self, images: Tensor, layers: dict[str, nn.Module], tap: Callable[..., Any]
@@ -90,24 +92,32 @@ class GradCam:
             call for call, slope in zip(pictures, slopes, strict=True) if pictures[call].of(slope).any()
         ]
 
-    def _usual(self, live: list[Call]) -> Call:
+    def _usual(self) -> Call:
         """The last. In a ViT that reads its class token, that is the last block's first norm."""
-        for skipped in ((*PASSED_OVER, nn.Linear), PASSED_OVER):
-            for call in reversed(live):
-                if not isinstance(self.layers[call[0]], skipped):
-                    return call
-        raise CifarlabError(
-            f"{type(self.model).__name__} has no layer whose output has a picture's shape and reaches its answer, "
-            "so there is nothing to draw a heat map from. That takes convolutions or patches, outside TorchScript."
-        )
+        calls = self._without(self.live, PASSED_OVER)
+        if not calls:
+            raise CifarlabError(
+                f"{type(self.model).__name__} has no layer whose output has a picture's shape and reaches its "
+                "answer, so it has no heat maps. They take convolutions or patches, outside TorchScript."
+            )
+        last = (self._without(calls, nn.Linear) or calls)[-1]
+        finer = [call for call in calls if min(self.pictures[call].grid) >= COARSEST]
+        if self.is_small and finer and last not in finer and self.pictures[last].patches is None:
+            alike = [call for call in finer if self.pictures[call].grid == self.pictures[finer[-1]].grid]
+            return (self._without(alike, nn.Conv2d | nn.MaxPool2d) or alike)[
+                -1
+            ]  # Activated, if there is one.
+        return last
 
-    def _named(self, name: str, pictures: dict[Call, Picture], live: list[Call]) -> Call:
-        for call in reversed(live):
-            if self.layers[call[0]] is self.layers[name]:
-                return call
-        is_picture = any(self.layers[call[0]] is self.layers[name] for call in pictures)
-        fault = "patches do not reach the answer" if is_picture else "output is no picture of at least 2 × 2"
-        raise CifarlabError(f"layer is {name!r}, whose {fault}. Try {self._usual(live)[0]!r}.")
+    def _without(self, calls: list[Call], kinds: Any) -> list[Call]:
+        return [call for call in calls if not isinstance(self.layers[call[0]], kinds)]
+
+    def _named(self, name: str) -> Call:
+        calls = [call for call in self.pictures if self.layers[call[0]] is self.layers[name]]
+        if live := [call for call in calls if call in self.live]:
+            return live[-1]
+        fault = "places do not reach the answer" if calls else "output is no picture of at least 2 × 2"
+        raise CifarlabError(f"layer is {name!r}, whose {fault}. Try {self._usual()[0]!r}.")
 
     def __call__(self, images: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
         """The outputs, and a map at the layer's size for each image's target, by default its highest output."""

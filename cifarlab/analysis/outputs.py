@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cifarlab.errors import CifarlabError
-from cifarlab.files import check_output
+from cifarlab.files import check_output, reason
 
 
 def claim(path: str | os.PathLike[str], kind: str, is_earlier: Callable[[Path], bool]) -> Path:
@@ -22,7 +22,9 @@ def claim(path: str | os.PathLike[str], kind: str, is_earlier: Callable[[Path], 
                     "Give another file name, or delete the file first."
                 )
     except OSError as error:
-        raise CifarlabError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+        raise CifarlabError(
+            f"Cannot write {path}: {reason(error)}. Mend that, or choose another place."
+        ) from None
     return target
 
 

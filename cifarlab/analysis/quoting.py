@@ -5,7 +5,6 @@ PowerShell drops the double quotes within an argument.
 """
 
 import re
-from typing import Any
 
 QUOTES = "'\"\u2018\u2019\u201a\u201b\u201c\u201d\u201e"  # PowerShell takes the curly ones for quotes too.
 
@@ -18,16 +17,9 @@ def shell_word(text: str) -> str | None:
     return f"'{text}'" if is_plain else None
 
 
-def python_literal(value: Any) -> str:
-    """Plain data as Python that can stand between a command's double quotes."""
-    if isinstance(value, str):
-        return f"'{''.join(map(_character, value))}'"
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{python_literal(k)}: {python_literal(v)}' for k, v in value.items())}}}"
-    if isinstance(value, list | tuple):
-        items = ", ".join(map(python_literal, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-    return repr(value)
+def python_string(text: str) -> str:
+    """A literal that can stand between a command's double quotes."""
+    return f"'{''.join(map(_character, text))}'"
 
 
 def _character(character: str) -> str:

@@ -232,6 +232,7 @@ class Report:
         summary |= {"error": self.error, "precision": self.precision, "tta": self.tta}
         summary |= {"metric": metric, "score": _number(score), "measure": self.measure}
         summary |= {"left_out": self.left_out, "without_related": self.without_related}
+        summary |= {"corruption": self.examples.corruption} if self.examples.corruption else {}
         if len(self.classes):
             per_class = [
                 {"class": label} | {key: _number(column[i]) for key, column in self.tally.scores.items()}

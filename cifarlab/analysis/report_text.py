@@ -28,7 +28,8 @@ def headline(report: Any) -> str:
         scores.append(f"accuracy {report.accuracy:.2%}")
     if report.metric and report.metric[0] not in ("accuracy", measure):
         scores.append(f"{report.metric[0]} {markup.score(*report.metric)}")
-    return f"{report.name}: {report.split} {'; '.join(scores)}"
+    under = f" under {report.examples.corruption}" if report.examples.corruption else ""
+    return f"{report.name}{under}: {report.split} {'; '.join(scores)}"
 
 
 def method(report: Any) -> str:
@@ -79,12 +80,16 @@ def as_text(report: Any) -> str:
     return "\n".join(lines)
 
 
-def scores_html(report: Any) -> Html:
+def heading_html(report: Any) -> Html:
     parts = [markup.heading(report.headline, report.method), *map(markup.note, _cautions(report))]
     if len(report.classes):
         parts.append(markup.tag("div", _further_scores(report)))
-        parts.append(markup.side_by_side(report.tally.matrix_html(), report.tally.table_html()))
     return markup.tag("div", *parts)
+
+
+def scores_html(report: Any) -> Html:
+    tables = [report.tally.matrix_html(), report.tally.table_html()] if len(report.classes) else []
+    return markup.tag("div", heading_html(report), markup.side_by_side(*tables))
 
 
 def as_html(report: Any) -> Html:
@@ -95,12 +100,12 @@ def as_html(report: Any) -> Html:
 def pictures(report: Any, title: str, answers: Any, most: int, named: bool = True) -> Html:
     """The images of the first of these `answers`, captioned with their classes if `named`."""
     shown = answers.head(most)
-    captions = [caption[0 if named else 2 :] for caption in _captions(shown)]
+    lines = [caption[0 if named else 2 :] for caption in captions(shown)]
     heading = markup.heading(title, f"{len(shown)} of {len(answers):,}" if len(answers) else "none")
-    return markup.tag("div", heading, picture_grid(report.examples, shown.index.to_numpy(), captions))
+    return markup.tag("div", heading, picture_grid(report.examples, shown.index.to_numpy(), lines))
 
 
-def _captions(answers: Any) -> list[tuple[str, ...]]:
+def captions(answers: Any) -> list[tuple[str, ...]]:
     return [
         (f"true {true}", f"said {predicted}", f"{confidence:.0%} sure")
         for _, true, predicted, confidence in answers.itertuples(index=False)
@@ -114,4 +119,4 @@ def save_mistakes(report: Any, path: str | Path, most: int = 28) -> Path:
     shown = (wrong := report.mistakes()).head(sheets.checked_count(most))
     title = f"{report.name}: the worst {len(shown)} of {len(wrong):,} {report.split} mistakes"
     images = sheets.as_colour(report.examples_in(shown).take(slice(None)))
-    return figures.save(sheets.contact_sheet(images, _captions(shown), title), path)
+    return figures.save(sheets.contact_sheet(images, captions(shown), title), path)

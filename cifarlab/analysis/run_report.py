@@ -23,12 +23,11 @@ EXPLAINED = 10
 
 
 def run_sections(run: RunLoop, predictor: Predictor, split: str | None) -> Iterator[Section]:
-    """With no `split`, the test split is shown if these weights were tested on it, and else validation."""
     if split is not None and split not in SPLITS:
         raise CifarlabError(f"split is {split!r}.{did_you_mean(split, SPLITS)} Use validation or test.")
     stores, view, report, lack = [run.store], RunView(run), None, ""
     try:
-        report = _scored(run, predictor, split)
+        report = shown_report(run, predictor, split)
     except CifarlabError as error:
         if split:
             raise
@@ -53,7 +52,8 @@ def run_sections(run: RunLoop, predictor: Predictor, split: str | None) -> Itera
     yield from (sections.settings(stores), sections.versions(stores), sections.repeating_each(stores))
 
 
-def _scored(run: RunLoop, predictor: Predictor, split: str | None) -> Report:
+def shown_report(run: RunLoop, predictor: Predictor, split: str | None) -> Report:
+    """With no `split`, the test split is shown if these weights were tested on it, and else validation."""
     tested: Any = scores.kept(run.store, run.record, run.progress, {})
     if split == "test" or (tested and not split):
         # As it was tested, so that the stored score stays the one that the user has seen.
@@ -63,8 +63,8 @@ def _scored(run: RunLoop, predictor: Predictor, split: str | None) -> Report:
             else (tested["tta"], tested["precision"])
         )
         return scoring.test_report(run, predictor, None, *how)
-    if not run.experiment.validates:
+    if not split and not run.experiment.validates:
         raise CifarlabError(
-            f"{run.store} has no validation images. To score the test split, give split='test'."
+            f"{run.store} has no validation images, and its test split is not scored unasked. Call run.test() first."
         )
     return scoring.validation_report(run, predictor, False, None)

@@ -72,7 +72,8 @@ class RunView:
             lines["loss"].insert(0, Line("single batches", [*batches], [*batches.values()], GREY, faint=True))
         # Early in a long run the whole length would squash the curves, so the axis doubles as they grow.
         room = 2.0 ** math.ceil(math.log2(3 * self._epoch(max(reached, 1))))
-        return curves.charts(lines, min(self._epoch(self.run.progress.total_steps) or room, room))
+        epochs = min(self._epoch(self.run.progress.total_steps) or room, room)
+        return curves.charts(lines, epochs, curves.change_marks(self.run.progress))
 
     def _epoch(self, step: float) -> float:
         return step / (self.run.progress.steps_per_epoch or 1)

@@ -1,7 +1,7 @@
 """The run that users hold."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_like
 from cifarlab.data.preprocess import Preprocess
-from cifarlab.errors import CifarlabError, in_notebook, is_follower, is_overheard
+from cifarlab.errors import in_notebook, is_follower, is_overheard
 from cifarlab.experiment import Experiment
 from cifarlab.markup import Shown
 from cifarlab.stored.config_file import save_config
@@ -119,7 +119,7 @@ class Run:
     @property
     def model(self) -> nn.Module:
         """A plain torch module: the live one before and during training, and else the best weights."""
-        if self.loop.is_driven or not self.loop.progress.step:
+        if self.loop.is_driven or not (self.loop.progress.step or self.loop.progress.rows):
             return self.loop.live_model()
         return self.predictor.model
 
@@ -150,9 +150,10 @@ class Run:
             for _ in steps:
                 pass
         if trains and not is_follower():
-            self.curves_file.unlink(missing_ok=True)
-            if progress:
-                self.save_curves()
+            with suppress(PermissionError):  # Windows keeps a picture that a viewer has open.
+                self.curves_file.unlink(missing_ok=True)
+                if progress:
+                    self.save_curves()
         return self
 
     def change(self, lr: float | None = None, epochs: int = 0) -> "Run":
@@ -194,22 +195,21 @@ class Run:
         """
         from cifarlab.analysis.explanation import explain
 
-        what = self._held_out("explain") if images is None else images
+        what = self._held_out() if images is None else images
         return explain(self.predictor, what, target, layer, self.store.root, **reading)
 
     def embed(self, images: Any = None, *, precision: str | None = None, **reading: Any) -> "FeatureMap":
         """The features before the head, and a map of them. By default, of the validation images."""
         from cifarlab.analysis.feature_map import embed
 
-        what = self._held_out("embed") if images is None else images
+        what = self._held_out() if images is None else images
         return embed(self.predictor, what, self.store.root, precision, **reading)
 
-    def _held_out(self, method: str) -> Report:
-        if not self.experiment.validates:
-            raise CifarlabError(
-                f"{self.store} has no validation images. Give {method} some images, or run.test() for the test's."
-            )
-        return self.validate()
+    def _held_out(self) -> Report:
+        """The validation images or, for a run without any, the test images if it has been tested."""
+        from cifarlab.analysis.run_report import shown_report
+
+        return shown_report(self.loop, self.predictor, "validation" if self.experiment.validates else None)
 
     def export(self, path: str | Path, format: str | None = None, precision: str | None = None) -> Path:
         """Write an ONNX (.onnx) or torch.export (.pt2) file that runs without cifarlab."""

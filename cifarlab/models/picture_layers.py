@@ -84,7 +84,8 @@ class PictureFinder:
 
     def _planes(self, shape: torch.Size, layer: nn.Module | None) -> Picture | None:
         first, last = Picture((shape[2], shape[3]), (0, 2, 3, 1)), Picture((shape[1], shape[2]), (0, 1, 2, 3))
-        if layer and any(kind.__name__.endswith("2d") for kind in type(layer).__mro__):
+        is_2d = any(kind.__name__.endswith("2d") for kind in type(layer).__mro__)
+        if is_2d and last != self.latest:  # A subclass may keep the channels last.
             return first
         readings = [last, first] if self.latest.axes == last.axes else [first, last]
         height, width = self.latest.grid
