@@ -183,4 +183,5 @@ def data_name(data: Any) -> str | None:
     source = data.data["source"] if isinstance(data, Record) else data.source
     if source is None:
         return data.data["fingerprint"] if isinstance(data, Record) else data.fingerprint
-    return source["what"]["set"] if isinstance(source["what"], dict) else str(source["what"])
+    what = source["what"]["set"] if isinstance(source["what"], dict) else str(source["what"])
+    return what + source.get("harder", "")

@@ -2,7 +2,6 @@
 
 import json
 import random
-import sys
 import threading
 import types
 from collections import Counter
@@ -26,19 +25,24 @@ from cifarlab.ui.shelf import STARTED
 
 LINEAR = cl.ModelDesigner(1, (8, 8)).add_view().add_fc(10)
 TINY = {"model": LINEAR, "limit": 40, "batch_size": 12, "epochs": 1}
-EDITS = {"name": ["a", "b"], "seed": ["1", "2"], "weight_decay": ["0", "1e-3", "much"]}
+EDITS = {"seed": ["1", "2"], "weight_decay": ["0", "1e-3", "much"]}
 KINDS = {
     "run": (TINY, EDITS | {"lr": ["0.01", "2e-2"]}),
-    "search": (TINY | {"lr": [0.1, 0.2, 0.3], "trials": 1}, EDITS | {"lr": [[0.1, 0.4]], "trials": ["2", "3"]}),
+    "search": (
+        TINY | {"lr": [0.1, 0.2, 0.3], "trials": 1},
+        EDITS | {"lr": [[0.1, 0.4]], "trials": ["2", "3"]},
+    ),
 }
 ACTIONS = {"edit": 7, "start": 6, "pause": 2, "stop": 1, "resume": 2, "open": 3, "discard": 1, "finish": 3}
-ACTIONS |= {"run again": 2, "restart": 1}
+ACTIONS |= {"name": 3, "run again": 2, "restart": 1}
 
 
 def stored():
     """How far each run and search has come, by what it is."""
     runs = {("run", s.name, s.record().created): s.progress().step for s in RunStore.all()}
-    return runs | {("search", s.name, s.record().created): len(s.results().designs) for s in SearchStore.all()}
+    return runs | {
+        ("search", s.name, s.record().created): len(s.results().designs) for s in SearchStore.all()
+    }
 
 
 def drafts():
@@ -78,7 +82,6 @@ class Session:
 
         monkeypatch.setattr(loop, "take_step", gated)
         monkeypatch.setattr(Run, "save_curves", lambda run: None)
-        monkeypatch.setitem(sys.modules, "sklearn.ensemble", types.SimpleNamespace(ExtraTreesRegressor=None))
         self.desks = [self.desk(cell) for cell in range(3)]
 
     def desk(self, cell):
@@ -104,8 +107,12 @@ class Session:
         if action == "edit":
             key, values = draw.choice(list(KINDS[self.kind][1].items()))
             desk.edit(desk.typed | {key: draw.choice(values)})
+        elif action == "name":
+            desk.edit(desk.typed | {"name": draw.choice("ab")})
         elif action == "open":
-            desk.open(*draw.choice([("draft", None), *sorted(desk.shelf.listing(self.kind), key=lambda a: a[0])]))
+            desk.open(
+                *draw.choice([("draft", None), *sorted(desk.shelf.listing(self.kind), key=lambda a: a[0])])
+            )
         elif action == "resume":
             desk.resume(**draw.choice([{}, {"lr": "0.5"}, {"epochs": "1"}]))
         elif action in ("yes", "no"):
@@ -144,11 +151,13 @@ def test_nothing_is_lost_unasked_and_the_code_repeats_the_subject(digits, monkey
         seen[agreed or action] += 1
         for key, reached in work.items():
             assert now.get(key, -1) >= reached or (agreed == "Replace" and key[1] == typed["name"])
-        has_started = subject[0] == "draft" and action in ("start", "yes") and desk.stored and agreed != "Discard"
+        has_started = (
+            subject[0] == "draft" and action in ("start", "yes") and desk.stored and agreed != "Discard"
+        )
         for name in (name for name, content in filed.items() if drafts().get(name) != content):
             assert name == subject[1] and filed[name] == plain(typed), "only the draft on screen may change"
-            assert action == "edit" or agreed == "Discard" or has_started
-        if action == "edit" and desk.typed != typed and not desk.stored:
+            assert action in ("edit", "name") or agreed == "Discard" or has_started
+        if action in ("edit", "name") and desk.typed != typed and not desk.stored:
             assert drafts()[desk.subject.draft] == plain(desk.typed)
         if action in ("run again", "restart") and is_kept:
             assert desk.subject.address == subject and (desk.stored or plain(desk.typed) == plain(typed))
