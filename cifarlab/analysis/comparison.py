@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,16 @@ from typing import TYPE_CHECKING, Any
 from cifarlab import markup
 from cifarlab.analysis import curves, intervals
 from cifarlab.analysis.chart import Chart, charts_html
+from cifarlab.analysis.table_text import as_plain
+from cifarlab.errors import CifarlabError, did_you_mean
+from cifarlab.stored.records import FIRST_WEIGHTS
 from cifarlab.training.sampling import Ends, wilson
 
 if TYPE_CHECKING:
     import pandas as pd
+
+SPLITS = ("validation", "test")
+BY_SEED = ("seed", f"{FIRST_WEIGHTS} digest")  # What repeats of one experiment may differ in.
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,36 @@ class Entry:
         return values[0] if values else None, None, None
 
 
+def pooled(name: str, entries: Sequence[Entry]) -> Entry:
+    """One entry for those of single runs that are repeats of one experiment."""
+    first = entries[0]
+    scores = {key: [value for each in entries for value in each.scores.get(key, ())] for key in first.scores}
+    settings = {key: value for key, value in first.settings.items() if key not in BY_SEED}
+    settings["seed"] = [each.settings["seed"] for each in entries]
+    return replace(
+        first, name=name, histories=[each.histories[0] for each in entries], scores=scores, settings=settings
+    )
+
+
+def leading_measure(entries: Sequence[Entry], notes: list[str]) -> tuple[str, int]:
+    """What these are compared by, and the factor that makes greater values better."""
+    scored = [entry for entry in entries if entry.scores]
+    metric = scored[0].metric if scored else None
+    if metric and all(entry.metric == metric and metric["name"] in entry.scores for entry in scored):
+        return metric["name"], 1 if metric["higher_is_better"] else -1
+    if any(entry.is_skewed for entry in scored):
+        if all("balanced_accuracy" in entry.scores for entry in scored):
+            return "balanced_accuracy", 1
+        notes.append("Accuracy flatters where classes are skewed, but not all have a balanced one.")
+    return "accuracy", 1
+
+
+def check_split(split: str) -> str:
+    if split not in SPLITS:
+        raise CifarlabError(f"split is {split!r}.{did_you_mean(split, SPLITS)} Use validation or test.")
+    return split
+
+
 class Comparison:
     """What `compare` returns. It goes by the runs' own metric if they share one, and else by accuracy,
     balanced if the classes are skewed.
@@ -62,16 +98,7 @@ class Comparison:
     def __init__(self, entries: Sequence[Entry], split: str, notes: Sequence[str] = ()) -> None:
         self.entries, self.split, self.notes = list(entries), split, list(notes)
         scored, known = [e for e in entries if e.scores], [e.settings for e in entries if e.settings]
-        metric = scored[0].metric if scored else None
-        if not metric or any(e.metric != metric or metric["name"] not in e.scores for e in scored):
-            is_skewed = any(e.is_skewed for e in scored)
-            balanced = is_skewed and all("balanced_accuracy" in e.scores for e in scored)
-            metric = {"name": "balanced_accuracy" if balanced else "accuracy", "higher_is_better": True}
-            if is_skewed and not balanced:
-                self.notes.append(
-                    "Accuracy flatters where classes are skewed, but not all have a balanced one."
-                )
-        self.measure, self._sign = metric["name"], 1 if metric["higher_is_better"] else -1
+        self.measure, self._sign = leading_measure(entries, self.notes)
         keys = dict.fromkeys(key for settings in known for key in settings)
         self.differing = [key for key in keys if any(each.get(key) != known[0].get(key) for each in known)]
         self.differences, self._rows = list(self._gaps()), [self._row(entry) for entry in entries]
@@ -139,8 +166,7 @@ class Comparison:
     def __repr__(self) -> str:
         lines = []
         for block in filter(None, (self._score_cells(), self._setting_cells())):
-            widths = [max(map(len, column)) for column in zip(*block, strict=True)]
-            lines += [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in block), ""]
+            lines += [*as_plain(block), ""]
         return "\n".join(lines + self._remarks()).rstrip()
 
     def _repr_html_(self) -> str:

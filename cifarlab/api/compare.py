@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cifarlab.analysis import run_table
-from cifarlab.analysis.comparison import Comparison, Entry
+from cifarlab.analysis.comparison import Comparison, Entry, check_split
 from cifarlab.analysis.fold_table import are_folds, folds_entry, kept_result
 from cifarlab.analysis.history_file import read_history
 from cifarlab.analysis.run_table import stored_entries
-from cifarlab.errors import CifarlabError, did_you_mean, say
+from cifarlab.errors import CifarlabError, say
 from cifarlab.files import Root, project_root
 from cifarlab.stored.store import RunStore
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from cifarlab.api.run import Run
 
-SPLITS = ("validation", "test")
 MOST_COMPARED_UNASKED = 8
 
 
@@ -47,8 +46,7 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
             By default the latest runs of the project.
         split: 'validation', or 'test', which scores any run that has not been tested.
     """
-    if split not in SPLITS:
-        raise CifarlabError(f"split is {split!r}.{did_you_mean(split, SPLITS)} Use validation or test.")
+    check_split(split)
     notes: list[str] = []
     if runs is None:
         names = list(by_group(root))
@@ -82,6 +80,8 @@ def by_group(root: Root) -> dict[str, list[RunStore]]:
 
 
 def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]:
+    if hasattr(item, "folder") and hasattr(item, "entries"):  # A grid.
+        return item.entries(split, notes)
     if hasattr(item, "entry"):
         return [item.entry(split, notes)]
     if isinstance(item, RunGroup) or hasattr(item, "store"):

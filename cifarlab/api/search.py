@@ -1,9 +1,7 @@
 """Starting a search, and opening one that exists."""
 
-import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +16,11 @@ from cifarlab.experiment import CODE_SETTINGS, Experiment, read_config
 from cifarlab.files import Root
 from cifarlab.formats.vega.pipeline import is_pipeline
 from cifarlab.training.hardware import choose_device
+from cifarlab.tuning.choices import from_text
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import SearchStore
 from cifarlab.tuning.lookup import find_or_make_search
+from cifarlab.tuning.pool import check_workers
 from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.space import default_space
 
@@ -36,7 +36,6 @@ NOT_IN_A_SPACE = {
     "progress",
     "data",
 } - {"budget"}
-JSON_AS_TEXT = {*Experiment.model_fields, "start"} - {"init_from"}  # A run may be named "1".
 
 
 def search(
@@ -82,8 +81,7 @@ def prepare_search(
     """The Study of these arguments, found or made, with nothing trained."""
     choose_device(device)
     options, settings = split_options(config, given)
-    if cluster is not None and options.workers is not None:
-        raise CifarlabError("workers is given, but a cluster has its own workers. Keep one.")
+    check_workers(options.workers, cluster)
     data, log_to = take_data(read_config(config), given | {"data": data}), settings.pop("log_to", None)
     choose_observers(log_to)
     request = Request(load_data(data, root=root), options, settings, root)
@@ -129,9 +127,5 @@ def open_study(name: str, root: Root = None, *, data: Any = None, device: str | 
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Flags arrive as text. They are read here, so that their lists are searched and '5' is the same as 5."""
     given = {k: v for k, v in options.items() if v is not None or k not in NOT_GIVEN_WHEN_NONE}
-    for key in given.keys() & JSON_AS_TEXT:
-        with suppress(TypeError, ValueError):
-            given[key] = json.loads(given[key])
-    return given
+    return from_text(given, {*Experiment.model_fields, "recipe", "start"})

@@ -63,14 +63,20 @@ def train(
     return train_problem(config, data=data, name=name, progress=progress, **options)
 
 
-def _train_seeds(data: Any, name: str | None, seeds: Any, seed: Any = None, **options: Any) -> RunGroup:
+def seeds_of(seeds: Any, first: Any) -> list[int]:
+    """`seeds` is a list, or how many to take from `first` on."""
     if isinstance(seeds, int):
-        seed = read_config(options["config"]).get("seed", 0) if seed is None else seed
-        first = checked(Experiment, {"seed": seed}).seed
+        first = checked(Experiment, {"seed": first}).seed
         seeds = range(first, first + seeds)
-    chosen = list(seeds) if isinstance(seeds, Iterable) else []
+    is_list = isinstance(seeds, Iterable) and not isinstance(seeds, str)
+    chosen = [checked(Experiment, {"seed": seed}).seed for seed in seeds] if is_list else []
     if not chosen or len(set(chosen)) < len(chosen):
         raise CifarlabError("seeds should be a count of at least 1, or a list of different seeds.")
+    return chosen
+
+
+def _train_seeds(data: Any, name: str | None, seeds: Any, seed: Any = None, **options: Any) -> RunGroup:
+    chosen = seeds_of(seeds, read_config(options["config"]).get("seed", 0) if seed is None else seed)
     data = load_once(data, options)
     runs: list[Run] = []
     for seed in chosen:

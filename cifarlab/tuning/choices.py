@@ -2,21 +2,28 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import yaml
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import TypeAdapter
 
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.experiment import Arguments, Experiment
+from cifarlab.experiment import Arguments, Experiment, read_recipe
 from cifarlab.tuning.genes import Gene, Numeric
 
 Place = tuple[str, ...]
 MAX_CHOICES = 1000
+NAMES = ("init_from", "data", "baseline")  # A run or a folder may be named "1".
 RANGE_KEYS = ("low", "high", "log", "step")
+# Settings whose own value is a list, so that only a list of lists is a choice.
+LIST_VALUED = {"changes", "callbacks", "optimizer_args.betas", "schedule_args.milestones", "loss_args.weight"}
+LIST_VALUED |= {"normalize.mean", "normalize.std"}
+LIST_VALUED_ARGUMENT = {"fast-cnn": "widths", "design": "layers", "cells": "genome.blocks"}
 _ARGUMENTS: TypeAdapter[dict[str, Any]] = TypeAdapter(Arguments)
 
 
@@ -69,6 +76,48 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
             inner = inner[key]
         inner[last] = value
     return settings
+
+
+def from_text(options: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """Flags arrive as text. They are read here, so that their lists are found and '5' is the same as 5."""
+    given = dict(options)
+    for key in given.keys() & keys:
+        if isinstance(text := given[key], str) and text.startswith(("[", "{")):
+            with suppress(yaml.YAMLError):  # Shells strip the quotes that JSON needs.
+                given[key] = yaml.safe_load(text)
+        if isinstance(text, str) and (key not in NAMES or text.startswith(("[", "{"))):
+            with suppress(ValueError):
+                given[key] = json.loads(text)
+    return given
+
+
+def list_arguments(settings: Mapping[str, Any]) -> set[str]:
+    """The arguments whose own value is a list, of the built-in models that these settings may train."""
+
+    def names(key: str) -> list[str]:
+        value = settings.get(key)
+        values = (
+            value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else [value]
+        )
+        return [each for each in values if isinstance(each, str)]
+
+    models = names("model")
+    if settings.get("model") is None:
+        models = [read_recipe(recipe).get("model") for recipe in names("recipe")]
+    return {f"model_args.{LIST_VALUED_ARGUMENT[model]}" for model in models if model in LIST_VALUED_ARGUMENT}
+
+
+def is_one_value(name: str, value: Any, own_lists: Collection[str]) -> bool:
+    """Whether a list, tuple or mapping is the setting's own value, and not several to choose from."""
+    if isinstance(value, tuple):
+        return "." in name or name in (*LIST_VALUED, "augment", "harder", "normalize")
+    if name == "normalize" and isinstance(value, Mapping):
+        return value.keys() == {"mean", "std"}
+    if name == "normalize" and isinstance(value, list):
+        numbers = [n for item in value for n in (item if isinstance(item, list | tuple) else [item])]
+        return len(value) == 2 and all(isinstance(number, int | float) for number in numbers)
+    is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | tuple))
+    return is_flat and name in (*LIST_VALUED, *own_lists)
 
 
 def read_choice(name: str, value: Any, sort_keys: bool = True) -> Choice | None:

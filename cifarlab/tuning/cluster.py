@@ -67,7 +67,7 @@ class Cluster:
         while not future.done() and self._client.status == "running":
             yield future
         if future.cancelled() or not future.done():
-            raise CifarlabError("The Dask scheduler went away. Start it, and run the search again to resume.")
+            raise CifarlabError("The Dask scheduler went away. Start it, and run the same again to resume.")
         if isinstance(future.exception(), KilledWorker):  # Dask has already tried it again on other workers.
             return Outcome().failed("Every worker that took it died, perhaps for want of memory.")
         outcome, files = future.result()

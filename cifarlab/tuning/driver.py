@@ -1,8 +1,7 @@
 """The search loop: hands each trial's stages to the workers, and their outcomes to the ledger."""
 
 from collections.abc import Callable, Generator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import optuna
@@ -15,18 +14,13 @@ from cifarlab.stored.rehearsal import replays_agree
 from cifarlab.stored.store import RunStore
 from cifarlab.tuning.folder import SearchRecord, SearchStore
 from cifarlab.tuning.ledger import Ledger
+from cifarlab.tuning.pool import Life, advance, open_workers
 from cifarlab.tuning.request import Request
 from cifarlab.tuning.results import Design
 from cifarlab.tuning.task import Outcome, Task, Workshop
-from cifarlab.tuning.workers import Processes, gpu_count
 
 if TYPE_CHECKING:
-    from cifarlab.tuning.cluster import Cluster
-
-    Workers = Workshop | Processes | Cluster  # Each can `train(task)` in as many `slots` at once.
-
-POLL_SECONDS = 0.1
-Life = Generator[Future[Any] | None, None, None]  # A trial's stages, one after another.
+    from cifarlab.tuning.pool import Workers
 
 
 class Driver:
@@ -76,16 +70,14 @@ class Driver:
 
     def _search(self, ledger: Ledger) -> Generator[None, None, None]:
         with ExitStack() as stack:
-            workers = self._workers(ledger.record, stack)
+            workers = stack.enter_context(self._workers(ledger.record))
             while self.training or ledger.has_ready():
                 ledger.slots = workers.slots
                 while len(self.training) < ledger.slots and ledger.has_ready():
                     trial = ledger.ready.popleft()
                     life = self._life(trial, ledger, workers)
                     self.training[ledger.design(trial).number] = stack.enter_context(closing(life))
-                awaited = [next(life, None) for life in list(self.training.values())]
-                if None not in awaited:
-                    wait(filter(None, awaited), POLL_SECONDS, FIRST_COMPLETED)
+                advance(self.training.values())
                 yield
 
     def _life(self, trial: Trial, ledger: Ledger, workers: "Workers") -> Life:
@@ -106,20 +98,11 @@ class Driver:
         ledger.discard_losers()
         say(_report(design, ledger.designs, ledger.record))
 
-    def _workers(self, record: SearchRecord, stack: ExitStack) -> "Workers":
-        request, count = self.request, self.request.options.workers or gpu_count(self.device)
-        cap, root = request.options.max_parameters, self.folder.folder
-        workshop = Workshop({None: request.data}, root, self.device, cap, self.log_to, record.made_in_format)
-        if self.cluster is None and count < 2:
-            return workshop
-        workshop = workshop.portable(request.sides)
-        if self.cluster is None:
-            return stack.enter_context(closing(Processes(workshop, count)))
-        try:
-            from cifarlab.tuning.cluster import Cluster
-        except ImportError as error:
-            raise CifarlabError("A cluster needs Dask: pip install 'cifarlab[cluster]'.") from error
-        return stack.enter_context(closing(Cluster(workshop, self.cluster, str(record.created))))
+    def _workers(self, record: SearchRecord) -> "AbstractContextManager[Workers]":
+        request, options, root = self.request, self.request.options, self.folder.folder
+        limits = options.max_parameters, self.log_to, record.made_in_format
+        workshop = Workshop({None: request.data}, root, self.device, *limits)
+        return open_workers(workshop, options.workers, self.cluster, str(record.created), request.sides)
 
 
 def _report(design: Design, begun: int, record: SearchRecord) -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from cifarlab.data.load import as_format_1
 from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import Experiment
-from cifarlab.stored import identity
+from cifarlab.stored import format_1, identity
 from cifarlab.tuning.choices import dotted
 from cifarlab.tuning.folder import PLANNED, SearchRecord, SearchStore
 from cifarlab.tuning.request import Request
@@ -21,9 +21,10 @@ def search_differences(stored: SearchRecord, wanted: SearchRecord) -> list[str]:
     lines += identity.data_differences(then["data"], now["data"])
     lines += identity.code_differences(then["code"], now["code"])
     lines += identity.setting_differences(stored.suited, wanted.suited, stored.suited.keys() ^ wanted.suited)
+    later = [*implied, *(format_1.ADDED_SETTINGS.keys() - {"balance"} if stored.made_in_format == 1 else ())]
     for name in stored.recipes.keys() & wanted.recipes.keys():
         then, now = (Experiment(**each.recipes[name]).model_dump() for each in (stored, wanted))
-        lines += [f"the recipe's {line}" for line in identity.setting_differences(then, now, implied)]
+        lines += [f"the recipe's {line}" for line in identity.setting_differences(then, now, later)]
     return lines or sum(map(identity.evidence_differences, stored.evidence, wanted.evidence), [])
 
 

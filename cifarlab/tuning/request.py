@@ -37,6 +37,7 @@ from cifarlab.tuning.space import Space
 ALGORITHMS = {"evolution": EvolutionSampler, "random": RandomSearch, "tpe": NoRepeats}
 DEFAULT_TRIALS, TRIALS_ASSUMED_FOR_A_BUDGET, MAX_TRIALS = 20, 60, 100_000
 DRAWS_FOR_A_START = 300
+USUAL_VAL_FRACTION = Experiment.model_fields["val_fraction"].default
 DECIDE_WHAT_IS_USED = {"recipe", "model", "optimizer", "loss", "schedule", "step", "freeze"}
 Settings = dict[str, Any]
 
@@ -214,7 +215,8 @@ class Request:
         if (recipe or "") not in self._recipes:
             defaults = Experiment.model_construct().model_dump(mode="json")
             self._recipes[recipe or ""] = defaults | (read_recipe(recipe) if recipe else {})
-        return recipe, self._recipes[recipe or ""]
+        values = self._recipes[recipe or ""]  # A paper's recipe trains on every image, which a search cannot.
+        return recipe, values | {"val_fraction": values["val_fraction"] or USUAL_VAL_FRACTION}
 
     def _import_sampler(self) -> BaseSampler | None:
         """The user's own, if the algorithm is not one of ours."""

@@ -7,17 +7,22 @@ from typing import Any
 from optuna.distributions import CategoricalDistribution
 
 from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.experiment import read_recipe
 from cifarlab.models.design.designer import ModelDesigner
 from cifarlab.tuning.cell_space import CellSpace
-from cifarlab.tuning.choices import Choice, Range, dotted, nest, read_choice, tidy
+from cifarlab.tuning.choices import (
+    Choice,
+    Range,
+    dotted,
+    is_one_value,
+    list_arguments,
+    nest,
+    read_choice,
+    tidy,
+)
 from cifarlab.tuning.genes import Genes, Point, draw_point, holds, seeded
 
 __all__ = ["SPACES", "Range", "Space", "default_space", "simple_cnn_space"]
 SPACES = ("simple-cnn", "cells")
-# Settings whose own value is a list, so that only a list of lists is a choice.
-LIST_VALUED = {"changes", "callbacks", "optimizer_args.betas", "schedule_args.milestones", "loss_args.weight"}
-LIST_VALUED_ARGUMENT = {"fast-cnn": "widths", "design": "layers", "cells": "genome.blocks"}
 PICK_VALIDATION_IMAGES = ("val_fraction", "limit", "metric")
 UNSAID = "model_args.desc."  # A gene is named after its setting, without this.
 
@@ -32,7 +37,9 @@ def simple_cnn_space() -> dict[str, Any]:
 
 def default_space(settings: Mapping[str, Any]) -> str | None:
     """'simple-cnn' when the settings neither vary anything nor describe another network."""
-    if "model_args" in settings or any(read_choice(*item) for item in dotted(settings).items()):
+    if "model_args" in settings or any(
+        read_choice(key, value) for key, value in dotted(settings).items() if not key.startswith("normalize.")
+    ):
         return None
     is_other = any(settings.get(key) not in (None, "simple-cnn") for key in ("model", "recipe"))
     return None if is_other else "simple-cnn"
@@ -67,13 +74,12 @@ class Space:
             lists = {key: list(dict.fromkeys(values)) for key, values in model.choices().items()}
             self._architecture = {key: CategoricalDistribution(values) for key, values in lists.items()}
             self._designer = given.pop("model") if lists else None
-        if model is None and isinstance(recipe := settings.get("recipe"), str):
-            model = read_recipe(recipe).get("model")
+        own_lists = list_arguments(given)
         self._fixed: dict[str, Any] = {}
         self._choices: dict[str, Choice] = {}  # By their genes' names.
         self._sorts_keys, ranks = order is None, {key: rank for rank, key in enumerate(order or ())}
         for key in sorted(given, key=lambda key: (ranks.get(key, len(ranks)), key)):
-            self._add(key, given[key], LIST_VALUED_ARGUMENT.get(model) if isinstance(model, str) else None)
+            self._add(key, given[key], own_lists)
         self.genes = {**self._architecture, **{key: choice.gene for key, choice in self._choices.items()}}
         self.start = self._cells.start if self._cells and start else self._starting_genes(start)
 
@@ -118,12 +124,11 @@ class Space:
             return self._designer.pick(point).as_settings()
         return self._cells.settings(point) if self._cells else {}
 
-    def _add(self, name: str, value: Any, own_list: str | None) -> None:
-        if isinstance(value, tuple | set) and "." not in name and name not in LIST_VALUED:
+    def _add(self, name: str, value: Any, own_lists: set[str]) -> None:
+        is_whole = is_one_value(name, value, own_lists)
+        if isinstance(value, tuple | set) and not is_whole:
             raise CifarlabError(f"{name} is {value!r}. Give a list of choices, or cl.Range(low, high).")
-        is_flat = isinstance(value, list) and not (value and isinstance(value[0], list | tuple))
-        is_one_value = is_flat and name in (*LIST_VALUED, f"model_args.{own_list}")
-        choice = read_choice(name, [value] if is_one_value else value, self._sorts_keys)
+        choice = read_choice(name, [value] if is_whole else value, self._sorts_keys)
         if choice is None or choice.gene.single():
             self._fixed[name] = next(iter(choice.values.values())) if choice else tidy(value)
         elif name in PICK_VALIDATION_IMAGES:

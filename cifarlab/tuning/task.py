@@ -3,7 +3,7 @@
 import errno
 import math
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,8 @@ DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 class Task:
     name: str
     resolved: Resolved
-    until: float  # An epoch, or infinity for the run's end.
+    until: float = math.inf  # An epoch, or infinity for the run's end.
+    data_key: str | None = None  # Which of the workshop's data sets, if that does not go by the image size.
 
 
 @dataclass
@@ -48,9 +49,9 @@ Stage = Generator[Future[Any] | None, None, Outcome]
 
 @dataclass
 class Workshop:
-    """Trains a search's tasks in this process. `data` is by image size, with None for any other size."""
+    """Trains tasks in this process. `data` is by their keys, or by image size with None for any other size."""
 
-    data: dict[int | None, Data]
+    data: dict[str | int | None, Data]
     root: Path
     device: str | None
     max_parameters: int | None
@@ -58,12 +59,11 @@ class Workshop:
     made_in_format: int
     slots: ClassVar[int] = 1
 
-    def portable(self, sides: Iterable[int | None]) -> "Workshop":
+    def portable(self, sides: Collection[int | None]) -> "Workshop":
         """A copy for other processes: photos are decoded, and the test images stay behind."""
-        whole = self.data[None]
-        sized = {side: whole.at_size(side) for side in sides}
-        if all(data is whole for data in sized.values()):
-            sized = {None: whole}
+        sized, whole = self.data, self.data.get(None)
+        if whole and any(whole.at_size(side) is not whole for side in sides):
+            sized = {side: whole.at_size(side) for side in sides}
         return replace(self, data={side: data.without_test_images() for side, data in sized.items()})
 
     def train(self, task: Task) -> Stage:
@@ -99,11 +99,11 @@ class Workshop:
                     next(stage)
             except StopIteration as end:
                 return end.value
-        raise InterruptedError("The search was paused.")
+        raise InterruptedError("The work was paused.")
 
     def _open(self, task: Task) -> RunLoop:
         side, store = input_side(task.resolved.experiment), RunStore(self.root, task.name)
-        if (data := self.data.get(side, self.data.get(None))) is None:
+        if (data := self.data.get(task.data_key or side, self.data.get(None))) is None:
             raise CifarlabError(f"Workers have no photos of size {side}. Give image_size as a list.")
         data = data.at_size(side)
         if store.exists():
@@ -124,7 +124,7 @@ def _outcome(run: RunLoop, until: float) -> Outcome:
     best = progress.best if progress.status != "unfinished" and len(rows) == len(progress.rows) else None
     notes = {"parameters": run.record.parameters, "unused": run.record.unused}
     if rows and column != "val_accuracy":
-        notes["val_accuracy"] = (best or rows[-1])["val_accuracy"]
-    curve = {math.ceil(row["epoch"]): row[column] for row in rows}
-    outcome = Outcome(curve, best[column] if best else None, notes)
+        notes["val_accuracy"] = (best or rows[-1]).get("val_accuracy")
+    curve = {math.ceil(row["epoch"]): row[column] for row in rows if column in row}
+    outcome = Outcome(curve, best.get(column) if best else None, notes)
     return outcome.failed(f"Its {column} is NaN.") if math.isnan(outcome.score or 0) else outcome

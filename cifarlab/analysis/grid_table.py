@@ -1,0 +1,175 @@
+"""A grid's results on one split, for the screen and for a paper."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cifarlab import markup
+from cifarlab.analysis import table_text
+from cifarlab.analysis.comparison import leading_measure
+from cifarlab.analysis.grid_rows import (
+    DIFFERENCE,
+    ESTIMATE,
+    FINISHED,
+    Repeats,
+    Row,
+    grid_rows,
+    label_text,
+    name_of,
+    ranks,
+)
+from cifarlab.analysis.table_text import Strong
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class GridTable:
+    """`cells` are scored on `split`. The ranks come from `validated`, so that no choice rests on test images."""
+
+    def __init__(
+        self,
+        name: str,
+        cells: Sequence[Repeats],
+        validated: Sequence[Repeats],
+        split: str,
+        baseline: int,
+        paired: bool,
+        notes: Sequence[str],
+    ) -> None:
+        self.name, self.split, self.baseline, self.paired, self.notes = (
+            name,
+            split,
+            baseline,
+            paired,
+            [*notes],
+        )
+        self.axes, self._cells = list(cells[0].labels), cells
+        self.measure, _ = leading_measure([entry for cell in cells for entry in cell.entries], self.notes)
+        ranked_by = leading_measure([entry for cell in validated for entry in cell.entries], [])
+        measure = f"{'val' if split == 'validation' else split}_{self.measure}"
+        found = zip(
+            cells,
+            grid_rows(cells, self.measure, baseline, paired),
+            ranks(validated, *ranked_by, baseline),
+            strict=True,
+        )
+        self.rows = [{**cell.labels, **row, "rank": rank, "measure": measure} for cell, row, rank in found]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each combination. Accuracies are shares, from 0 to 1."""
+        import pandas as pd
+
+        kinds = dict.fromkeys((*ESTIMATE, "std", *DIFFERENCE), "float") | {"rank": "Int64"}
+        return pd.DataFrame(self.rows).astype(kinds | {"exceeds_noise": "boolean"})
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain JSON values."""
+        return {
+            "name": self.name,
+            "split": self.split,
+            "axes": self.axes,
+            "rows": self.rows,
+            "notes": self.remarks(),
+        }
+
+    def to_latex(
+        self,
+        path: str | Path | None = None,
+        *,
+        caption: str | None = None,
+        label: str | None = None,
+        booktabs: bool = False,
+    ) -> str:
+        """The table as LaTeX, which is also written to `path`. It needs no package, unless `booktabs` is set."""
+        text = table_text.as_latex(self._texts(), len(self.axes), caption, label, booktabs)
+        return table_text.written_to(path, text)
+
+    def to_markdown(self, path: str | Path | None = None) -> str:
+        return table_text.written_to(path, table_text.as_markdown(self._texts(), len(self.axes)))
+
+    def to_csv(self, path: str | Path | None = None) -> str:
+        """The columns of `table`, unrounded."""
+        text = table_text.as_csv([self.rows[0], *(row.values() for row in self.rows)])
+        return table_text.written_to(path, text, "utf-8" if text.isascii() else "utf-8-sig")  # For Excel.
+
+    def remarks(self) -> list[str]:
+        """How the differences were judged, and why any was not."""
+        base, remarks = self._cells[self.baseline], []
+        if judged := sum(row["exceeds_noise"] is not None for row in self.rows):
+            method = "paired by seed" if self.paired else "Welch's"
+            widened = f", widened to hold for all {judged} at once" if judged > 1 else ""
+            remarks.append(
+                f"A difference exceeds the noise between seeds if its interval ({method}{widened}) leaves out zero."
+            )
+        if len(base.states) == 1:
+            remarks.append("One seed cannot tell a real difference from luck. Give seeds=3 or more.")
+        if any(cell.status != FINISHED for cell in self._cells):
+            remarks.append("A combination has a mean only if all its seeds have finished.")
+        if base.status != FINISHED:
+            remarks.append(
+                f"So the baseline, {name_of(base.labels)}, has none. grid.compare(baseline) takes another."
+            )
+        if others := sum(cell.scored_on != base.scored_on for cell in self._cells):
+            shared = " grid.test() may give them the same." if self.split == "validation" else ""
+            remarks.append(
+                f"{others} of these had other {self.split} images or labels than the baseline, "
+                f"so their differences are not judged.{shared}"
+            )
+        return remarks + self.notes
+
+    @property
+    def title(self) -> str:
+        seeds = len(self._cells[0].states)
+        return (
+            f"{len(self.rows)} combination{'s' * (len(self.rows) > 1)}, {seeds} seed{'s' * (seeds > 1)} each"
+        )
+
+    def __repr__(self) -> str:
+        lines = table_text.as_plain(self._texts(with_ranks=True))
+        return "\n".join([f"Grid '{self.name}': {self.title}", *lines, "", *self.remarks()]).rstrip()
+
+    def _repr_html_(self) -> markup.Html:
+        header, *rows = self._texts(with_ranks=True)
+        marked = [
+            [markup.tag("b", cell) if isinstance(cell, Strong) else cell for cell in row] for row in rows
+        ]
+        table = markup.table(header, marked, left=len(self.axes))
+        return markup.page(markup.heading(self.name, self.title), table, *map(markup.note, self.remarks()))
+
+    def _texts(self, with_ranks: bool = False) -> list[list[str]]:
+        unit = " (%)" if self.measure in markup.SHARES else ""
+        header = [
+            f"{self.split} {markup.spoken(self.measure)}{unit}",
+            "95% interval",
+            "difference",
+            "95% interval",
+            "exceeds noise",
+        ]
+        header.append("rank" if self.split == "validation" else "validation rank")
+        shown = (0, 1, 2, 3, 4) if len(self._cells[0].states) > 1 else (0, 2)
+        cells = [self.axes, *([label_text(row[axis]) for axis in self.axes] for row in self.rows)]
+        results = zip(cells, [header, *map(self._results, self.rows)], strict=True)
+        return [[*labels, *(texts[at] for at in (*shown, *[5] * with_ranks))] for labels, texts in results]
+
+    def _results(self, row: Row) -> list[str]:
+        def number(key: str, sign: str = "") -> str:
+            if row[key] is None:
+                return "-"
+            return (
+                f"{100 * row[key]:{sign}z.2f}" if self.measure in markup.SHARES else f"{row[key]:{sign}z.4g}"
+            )
+
+        def span(low: str, high: str, sign: str = "") -> str:
+            return "-" if row[low] is None else f"{number(low, sign)} to {number(high, sign)}"
+
+        mean = number("mean") if row["status"] == FINISHED else row["status"]
+        return [
+            Strong(mean) if row["rank"] == 1 else mean,
+            span("low", "high"),
+            "baseline" if row["baseline"] else number("difference", "+"),
+            span(*DIFFERENCE[1:], "+"),
+            {True: "yes", False: "no", None: "-"}[row["exceeds_noise"]],
+            str(row["rank"] or "-"),
+        ]
