@@ -3,13 +3,20 @@
 from importlib import import_module
 from typing import Any
 
-__all__ = ["DesignerPanel", "ReportPanel", "SearchPanel", "TrainPanel"]
+_HOMES = {
+    "DesignerPanel": "designer_panel",
+    "Lab": "lab.panel",
+    "ReportPanel": "report_panel",
+    "SearchPanel": "search_panel",
+    "TrainPanel": "train_panel",
+}
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"cifarlab.ui has no {name!r}. It has {', '.join(__all__)}.")
-    return getattr(import_module(f"{__name__}.{name.removesuffix('Panel').lower()}_panel"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

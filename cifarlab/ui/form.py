@@ -13,6 +13,7 @@ from cifarlab import markup
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment, read_config, recipe_names, separate_code
+from cifarlab.policy_names import POLICIES
 from cifarlab.resolving import resolve
 from cifarlab.ui.in_effect import in_effect, left_to_auto
 from cifarlab.ui.labels import FIRST, groups, label_of
@@ -116,11 +117,11 @@ class SettingsForm:
         self.on_edit()
 
     def _recipe_picked(self, change: dict[str, Any]) -> None:
-        """Load the recipe's values. The user's objects stay, as does what the two recipes agree on, such as a seed."""
+        """Load the recipe's values. The user's objects and design stay, as does what the two recipes agree on, such as a seed."""
         if self._filling:
             return
         old, new = (_values(change[side] or None, {}) for side in ("old", "new"))
-        own = separate_code(self.settings)[1]
+        own = {*separate_code(self.settings)[1], *["model"] * (self.settings.get("model") == "design")}
         for key in FIELDS:
             if self.recipe and old[key] != new[key] and key.removesuffix("_args") not in own:
                 self.settings.pop(key, None)
@@ -178,6 +179,7 @@ def _field(key: str) -> widgets.Widget:
     if kind in (bool, bool | None):
         return widgets.Dropdown(options=YES_NO if kind is bool else [("automatic", ""), *YES_NO])
     words = [word for part in get_args(kind) if get_origin(part) is Literal for word in get_args(part)]
+    words += [policy.names[0] for policy in POLICIES] * (key == "augment")
     return widgets.Combobox(options=words) if words or key == "model" else widgets.Text()
 
 

@@ -1,24 +1,27 @@
 """Any number of pictures, a page at a time."""
 
 from collections.abc import Callable
+from functools import partial
 
 import ipywidgets as widgets
 
 from cifarlab import markup
-from cifarlab.ui.parts import button, row
+from cifarlab.ui.errand import Errand
+from cifarlab.ui.parts import button, row, show_if
 
 PAGE = 27
 
 
 class Gallery:
-    """Only the page in sight is drawn. `page` holds it."""
+    """Only the page in sight is drawn, into `page`. If that is slow, `doing` says what it is."""
 
-    def __init__(self, size: int = PAGE) -> None:
+    def __init__(self, size: int = PAGE, doing: str = "") -> None:
+        self.errand, self._doing = Errand(), doing
         self.size, self.first, self._count = size, 0, 0
         self.previous = button("Previous", lambda: self._turn_to(self.first - size), icon="chevron-left")
         self.next = button("Next", lambda: self._turn_to(self.first + size), icon="chevron-right")
         self.title, self.page = widgets.HTML(layout={"flex": "1 1 200px"}), widgets.HTML()
-        self.widget = widgets.VBox([row(self.title, self.previous, self.next), self.page])
+        self.widget = widgets.VBox([row(self.title, self.previous, self.next), self.errand.widget, self.page])
         self.show("", 0, lambda _: "")
 
     @property
@@ -29,7 +32,7 @@ class Gallery:
         """`draw` gives the markup of a slice of the `count` pictures."""
         self._title, self._count, self._draw = title, count, draw
         for control in (self.previous, self.next):
-            control.layout.display = None if count > self.size else "none"
+            show_if(control, count > self.size)
         self._turn_to(0)
 
     def _turn_to(self, first: int) -> None:
@@ -42,4 +45,13 @@ class Gallery:
         self.previous.disabled, self.next.disabled = not first, last == count
         place = f"{first + 1:,} to {last:,} of {count:,}" if count else "none"
         self.title.value = markup.page(markup.heading(self._title, place)) if self._title else ""
-        self.page.value = markup.page(self._draw(self.in_sight)) if count else ""
+        draw = partial(self._draw, self.in_sight)
+        if count and self._doing:
+            self.page.value = ""
+            self.errand.start(self._doing, draw, self._put)
+        else:
+            self.errand.drop()
+            self._put(draw() if count else "")
+
+    def _put(self, pictures: object) -> None:
+        self.page.value = markup.page(pictures) if pictures else ""

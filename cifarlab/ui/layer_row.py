@@ -48,15 +48,17 @@ OPTIONS: dict[str, Any] = {
     "mode": [("maximum", "max"), ("average", "avg")],
     "floor": YES_NO,
 }
+INPUT_NAMES = {"channels": "Input channels", "imsize[0]": "Input width", "imsize[1]": "Input height"}
 ICONS = {"up": "arrow-up", "down": "arrow-down", "remove": "times"}
 # The designer's errors speak of its calls.
 REWORDINGS = {
     r"layers\[\d+\]\.(\w+)": lambda found: ARGUMENTS.get(found[1], [found[1]])[0],
+    r"ModelDesigner: (channels|imsize\[0\]|imsize\[1\])": lambda found: INPUT_NAMES[found[1]],
     r"floor=True": "Drop leftovers",
     r"\b([ksp][wh])=": lambda found: f"{ARGUMENTS[found[1]][0].lower()} ",
     r"add_(\w+)\((\d*)\)": lambda found: f"{KIND_NAMES[found[1]]}{found[2] and f' with {found[2]} outputs'}",
     r"the view; if there is none, call set_imsize.*": "Flatten, or give the input a width and a height.",
-    r"Start it with ModelDesigner\(.*?\)+": "Make the input's sizes those",
+    r"Start it with ModelDesigner\(.*?\)+": "Give the input those sizes",
 }
 
 
@@ -67,13 +69,14 @@ def in_plain_words(mistake: str) -> str:
 
 
 class LayerRow:
-    """`layer` holds what the fields say, right or wrong. `on_action` hears 'edit' and the ICONS' names."""
+    """`on_action` hears of an 'edit', with the argument as it was typed, and of the ICONS by their names."""
 
-    def __init__(self, layer: dict[str, Any], on_action: Callable[["LayerRow", str], None]) -> None:
-        self.layer, self._on_action = dict(layer), on_action
+    def __init__(self, layer: dict[str, Any], on_action: Callable[["LayerRow", str, dict], None]) -> None:
+        self.layer, self._on_action = layer, on_action
+        self._being_typed: str | None = None
         self.fields = {name: self._field(name, value) for name, value in layer.items() if name in ARGUMENTS}
         self.buttons = {
-            action: button("", partial(on_action, self, action), icon=icon, tooltip=action, layout={})
+            action: button("", partial(on_action, self, action, {}), icon=icon, tooltip=action, layout={})
             for action, icon in ICONS.items()
         }
         self.title, self.shape, self.mistake = (
@@ -83,6 +86,22 @@ class LayerRow:
         parts = [self.title, *self.fields.values(), self.shape, actions, self.mistake]
         self.widget = widgets.Box(parts).add_class("cifarlab-layer")
 
+    def take(self, layer: dict[str, Any]) -> bool:
+        """Show this layer instead, if these fields can."""
+        changed = [
+            name for name in layer if layer[name] != self.layer.get(name) and name != self._being_typed
+        ]
+        if not all(
+            isinstance(self.fields.get(name), widgets.Text) or _is_offered(name, layer[name])
+            for name in changed
+        ):
+            return False
+        self.layer = layer
+        for name in changed:
+            field = self.fields[name]
+            field.value = _as_text(layer[name]) if isinstance(field, widgets.Text) else layer[name]
+        return True
+
     def show(self, index: int, shape: str, mistake: str) -> None:
         kind = self.layer["kind"]
         stripe = f"border-left:4px solid {colour_of(kind)};padding-left:5px"
@@ -91,20 +110,15 @@ class LayerRow:
         self.mistake.value = markup.alarm(in_plain_words(mistake))
 
     def _field(self, name: str, value: Any) -> widgets.Widget:
-        if name in OPTIONS and not isinstance(value, list) and self._is_offered(name, value):
+        if _is_offered(name, value):
             field = widgets.Dropdown(options=OPTIONS[name], value=value)
         else:
-            values = value if isinstance(value, list) else [] if value is None else [value]
             is_optional = SCHEMAS[self.layer["kind"]].model_fields[name].default is None
             unset = "none" if name == "bnpar" else "auto" if is_optional else ""
-            field = widgets.Text(", ".join(map(str, values)), placeholder=unset)
+            field = widgets.Text(_as_text(value), placeholder=unset)
         field.observe(partial(self._edited, name), "value")
         label, hint = ARGUMENTS[name]
         return labelled(label, field, f"{name}: {hint}", key=f"layer-{name}")
-
-    @staticmethod
-    def _is_offered(name: str, value: Any) -> bool:
-        return any(value == (option if isinstance(option, str) else option[1]) for option in OPTIONS[name])
 
     def _edited(self, name: str, change: dict[str, Any]) -> None:
         value = change["new"]
@@ -112,5 +126,16 @@ class LayerRow:
             words = value.strip("[] ").replace(",", " ").split()
             values = [None if word == "None" else word for word in words] or [None]
             value = values if len(values) > 1 else values[0]
-        self.layer[name] = value
-        self._on_action(self, "edit")
+        self._being_typed = name
+        try:
+            self._on_action(self, "edit", {name: value})
+        finally:
+            self._being_typed = None
+
+
+def _is_offered(name: str, value: Any) -> bool:
+    return any(value == (each if isinstance(each, str) else each[1]) for each in OPTIONS.get(name, ()))
+
+
+def _as_text(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)

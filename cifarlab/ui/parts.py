@@ -49,6 +49,10 @@ def button(label: str, action: Callable[[], object], **options: Any) -> widgets.
     return made
 
 
+def show_if(widget: widgets.Widget, shown: bool) -> None:
+    widget.layout.display = None if shown else "none"
+
+
 def set_enabled(widget: widgets.Widget, enabled: bool) -> None:
     """For a box, all that it holds."""
     if hasattr(widget, "disabled"):

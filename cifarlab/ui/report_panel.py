@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
-from IPython.display import display
+import numpy as np
 
 from cifarlab import markup
+from cifarlab.analysis import report_text
 from cifarlab.analysis.chart import GREY, Chart, Line, charts_html
 from cifarlab.analysis.report import Report
 from cifarlab.analysis.tally import column_name
@@ -14,19 +15,22 @@ from cifarlab.data.display import picture_grid
 from cifarlab.errors import CifarlabError
 from cifarlab.ui.gallery import Gallery
 from cifarlab.ui.parts import button, field_grid, labelled, panel_box, titled
+from cifarlab.ui.saved_output import SavedOutput
 
 # Each button is three widgets, and browsers build a few hundred a second.
 LARGEST_CLICKABLE_MATRIX = 12
+MAPS_TO_A_PAGE = 12
 
 
 class ReportPanel:
     """The confusion matrix and the images behind it, worst mistakes, classes and calibration.
 
-    Takes a report, or a run, whose validation images it then shows.
+    Takes a report, or a run, whose validation images it then shows. Given the run, it has heat maps too.
     """
 
-    def __init__(self, report: Any) -> None:
-        report = report.validate() if hasattr(report, "validate") else report
+    def __init__(self, report: Any, run: Any = None) -> None:
+        if hasattr(report, "validate"):
+            report, run = report.validate(), report
         if not isinstance(report, Report) or not len(report.classes):
             raise CifarlabError(
                 f"ReportPanel got {report!r}. Give it a classifier's run, run.validate() or run.test()."
@@ -36,7 +40,7 @@ class ReportPanel:
         worst = (report.tally.confusions(1) or [(0, 0)])[0]
         self.true, self.predicted = (widgets.Dropdown(options=names, value=index) for index in worst)
         self.pair, self.worst = Gallery(), Gallery()
-        self.pictures = self.pair.page
+        self.pictures, self.heat_maps = self.pair.page, Gallery(MAPS_TO_A_PAGE, "Drawing heat maps")
         self.cells: dict[tuple[int, int], widgets.Button] = {}
         pickers = [labelled("True class", self.true), labelled("Predicted class", self.predicted)]
         pages = {
@@ -45,17 +49,19 @@ class ReportPanel:
             "Per class": widgets.HTML(markup.page(report.tally.table_html())),
             "Calibration": widgets.HTML(markup.page(_calibration(report))),
         }
+        if hasattr(run, "explain") and not report.examples.are_features:
+            pages["Heat maps"] = self.heat_maps.widget
         self.tabs = titled(widgets.Tab([*pages.values()]), pages)
-        self.widget = panel_box(self.tabs)
+        self.tabs.observe(lambda _: self._explain(run), "selected_index")
+        headline = widgets.HTML(markup.page(report_text.heading_html(report)))
+        self.widget = panel_box(headline, self.tabs)
         self._fill(self.worst, "Worst mistakes", report.mistakes(), named=True)
         for picker in (self.true, self.predicted):
             picker.observe(lambda _: self._show_pair(), "value")
         self._show_pair()
 
     def _ipython_display_(self) -> None:
-        # Widgets are not saved with a notebook; this plain output is.
-        display(markup.page(markup.folded(self.report.headline, self.report._repr_html_())))
-        display(self.widget)
+        SavedOutput(self.widget).update(self.report._repr_html_())
 
     def _matrix(self) -> widgets.Widget:
         report, names = self.report, self.report.classes
@@ -93,13 +99,18 @@ class ReportPanel:
         title = f"True {report.classes[true]}, predicted {report.classes[predicted]}"
         self._fill(self.pair, title, answers, named=False)
 
+    def _explain(self, run: Any) -> None:
+        """Only once their tab is opened, since they take a backward pass."""
+        is_open = self.tabs.children[self.tabs.selected_index or 0] is self.heat_maps.widget
+        if is_open and not self.heat_maps.errand.worker:
+            answers = self.report.answers(np.ones(len(self.report.examples), bool))
+            title = "Where the model looked, from the worst answer to the best"
+            self.heat_maps.show(title, len(answers), lambda page: run.explain(answers.iloc[page]).html())
+
     def _fill(self, gallery: Gallery, title: str, answers: Any, named: bool) -> None:
         def draw(page: slice) -> markup.Html:
             shown = answers.iloc[page]
-            captions = [
-                [f"true {each.true}", f"said {each.predicted}"] * named + [f"{each.confidence:.0%} sure"]
-                for each in shown.itertuples()
-            ]
+            captions = [caption[0 if named else 2 :] for caption in report_text.captions(shown)]
             return picture_grid(self.report.examples, shown.index.to_numpy(), captions)
 
         gallery.show(title, len(answers), draw)

@@ -1,6 +1,7 @@
 """A real JupyterLab on this machine's loopback address, driven in Chromium.
 
-Set CIFARLAB_SCREENSHOTS to a folder to keep the pictures that the tests take.
+Set CIFARLAB_SCREENSHOTS to a folder to keep the pictures that the tests take, and CIFARLAB_FRONT_END to
+'notebook' to use Notebook 7, if that is installed.
 """
 
 import json
@@ -18,6 +19,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_MS = 90_000
+FRONT_END = os.environ.get("CIFARLAB_FRONT_END", "jupyterlab")
+WINDOW = {"width": 1280, "height": 1400}
 OPEN_NOTEBOOK = "window.jupyterapp.shell.currentWidget"
 QUIET_SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -36,7 +39,8 @@ class Lab:
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(s) for s in sources])
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, self.folder / "test.ipynb")
-        self.page.goto(f"{self.url}doc/tree/{self.folder.name}/test.ipynb?token={self.token}")
+        place = "notebooks" if FRONT_END == "notebook" else "doc/tree"
+        self.page.goto(f"{self.url}{place}/{self.folder.name}/test.ipynb?token={self.token}")
         self._wait_for_kernel()
 
     def cell(self, index):
@@ -69,10 +73,16 @@ class Lab:
         self.page.reload()
         self._wait_for_kernel()
 
+    def restart(self):
+        """Restart the kernel, and leave the page as it is."""
+        self.page.evaluate(f"async () => {{ await {OPEN_NOTEBOOK}.sessionContext.restartKernel() }}")
+        self._wait_for_kernel()
+
     def screenshot(self, name, locator):
-        """Keep a light and a dark picture, if pictures are asked for."""
+        """Keep a dark picture in a wide window and a light one in a narrow, if pictures are asked for."""
         if folder := os.environ.get("CIFARLAB_SCREENSHOTS"):
-            for theme in ("Dark", "Light"):
+            for theme, width in (("Dark", 1920), ("Light", WINDOW["width"])):
+                self.page.set_viewport_size(WINDOW | {"width": width})
                 self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
                 self.page.wait_for_selector(
                     f"body[data-jp-theme-name='JupyterLab {theme}']", state="attached"
@@ -104,7 +114,7 @@ def lab_server(tmp_path_factory):
     }
     env = os.environ | {name: str(home / folder) for name, folder in folders.items()}
     env |= {"JUPYTER_TOKEN": secrets.token_hex(16), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
+    command = [sys.executable, "-m", FRONT_END, "--no-browser", "--allow-root"]
     command += ["--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
     command += ["--LabApp.extension_manager=readonly"]
     with (home / "server.log").open("w") as log:
@@ -139,7 +149,7 @@ def lab(chromium, lab_server):
     url, token, root = lab_server
     folder = root / f"project-{secrets.token_hex(4)}"
     folder.mkdir()
-    page = chromium.new_page(viewport={"width": 1100, "height": 1400})
+    page = chromium.new_page(viewport=WINDOW)
     page.set_default_timeout(PATIENCE_MS)
     expect.set_options(timeout=PATIENCE_MS)
     yield Lab(page, url, token, folder)
