@@ -14,7 +14,7 @@ from cifarlab.analysis.run_table import settings_of
 from cifarlab.data.ingest.options import DATA_KEYS, is_request, with_pairs
 from cifarlab.experiment import CODE_SETTINGS, Experiment, import_path
 from cifarlab.resolving import resolve
-from cifarlab.stored.config_file import _is_importable, load_keywords
+from cifarlab.stored.config_file import is_importable, load_keywords
 from cifarlab.stored.store import RunStore
 
 Keywords = dict[str, Any]
@@ -31,7 +31,7 @@ def keywords_of(store: RunStore) -> Keywords:
     settings = settings_of(record, progress)
     if settings["budget"] and progress.planned_steps:  # The same time would be other steps on another day.
         settings |= {"budget": None, "steps": progress.planned_steps}
-    own = {key: IN_MEMORY for key in CODE_SETTINGS if not _is_importable(store, record, key)}
+    own = {key: IN_MEMORY for key in CODE_SETTINGS if not is_importable(store, record, key)}
     keywords = ({"recipe": record.recipe} if record.recipe else {}) | departures(record.recipe, settings)
     source = record.data["source"]
     data = with_pairs(load_keywords(source)) if source else IN_MEMORY

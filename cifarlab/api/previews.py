@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from cifarlab.analysis.curves import SMOOTHING_WINDOW, LrCurve
-from cifarlab.analysis.views import model_html
+from cifarlab.analysis.layer_table import layer_table
 from cifarlab.api.preparing import unstored
 from cifarlab.errors import CifarlabError
-from cifarlab.markup import Html
+from cifarlab.markup import Shown
 from cifarlab.progress_bar import bar
 from cifarlab.training.beginning import begin
 from cifarlab.training.history import Progress
@@ -19,11 +19,11 @@ from cifarlab.training.step import take_step
 EXPLODED = 2  # times the first loss
 
 
-def show_model(data: Any, recipe: str | None = None, **settings: Any) -> Html:
+def show_model(data: Any, recipe: str | None = None, **settings: Any) -> Shown:
     """The layers, shapes and parameters of the model that `cl.train` would build. It needs no weights."""
     settings |= {"pretrained": False, "val_fraction": 0, "patience": None, "metric": None}
     training = unstored(data=data, recipe=recipe, **settings | {"device": "cpu"})
-    return model_html(training.model, training.scorer.preprocess.shape)
+    return layer_table(training.model, training.scorer.preprocess.shape)
 
 
 def find_lr(

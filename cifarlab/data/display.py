@@ -11,6 +11,7 @@ import numpy as np
 from cifarlab import markup
 from cifarlab.data.check import Findings
 from cifarlab.data.split import Split, as_picture
+from cifarlab.errors import CifarlabError
 from cifarlab.markup import Html
 
 CLASSES_SHOWN = 20
@@ -87,8 +88,11 @@ def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) ->
     sample = data.train.subset(rows)
     columns = []
     own = None
-    if experiment.augment and not augmentation.policies:
-        own = OwnAugment(code["augment"] if "augment" in code else pkgutil.resolve_name(experiment.augment))
+    if (path := experiment.augment) and not augmentation.policies:
+        try:
+            own = OwnAugment(code["augment"] if "augment" in code else pkgutil.resolve_name(path))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise CifarlabError(f"augment is {path!r}, which cannot be imported: {error}.") from error
     for epoch in range(PICTURES_PER_CLASS):
         drawn = augmentation.draw(len(rows), experiment.seed, epoch)
         stored = torch.from_numpy(sample.take(slice(None), seed=epoch))

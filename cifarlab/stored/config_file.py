@@ -33,7 +33,7 @@ def save_config(store: RunStore, record: Record, settings: dict[str, Any], path:
         raise CifarlabError(f"{store} was edited while it was open, so no settings repeat it.")
     # An import path would silently stand for something else than an instance, or than code in a cell.
     in_memory = ["data"] * (source is None)
-    in_memory += [key for key in CODE_SETTINGS if not _is_importable(store, record, key)]
+    in_memory += [key for key in CODE_SETTINGS if not is_importable(store, record, key)]
     keywords = source and load_keywords(source)
     is_bare = keywords and len(keywords) == 1 and isinstance(keywords["what"], str)
     head = {
@@ -50,7 +50,7 @@ def save_config(store: RunStore, record: Record, settings: dict[str, Any], path:
     return target
 
 
-def _is_importable(store: RunStore, record: Record, key: str) -> bool:
+def is_importable(store: RunStore, record: Record, key: str) -> bool:
     if key not in record.code:
         return True
     try:
