@@ -1,6 +1,7 @@
 """Runs on harder data, and with named policies."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -57,7 +58,8 @@ def test_policies_are_flags_yaml_and_search_values(project, capsys):
 def test_the_preview_shows_policies(digits):
     shown, plain = (str(digits.show_augmentation(None, augment=each)) for each in ({"rotation": 90}, None))
     assert "rotation(degrees=90.0)" in shown
-    assert len(set(shown.split("base64,"))) > 3 * len(set(plain.split("base64,")))
+    pictures, originals = (set(re.findall(r'base64,[^"]+', page)) for page in (shown, plain))
+    assert (len(originals), len(pictures) > 35) == (5, True)
 
 
 def test_a_policy_that_cannot_act_is_refused_before_a_run_is_made():
