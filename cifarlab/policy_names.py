@@ -69,6 +69,8 @@ def policy_text(augment: Any) -> str | None:
     """The setting as it is stored, so that two spellings are one experiment. An import path stays as it is."""
     if augment is None or augment is False or (isinstance(augment, str) and augment.lower() in ("", "none")):
         return None
+    if isinstance(augment, list | tuple) and any(map(callable, augment)):
+        raise ValueError("give either policies by name, or your own steps in one torchvision Compose")
     return augment if _is_path(augment) else as_text(read_calls("augment", augment, POLICIES)) or None
 
 

@@ -55,7 +55,7 @@ def test_the_share_of_noise_is_the_share_changed(like_cifar, share):
 
 
 def test_a_swapped_pair_flips_once(like_cifar):
-    noisy = like_cifar.with_noise(0.4, "pairwise", pairs={3: 5, 5: 3, 9: 1}).train
+    noisy = like_cifar.with_noise(0.4, "pairwise", pairs={3: 5, "5": 3, 9: np.int64(1)}).train
     changed = noisy.labels != noisy.true_labels
     assert changed.sum() == 6000
     assert set(zip(noisy.true_labels[changed], noisy.labels[changed], strict=True)) == {

@@ -8,9 +8,11 @@ from torchvision import transforms
 from torchvision.transforms import autoaugment, functional
 
 import cifarlab as cl
+from cifarlab.checking import checked
 from cifarlab.data.policies.policy import policies_for
 from cifarlab.data.policies.tables import NAMES, apply_operations
 from cifarlab.data.split import Split
+from cifarlab.experiment import Experiment
 from cifarlab.policy_names import POLICIES, policy_text
 
 SHAPES = [(32, 32, 3), (28, 28, 1), (21, 40, 3)]
@@ -149,10 +151,10 @@ def test_spellings_are_one_setting(given):
         ("rotation(3, degrees=4)", "each once"),
         ("trivialaugment(3)", "no arguments"),
         ("__import__('os').getcwd()", "Give names"),
-        (["erasing", print], "Give names"),
+        (["erasing", print], "one torchvision Compose"),
         ("erasing+" * 17 + "erasing", "16 at most"),
     ],
 )
 def test_a_bad_policy_is_refused_by_name(given, message):
     with pytest.raises(cl.CifarlabError, match=message):
-        policy_text(given)
+        checked(Experiment, {"augment": given})

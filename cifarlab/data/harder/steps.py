@@ -26,7 +26,7 @@ OTHER_NAMES = {
     "impulse": "impulse_noise",
 }
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Label = str | int | float
+Label = Annotated[str | int | float, BeforeValidator(lambda label: getattr(label, "item", lambda: label)())]
 
 
 def _corruption(name: Any) -> str:
