@@ -10,7 +10,7 @@ import torch
 from cifarlab.analysis.report import Report
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.ingest.options import is_request
-from cifarlab.data.load import load_data, load_like
+from cifarlab.data.load import load_like
 from cifarlab.data.relatives import with_relatives
 from cifarlab.errors import CifarlabError, say
 from cifarlab.stored import scores
@@ -106,7 +106,7 @@ def _find_test(run: RunLoop, predictor: Predictor, given: Any) -> tuple[Split, D
         data = _own_data(run)
         return load_like(data, **form), data, data.at_size(input_side(run.experiment))
     if is_request(given) and given["what"] is None and given.keys() == {"what", "harder"}:
-        given = load_data(given | {"what": _own_data(run)})
+        given = given | {"what": _own_data(run)}
     examples, known = load_like(given, **form), _training_data(run, given)
     if known and np.array_equal(examples.hashes, (same := known.test.marked(examples.corruption)).hashes):
         examples = examples._with(groups=same.groups, stated=same.stated)

@@ -128,7 +128,7 @@ class Data(Frozen):
         if self.decode and "train" not in vars(self):
             return UndecodedData(name, source, self.decode, harder)
         train = harder_split(self.train, self.classes, self.harder, steps)
-        own = {"name": name, "source": source, "harder": harder, "train": train}
+        own: dict[str, Any] = {"name": name, "source": source, "harder": harder, "train": train}
         own |= {
             "test": corrupted(self.test, steps),
             "read_as": self.read_as | {"harder": f"then {as_text(harder)}"},

@@ -15,7 +15,7 @@ import numpy as np
 from cifarlab.data import named
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.finding import find, is_name, is_path, name_of, split_keys
-from cifarlab.data.harder.steps import read_steps
+from cifarlab.data.harder.steps import Corruption, read_steps
 from cifarlab.data.ingest.arrays import check_layout
 from cifarlab.data.ingest.assemble import Assembly
 from cifarlab.data.ingest.idle_options import refuse_idle
@@ -136,6 +136,9 @@ def load_like(
     others = " and ".join(sorted(request.keys() - FOR_OTHER_IMAGES))
     if others and not labelled:
         raise CifarlabError(f"Images are read as the run's were, so {others} cannot be given for them.")
+    steps = read_steps(request.get("harder") or ())
+    if steps and not any(isinstance(step, Corruption) for step in steps):
+        say("Label noise and long tails change only training images, so these are tested as they are.")
     if isinstance(what, Split) and not request:
         return matcher.match_split(what)
     if others or isinstance(what, Data) or is_name(what):
