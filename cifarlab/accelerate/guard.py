@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cifarlab.accelerate import int8, layout, onednn, pool_first, spectral, vit
+from cifarlab.accelerate import int8, layout, onednn, pool_first, spectral, vit, winograd
 from cifarlab.accelerate.shortcut import Scope, Shortcut, StandIn
 
-# The layout comes first, since those for convolutions build on it.
-SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, vit, onednn, int8)]
+# The layout comes first, since those for convolutions build on it. Of two for one layer, the later is tried first.
+SHORTCUTS = [module.SHORTCUT for module in (layout, pool_first, spectral, winograd, vit, onednn, int8)]
 SHORTCUTS.append(vit.PATCH_SHORTCUT)
 # By precision: the relative error allowed in the outputs and in the rest, and a nudge well above its rounding.
 TOLERANCES = {
@@ -56,15 +56,18 @@ class Guard(Scope):
         """Keep a backward pass inside too, since it may run layers again and expect the same steps."""
         before = self.prepared
         wanted = self._matched if self.on and (self.forced or not self.compiled) else []
-        placed = [StandIn(each, layer, self) for each, layer in wanted if layer._compiled_call_impl is None]
+        placed: dict[nn.Module, StandIn] = {}
+        for each, layer in wanted:
+            if layer._compiled_call_impl is None:
+                placed[layer] = StandIn(each, layer, self, placed.get(layer))
         try:
             self.prepared = {} if fixed_weights else before
-            for stand_in in placed:
+            for stand_in in placed.values():
                 vars(stand_in.layer)["_compiled_call_impl"] = stand_in
             yield
         finally:
             self.prepared = before
-            for stand_in in placed:
+            for stand_in in placed.values():
                 if stand_in.layer._compiled_call_impl is stand_in:
                     del vars(stand_in.layer)["_compiled_call_impl"]
 

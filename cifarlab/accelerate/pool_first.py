@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cifarlab.accelerate import spectral
+from cifarlab.accelerate import spectral, winograd
 from cifarlab.accelerate.layout import is_channels_last
 from cifarlab.accelerate.shortcut import Scope, Shortcut, is_plain
 
@@ -70,7 +70,8 @@ def _normed(conv: Any, norm: Any, maps: Tensor, scope: Scope) -> Tensor | None:
     # Pooling may come first only where the norm is increasing, so its sign moves into the filters.
     sign = norm.weight.detach().sign()
     weight, bias = conv.weight * sign[:, None, None, None], None if conv.bias is None else conv.bias * sign
-    full = spectral.convolve(conv, maps, scope, (weight, bias))
+    full = winograd.convolve(conv, maps, scope, (weight, bias))
+    full = spectral.convolve(conv, maps, scope, (weight, bias)) if full is None else full
     full = conv._conv_forward(maps, weight, bias) if full is None else full
     mean, variance = norm.running_mean * sign, norm.running_var
     if norm.training:

@@ -41,13 +41,14 @@ class StandIn:
     shortcut: Shortcut
     layer: nn.Module
     scope: Scope
+    fallback: "StandIn | None" = None  # Another shortcut for the same layer.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not kwargs and self.accepts(args[0]):
             result = self.shortcut.run(self.layer, args[0], self.scope)
             if result is not None:
                 return result
-        return self.layer._call_impl(*args, **kwargs)
+        return (self.fallback or self.layer._call_impl)(*args, **kwargs)
 
     def accepts(self, values: Any) -> bool:
         return _is_eager(values) and self.shortcut.name in self.scope.on and self.shortcut.matches(self.layer)

@@ -96,7 +96,7 @@ def convolve(layer: Any, maps: Tensor, scope: Scope, weights: tuple[Any, ...] = 
     return result if bias is None else result + bias.to(result.dtype)[:, None, None]
 
 
-def _suits(scope: Scope) -> bool:
+def has_few_products(scope: Scope) -> bool:
     """It trades products for passes over memory. GPUs and AMX CPUs have products to spare."""
     has_vectors = scope.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return has_vectors and scope.native_precision and not torch.cpu._is_amx_tile_supported()
@@ -113,4 +113,4 @@ def _matches(layer: Any) -> bool:
     )
 
 
-SHORTCUT = Shortcut(NAME, _suits, _matches, convolve)
+SHORTCUT = Shortcut(NAME, has_few_products, _matches, convolve)

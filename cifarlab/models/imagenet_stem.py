@@ -17,9 +17,9 @@ def stem_advice(model: nn.Module, side: int, example: Tensor) -> str | None:
     if not _is_untrained(model) or not _shrinks_far(model, example):
         return None
     return (
-        f"This model is built for ImageNet's large images, and learns little from scratch on {side} pixels. The standard "
-        "networks for small images are the recipes resnet18-cifar, resnet20, resnet56, vgg16-cifar and wrn-28-10; "
-        "the recipe cnn is quicker."
+        f"This model is built for ImageNet's large images, and learns little from scratch on {side} pixels. "
+        "The standard networks for small images are the recipes resnet18-cifar, resnet20, resnet56, vgg16-cifar "
+        "and wrn-28-10; the recipe cnn is quicker."
     )
 
 

@@ -86,7 +86,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         keys = ", ".join(repr(".".join(place)) for place in places)
         held = f"several state dicts, under {keys}" if places else "no state dict"
         raise CifarlabError(f"{path} holds {held}. {remedy}")
-    return dict(candidates[places[0]])
+    # Copied, since Windows cannot replace or delete a file while a tensor maps it.
+    return {key: tensor.clone() for key, tensor in candidates[places[0]].items()}
 
 
 def unwrapped(key: str) -> str:

@@ -40,6 +40,12 @@ def wide(rng):
     return nn.Sequential(*layers, nn.Conv2d(64, 48, 3, padding=1)), (2, rng.randint(4, 5), rng.randint(4, 5))
 
 
+def tiled(rng):
+    layers = [nn.Conv2d(2, 48, 1), nn.Conv2d(48, 56, 3, padding=1, bias=rng.random() < 0.5)]
+    layers += [nn.BatchNorm2d(56), nn.MaxPool2d(2)] if rng.random() < 0.5 else [nn.Hardtanh(inplace=True)]
+    return nn.Sequential(*layers), (2, rng.randint(6, 8), rng.randint(6, 11))
+
+
 def fast_cnn(rng):
     return FastCnn([4, 8], input_shape=(3, 14, 16)), (3, 14, rng.choice([16, 17]))
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from cifarlab.accelerate import guard as guarding
-from cifarlab.accelerate import onednn, pool_first, spectral
+from cifarlab.accelerate import onednn, pool_first, spectral, winograd
 from cifarlab.accelerate.guard import Guard
 from cifarlab.models.zoo.fast_cnn import FastCnn
 
@@ -21,6 +21,7 @@ LAYOUT, POOL, SPECTRAL = "channels-last", "pool-first", "spectral-convolution"
 TAKEN = {
     generated.pooled: [LAYOUT, POOL],
     generated.wide: [LAYOUT, POOL, SPECTRAL],
+    generated.tiled: [LAYOUT, winograd.NAME],
     generated.fast_cnn: [LAYOUT, POOL],
     generated.patches: [LAYOUT, "patch-embedding"],
     generated.vit: [LAYOUT, "patch-embedding", "vit-pass"],
@@ -31,6 +32,7 @@ TAKEN = {
 def small_batches_count(monkeypatch):
     monkeypatch.setattr(pool_first, "FEWEST_PIXELS", 1)
     monkeypatch.setattr(spectral, "FILTER_COST_IN_IMAGES", 0)
+    monkeypatch.setattr(winograd, "FILTER_COST_IN_IMAGES", 0)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
 
@@ -73,8 +75,8 @@ def outcome(model, images, use, edit=None, at=0, quick=False):
 @pytest.mark.parametrize("change", [None, *generated.EDITS, *generated.USES])
 @pytest.mark.parametrize("family", TAKEN)
 def test_shortcuts_give_what_plain_torch_gives(family, change):
-    if (family, change) == (generated.wide, generated.tied):
-        pytest.skip("a spectral convolution's rounding decides between equal values")
+    if family in (generated.wide, generated.tiled) and change is generated.tied:
+        pytest.skip("a transformed convolution's rounding decides between equal values")
     if change in generated.EDITS:
         seed = generated.EDITS.index(change)
         built = build(family, seed)
@@ -89,6 +91,18 @@ def test_shortcuts_give_what_plain_torch_gives(family, change):
         got, used = outcome(model, images, *case, quick=True)
         torch.testing.assert_close(got, expected, msg=lambda text, at=case: f"{at}: {text}")
         assert change or set(used) >= set(TAKEN[family])
+
+
+@pytest.mark.parametrize("size", [(6, 8), (9, 16), (31, 17), (32, 25)])
+def test_winograd_keeps_four_digits_in_float32_at_any_size(size, monkeypatch):
+    monkeypatch.setattr(winograd, "CACHED_VALUES", 1)  # So that the batch goes in parts.
+    torch.manual_seed(0)
+    maps, weight = torch.randn(7, 3, *size).relu().requires_grad_(), torch.randn(2, 3, 3, 3).requires_grad_()
+    results = winograd.winograd_conv(maps, weight), nn.functional.conv2d(maps, weight, padding=1)
+    assert results[0].is_contiguous(memory_format=torch.channels_last)
+    slopes = torch.randn(results[1].shape)
+    got, expected = ([each, *torch.autograd.grad(each, (maps, weight), slopes)] for each in results)
+    assert all((a - b).norm() < 1e-4 * b.norm() for a, b in zip(got, expected, strict=True))
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -177,7 +191,9 @@ def checked(model, images, use=generated.called, precision="float64", **options)
 @pytest.mark.parametrize("family", TAKEN)
 def test_the_check_keeps_sound_shortcuts(family, precision):
     guard, calls = checked(*(each.float() for each in build(family)), precision=precision)
-    assert set(guard.used) >= set(TAKEN[family]) and not guard.refused
+    exact_only = {winograd.NAME} if precision == "bfloat16" else set()
+    assert set(guard.used) >= set(TAKEN[family]) - exact_only and not guard.refused
+    assert exact_only.isdisjoint(guard.used)
     assert calls == 2 or (calls, precision) == (3, "bfloat16")
 
 

@@ -34,7 +34,7 @@ class PaddingShortcut(nn.Module):
         self.zeros, self.stride = (width - inputs) // 2, stride
 
     def forward(self, maps: Tensor) -> Tensor:
-        kept = maps[:, :, :: self.stride, :: self.stride]
+        kept = functional.avg_pool2d(maps, 1, self.stride)  # Unlike a slice's, its gradient keeps the layout.
         return functional.pad(kept, (0, 0, 0, 0, self.zeros, self.zeros))
 
 
@@ -54,7 +54,7 @@ class BasicBlock(nn.Module):
         self.shortcut = nn.Identity() if inputs == width else shortcut(inputs, width, stride)
 
     def forward(self, maps: Tensor) -> Tensor:
-        residual = self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu()))
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_()))
         return (residual + self.shortcut(maps)).relu_()
 
 
@@ -76,7 +76,7 @@ class ResNet(nn.Module):
         self.linear = nn.Linear(width, classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.bn1(self.conv1(images)).relu()
+        maps = self.bn1(self.conv1(images)).relu_()
         for number in range(1, self.stages + 1):
             maps = getattr(self, f"layer{number}")(maps)
         return self.linear(functional.adaptive_avg_pool2d(maps, 1).flatten(1))

@@ -26,7 +26,7 @@ class Vgg(nn.Module):
                 conv, norm = nn.Conv2d(inputs, width, 3, padding=1), nn.BatchNorm2d(width)
                 nn.init.kaiming_normal_(conv.weight, mode="fan_out")
                 nn.init.constant_(norm.weight, 0.5)
-                self.features.extend([conv, norm, nn.ReLU()])
+                self.features.extend([conv, norm, nn.ReLU(inplace=True)])
                 inputs = width
             # Rounding up leaves a pixel of images that are smaller than 32.
             self.features.append(nn.MaxPool2d(2, ceil_mode=True))

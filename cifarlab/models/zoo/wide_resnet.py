@@ -20,8 +20,8 @@ class WideBlock(nn.Module):
         self.shortcut = None if inputs == width else nn.Conv2d(inputs, width, 1, stride, bias=False)
 
     def forward(self, maps: Tensor) -> Tensor:
-        active = self.bn1(maps).relu()
-        residual = self.conv2(self.dropout(self.bn2(self.conv1(active)).relu()))
+        active = self.bn1(maps).relu_()
+        residual = self.conv2(self.dropout(self.bn2(self.conv1(active)).relu_()))
         return residual + (maps if self.shortcut is None else self.shortcut(active))
 
 
@@ -54,5 +54,5 @@ class WideResNet(nn.Module):
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.bn1(self.layer3(self.layer2(self.layer1(self.conv1(images))))).relu()
+        maps = self.bn1(self.layer3(self.layer2(self.layer1(self.conv1(images))))).relu_()
         return self.linear(functional.adaptive_avg_pool2d(maps, 1).flatten(1))
