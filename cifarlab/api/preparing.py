@@ -12,12 +12,12 @@ from cifarlab.errors import CifarlabError, say
 from cifarlab.experiment import read_config, separate_code
 from cifarlab.files import Root
 from cifarlab.resolving import Recipes, Resolved, packaged, resolve
+from cifarlab.stored import index
 from cifarlab.stored.folder import check_name
 from cifarlab.stored.lookup import find_or_make
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.origin import find_start, run_named
 from cifarlab.stored.reopening import recorded_object
-from cifarlab.stored.store import RunStore
 from cifarlab.training.assembly import assemble
 from cifarlab.training.setup import complete_code
 from cifarlab.training.state import TrainingState
@@ -50,7 +50,7 @@ def prepare_run(
             epochs = planned.experiment.epochs or plan["epochs"]
             return replace(planned, experiment=planned.experiment.model_copy(update={"epochs": epochs}))
 
-        stores = [] if overwrite else RunStore.all(root)
+        stores = [] if overwrite else index.planned(root)
         data, resolved = choose(data, resolved, under, stores, device)
     return find_or_make(data, resolved, name, root, device, overwrite), observers
 

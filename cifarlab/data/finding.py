@@ -38,7 +38,7 @@ def _read(what: Any, root: Root, options: LoadOptions, labelled: bool, trains: b
     is_pair = isinstance(what, tuple) and len(what) == 2 and (labelled or _has_labels(what))
     images, labels = what if is_pair else (what, None)
     if is_name(what):
-        return named.read_named(named.canonical(what), project_root(root) / "data")
+        return named.read_named(named.canonical(what), project_root(root) / "data", options.format_1)
     if is_path(what):
         return read_path(_existing(what), options, labelled)
     if hasattr(labels, "columns") and is_path(images) and _existing(images).is_dir():

@@ -41,16 +41,17 @@ def _brightness(image: np.ndarray, gain: float, _: Generator) -> np.ndarray:
 
 def _jpeg(image: np.ndarray, quality: float, _: Generator) -> np.ndarray:
     _picture(image).save(file := io.BytesIO(), "jpeg", quality=int(quality))
-    return np.atleast_3d(Image.open(file)) / 255
+    return _values(Image.open(file))
 
 
 def _pixelate(image: np.ndarray, share: float, _: Generator) -> np.ndarray:
     picture = _picture(image)
     small = max(1, int(picture.width * share)), max(1, int(picture.height * share))
-    return (
-        np.atleast_3d(picture.resize(small, Image.Resampling.BOX).resize(picture.size, Image.Resampling.BOX))
-        / 255
-    )
+    return _values(picture.resize(small, Image.Resampling.BOX).resize(picture.size, Image.Resampling.BOX))
+
+
+def _values(picture: Image.Image) -> np.ndarray:
+    return np.atleast_3d(np.asarray(picture)) / 255
 
 
 def _bytes(image: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What each named policy draws for an image, and what it then does to a batch."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,8 +55,8 @@ class Policy:
                 return geometry.warp(images, geometry.matrices("Rotate", drawn, self.height, self.width))
             case VerticalFlip():
                 rows = np.arange(len(images) * self.height).reshape(-1, self.height)
-                rows = geometry.beside(images, np.where(drawn[:, None], rows[:, ::-1], rows).ravel())
-                return images.flatten(0, 1).index_select(0, rows).view(images.shape)
+                sources = geometry.beside(images, np.where(drawn[:, None], rows[:, ::-1], rows).ravel())
+                return images.flatten(0, 1).index_select(0, sources).view(images.shape)
             case ResizedCrop():
                 return geometry.resize_boxes(images, drawn)
             case Erasing():
@@ -75,7 +76,7 @@ class Policy:
         for _ in range(ATTEMPTS):
             rows = np.flatnonzero(sides[:, 0] == 0)
             area = whole.prod() * random.uniform(*scale, (len(rows), 1))
-            tall = np.exp(random.uniform(*np.log(tallness), (len(rows), 1)))
+            tall = np.exp(random.uniform(math.log(tallness[0]), math.log(tallness[1]), (len(rows), 1)))
             tried = np.rint(np.sqrt(area * np.hstack([tall, 1 / tall])))
             sides[rows] = tried * ((tried > 0) & (tried <= whole - spare)).all(1, keepdims=True)
         return np.hstack([random.integers(whole - sides + 1), sides])
