@@ -1,24 +1,16 @@
-"""Curves of loss, accuracy and a run's own metrics by epoch, and of loss against learning rate."""
+"""Curves of loss, accuracy and a run's own metrics by epoch."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from cifarlab import markup
-from cifarlab.analysis.chart import COLOURS, Chart, Line, charts_html
+from cifarlab.analysis.chart import COLOURS, Chart, Line
 from cifarlab.training.history import Progress
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Rows = Sequence[Mapping[str, Any]]
 MEASURES = ("loss", "accuracy")
-SMOOTHING_WINDOW = 7
-LEAST_CHANGE = 0.03
 
 
 def _line(label: str, rows: Rows, column: str, colour: str, **style: bool) -> Line:
@@ -77,63 +69,3 @@ def save_charts(drawn: Sequence[Chart], path: str | Path, title: str = "") -> Pa
 def save_curves(rows: Rows, path: str | Path, title: str) -> Path:
     """Write a run's curves as a picture."""
     return save_charts(charts(run_lines(rows)), path, title)
-
-
-@dataclass(frozen=True, repr=False)
-class LrCurve:
-    """The loss at each step of a sweep from small rates to large."""
-
-    rates: list[float]
-    losses: list[float]
-
-    @property
-    def smoothed(self) -> np.ndarray:
-        """A centred mean: a running average would lag, and move the suggestion towards divergence."""
-        reach = SMOOTHING_WINDOW // 2
-        windows = (self.losses[max(0, i - reach) : i + reach + 1] for i in range(len(self.losses)))
-        return np.array([np.mean(window) for window in windows])
-
-    @property
-    def suggestion(self) -> float | None:
-        """The rate at which the loss has made three quarters of its fall.
-
-        A pretrained model starts low and may never fall. It gets a third of the rate at which its loss
-        starts to rise. A loss that does neither gives None.
-        """
-        losses, first = self.smoothed, self.losses[: 2 * SMOOTHING_WINDOW]
-        start = float(np.mean(first))
-        noise = max(1.5 * float(np.std(first)), LEAST_CHANGE * abs(start))
-        if (fall := start - losses.min()) > noise:
-            rate = self.rates[np.flatnonzero(losses <= start - 0.75 * fall)[0]]
-        elif losses[-1] > start + 2 * noise:
-            rate = self.rates[np.flatnonzero(losses <= start + noise).max(initial=0)] / 3
-        else:
-            return None
-        return float(f"{rate:.2g}")
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame({"lr": self.rates, "loss": self.losses, "smoothed": self.smoothed})
-
-    def chart(self) -> Chart:
-        # The last, exploding losses would flatten the part that matters.
-        ceiling = self.losses[0] + abs(self.losses[0]) / 2
-        raw, smooth = (np.minimum(losses, ceiling).tolist() for losses in (self.losses, self.smoothed))
-        lines = [Line("", self.rates, raw, faint=True), Line("loss", self.rates, smooth)]
-        if rate := self.suggestion:
-            ends = [min(raw), max(raw)]
-            lines.append(Line(f"suggested {rate:g}", [rate, rate], ends, COLOURS[1], dashed=True))
-        return Chart("Loss as the rate rises", "learning rate", lines, log_x=True)
-
-    def save(self, path: str | Path) -> Path:
-        return save_charts([self.chart()], path)
-
-    def __repr__(self) -> str:
-        if self.suggestion:
-            return f"Suggested lr: {self.suggestion:g}"
-        return "The loss never clearly moved, so there is no suggestion. Try more points or another range."
-
-    def _repr_html_(self) -> str:
-        return markup.page(markup.heading(repr(self)), charts_html([self.chart()]))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cifarlab.analysis.curves import SMOOTHING_WINDOW, LrCurve
 from cifarlab.analysis.layer_table import layer_table
+from cifarlab.analysis.lr_curve import SMOOTHING_WINDOW, LrCurve
 from cifarlab.api.preparing import unstored
 from cifarlab.errors import CifarlabError
 from cifarlab.markup import Shown

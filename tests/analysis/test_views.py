@@ -18,7 +18,7 @@ import cifarlab as cl
 from cifarlab import progress_bar
 from cifarlab.analysis import chart, views
 from cifarlab.analysis.chart import Chart, Line
-from cifarlab.analysis.curves import LrCurve
+from cifarlab.analysis.lr_curve import LrCurve
 from cifarlab.data.dataset import Split
 
 CLASSES = ["<script>x</script>", r"$\bad{$", 'a"&amp;']
