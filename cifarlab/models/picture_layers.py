@@ -13,6 +13,8 @@ from torch import Tensor, nn
 Grid = tuple[int, int]  # Height and width.
 Call = tuple[str, int]  # A layer's name, and how often it has run before in this pass.
 MOST_EXTRA_TOKENS = 8
+CHANNELS_FIRST: tuple[int, ...] = (0, 2, 3, 1)
+CHANNELS_LAST = (0, 1, 2, 3)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class PictureFinder:
     """Is shown the tensors that `probe_images` turn into, in the order that they are made."""
 
     def __init__(self, size: Grid) -> None:
-        self.size, self.latest = size, Picture(size, (0, 2, 3, 1))
+        self.grid, self.axes = size, CHANNELS_FIRST  # Of the latest picture, and the latest with four axes.
         self._sequences: dict[int, tuple[Grid, tuple[int, ...]] | None] = {}
 
     def read(self, tensor: Any, layer: nn.Module | None = None) -> Picture | None:
@@ -79,16 +81,19 @@ class PictureFinder:
             found = self._tokens(tensor.detach(), (0, 1, 2) if len(tensor) == 3 else (1, 0, 2))
         if found is None or min(found.grid) < 2:
             return None
-        self.latest = found
+        self.grid, self.axes = found.grid, found.axes if found.patches is None else self.axes
         return found
 
     def _planes(self, shape: torch.Size, layer: nn.Module | None) -> Picture | None:
-        first, last = Picture((shape[2], shape[3]), (0, 2, 3, 1)), Picture((shape[1], shape[2]), (0, 1, 2, 3))
+        first, last = (
+            Picture((shape[2], shape[3]), CHANNELS_FIRST),
+            Picture((shape[1], shape[2]), CHANNELS_LAST),
+        )
         is_2d = any(kind.__name__.endswith("2d") for kind in type(layer).__mro__)
-        if is_2d and last != self.latest:  # A subclass may keep the channels last.
+        if is_2d and last != Picture(self.grid, self.axes):  # A subclass may keep the channels last.
             return first
-        readings = [last, first] if self.latest.axes == last.axes else [first, last]
-        height, width = self.latest.grid
+        readings = [last, first] if self.axes == CHANNELS_LAST else [first, last]
+        height, width = self.grid
         same = [each for each in readings if each.grid == (height, width)]
         # Attention has four axes too, but none that keep the proportions of the picture before.
         shrunk = [
@@ -109,7 +114,7 @@ class PictureFinder:
     def _places(self, tokens: Tensor) -> tuple[Grid, tuple[int, ...]] | None:
         # Class and register tokens start the same for every image.
         varies = ~torch.isclose(tokens[0], tokens[1], rtol=1e-4, atol=1e-6).all(1)
-        patches, (height, width) = tuple(varies.nonzero()[:, 0].tolist()), self.latest.grid
+        patches, (height, width) = tuple(varies.nonzero()[:, 0].tolist()), self.grid
         extra = len(patches) - height * width
         if extra == 0 or (0 < extra <= MOST_EXTRA_TOKENS and varies.all() and self._sequences):
             return (height, width), patches[extra:]
