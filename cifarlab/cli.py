@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import sys
 from contextlib import redirect_stdout
@@ -18,16 +19,19 @@ from cifarlab.resolving import resolve
 Options = dict[str, Any]
 Result = tuple[dict[str, Any], str]  # For --json, and for people.
 SUSPECTS_SHOWN = 20
+TABLE_WRITERS = {".tex": "to_latex", ".md": "to_markdown", ".csv": "to_csv"}
 
 
 def main(arguments: list[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Or Python spends a second on its way out, collecting torch's objects.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may have letters that the console lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = flags.parse(sys.argv[1:] if arguments is None else arguments)
         mode, as_json, quiet = options.pop("mode"), options.pop("json", False), options.pop("quiet", False)
         if mode != "train" and is_follower():
             raise CifarlabError(f"torchrun is for --mode train. Run --mode {mode} without it.")
-        if mode in ("train", "search", "labels"):
+        if mode in ("train", "search", "grid", "labels"):
             options["progress"] = not quiet
         # `module:Name` finds the user's files in the working folder, as it does under `python -m`.
         sys.path.append(str(Path.cwd()))
@@ -44,12 +48,16 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _train(options: Options) -> Result:
+def _take_config(options: Options) -> str | None:
     configs = [*options.pop("files", ()), *([options.pop("config")] if "config" in options else [])]
     if len(configs) > 1 or flags.ALLOWED.keys() & configs:
         given = " ".join(configs)
         raise CifarlabError(f"Cannot train {given!r}. Give one YAML file, and the mode as --mode MODE.")
-    tests_too = is_problem(config := next(iter(configs), None))
+    return next(iter(configs), None)
+
+
+def _train(options: Options) -> Result:
+    tests_too = is_problem(config := _take_config(options))
     for name in () if tests_too else options.keys() & {"visual", "load", "save"}:
         raise CifarlabError(f"--{name} is for problem files only. To start from weights, use --init-from.")
     if not config:  # A bad value is reported before the seconds that importing torch takes.
@@ -99,6 +107,8 @@ def _test(options: Options) -> Result:
         report = run.test(data, **how)
         is_one = isinstance(run, cl.Run)
         picture = run.store.folder / "confusion.png" if is_one else run[0].store.folder / "ensemble.png"
+    if corruption := report.examples.corruption:  # Such as "blur at severity 3". The clean picture stays.
+        picture = picture.with_stem(f"{picture.stem} {corruption}".replace(" ", "-"))
     if not report.classes:
         return report.summary(), str(report)
     picture = report.save_confusion(options.get("out", picture))
@@ -143,9 +153,73 @@ def _search(options: Options) -> Result:
     return study.summary(), str(study)
 
 
+def _grid(options: Options) -> Result:
+    from cifarlab.analysis.grid_table import claim_table
+    from cifarlab.tuning.choices import from_text
+
+    config, out = _take_config(options), options.pop("out", None)
+    kind = Path(out or "").suffix.lower()
+    if out is not None and kind not in (*TABLE_WRITERS, ".html"):
+        raise CifarlabError(f"--out is {out}. Give a file that ends in {', '.join(TABLE_WRITERS)} or .html.")
+    if kind in TABLE_WRITERS:
+        claim_table(out, kind)
+    options = from_text(options, ["baseline"])
+    view = {key: options[key] for key in ("baseline", "split", "paired") if key in options}
+    if config is None and options.keys() - view.keys() - {"root", "progress"} == {"name"}:
+        grid = cl.open_grid(options["name"], options.get("root"))
+    else:
+        grid, view = cl.grid(config=config, **options), {}
+    table = grid.compare(**view)
+    if out is None:
+        return table.summary(), str(table)
+    if kind == ".html":
+        grid.save_report(out, **view)
+    else:
+        getattr(table, TABLE_WRITERS[kind])(out)
+    return table.summary() | {"out": out}, f"{table}\nWritten: {out}"
+
+
+def _report(options: Options) -> Result:
+    names, out, split = _take_names(options), options.pop("out", "report.html"), options.pop("split", None)
+    root, name = options.get("root"), names[0] if len(names) == 1 else None
+    kind = "run" if not names else _kind_of(name, root) if name else "group"
+    for key in () if kind in ("run", "folds") else options.keys() & {"model", "device"}:
+        raise CifarlabError(f"--{key} is for the report of one run, or of its folds.")
+    if kind == "run":
+        path = _open(options | {"name": name}).save_report(out, split=split)
+    elif kind == "grid":
+        path = cl.open_grid(Path(names[0]).name, root).save_report(out, split=split)
+    elif kind == "search" and split not in (None, "validation"):
+        raise CifarlabError("A search is reported on validation images. Report its winner, which is a run.")
+    elif kind == "search":
+        path = cl.open_study(Path(names[0]).name, root).save_report(out)
+    elif kind == "folds" and split is None:
+        path = _open(options | {"name": name}).save_report(out)
+    else:
+        path = cl.compare(names, split=split or "validation", root=root).save_report(out)
+    return {"out": str(path)}, f"Report: {path}"
+
+
+def _kind_of(name: str, root: str | None) -> str:
+    """What a name stands for. A run comes first, so grids/NAME and searches/NAME say that it is not meant."""
+    from cifarlab.analysis.fold_table import are_folds
+    from cifarlab.api.compare import by_group
+    from cifarlab.stored.grid_store import GridStore
+    from cifarlab.stored.store import RunStore
+    from cifarlab.tuning.folder import SearchStore
+
+    for store in (kind(root, Path(name).name) for kind in (RunStore, GridStore, SearchStore)):
+        if store.exists() and Path(name) in (Path(store.name), Path(store.parent, store.name)):
+            return store.kind
+    return "folds" if are_folds(by_group(root).get(name, [])) else "group"
+
+
+def _take_names(options: Options) -> list[str]:
+    return [*([options.pop("name")] if "name" in options else []), *options.pop("files", ())]
+
+
 def _compare(options: Options) -> Result:
-    names = [*([options.pop("name")] if "name" in options else []), *options.pop("files", ())]
-    out = options.pop("out", None)
+    names, out = _take_names(options), options.pop("out", None)
     comparison = cl.compare(names or None, **options)
     if out is None:
         return comparison.summary(), str(comparison)
@@ -160,5 +234,7 @@ MODES = {
     "labels": _labels,
     "export": _export,
     "search": _search,
+    "grid": _grid,
+    "report": _report,
     "compare": _compare,
 }

@@ -15,6 +15,7 @@ _READING = ("data", *DATA_KEYS)
 _TRAINING = (*_READING, "name", "device", "recipe", "config", "overwrite", "log_to", *SETTINGS)
 _USING = ("name", "device", "model", "out")
 SEARCH = ("space", "algorithm", "hurdles", "trials", "workers", "cluster", "max_parameters", "start")
+GRID = ("variants", "baseline", "paired", "split")
 ALLOWED = {
     "train": (*_TRAINING, "files", "seeds", "visual", "load", "save"),
     "test": (*_USING, *_READING, "tta", "precision"),
@@ -22,6 +23,8 @@ ALLOWED = {
     "labels": (*(name for name in _TRAINING if name not in ("name", "overwrite")), "out"),
     "export": (*_USING, "format", "precision"),
     "search": (*_TRAINING, *SEARCH),
+    "grid": (*_TRAINING, *GRID, "files", "seeds", "workers", "cluster", "out"),
+    "report": ("files", "name", "device", "model", "split", "out"),
     "compare": ("files", "name", "split", "out"),
 }
 
@@ -45,13 +48,13 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("files", nargs="*", help="a settings or problem file to train, or the runs to compare")
+    add("files", nargs="*", help="a settings, problem or grid file, or the runs to compare")
     add("--version", action="version", version=cifarlab.__version__)
     add("--mode", choices=list(ALLOWED), help="what to do (default: train)")
     add("--data", help="a named set, a file or a folder (default: four npy files, else cifar10)")
     add("--recipe", help=f"named settings: {', '.join(recipe_names())} (default: vit)")
-    add("--config", metavar="FILE", help="a YAML file: settings, a problem, or a search")
-    add("--name", help="the run or search (default: a new name, or the latest run)")
+    add("--config", metavar="FILE", help="a YAML file: settings, a problem, a search or a grid")
+    add("--name", help="the run, search or grid (default: a new name, or the latest run)")
     for mode, use in (("train", "--name, when training"), ("test", "--name, or a classic .rar file to test")):
         add(f"--{mode}_model_name", f"--{mode}-model-name", metavar="NAME", help=use)
     add("--root", metavar="DIR", help="the project folder")
@@ -80,21 +83,28 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--out",
         metavar="FILE",
-        help="where to write predictions, suspect labels, an exported model or a picture",
+        help="where to write predictions, suspect labels, a model, a picture, a table or a report",
     )
     add("--probabilities", action="store_true", help="predict: add a column for each class")
     add("--format", help="export: onnx or pt2 (default: by the suffix of --out)")
-    add("--split", help="compare: validation (default) or test")
+    add("--split", help="compare, grid, report: validation (default) or test")
 
     add = parser.add_argument_group("search").add_argument
     add("--space", help="simple-cnn or cells")
     add("--algorithm", help="random, evolution, tpe, or an Optuna sampler as module:Name")
     add("--hurdles", action="store_true", help="stop weak trials early")
     add("--trials", type=int, metavar="N", help="how many trials the search should have in all")
-    add("--workers", type=int, metavar="N", help="trials at a time on this machine")
+    add("--workers", type=int, metavar="N", help="trials or runs at a time on this machine")
     add("--cluster", metavar="ADDRESS", help="a Dask scheduler to run the trials on")
     add("--max-parameters", type=int, metavar="N", help="skip larger networks")
     add("--start", metavar="DESIGN", help="seed evolution with a known design, such as transformer")
+
+    add = parser.add_argument_group(
+        "grid", "A setting that is a list is an axis: --mixup [0,0.2]"
+    ).add_argument
+    add("--variants", metavar="JSON", help="one more axis: names, with the settings that each changes")
+    add("--baseline", metavar="JSON", help="the values, label or row to compare with (default: the first)")
+    add("--paired", action="store_true", help="judge the differences seed by seed")
 
     add = parser.add_argument_group("problem files").add_argument
     add("-v", "--visual", action="store_true", help="plot cost and error while training")

@@ -1,8 +1,9 @@
 """Runs side by side: curves, the settings that differ, and whether a difference is real."""
 
+import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from cifarlab import markup
 from cifarlab.analysis import curves, intervals
 from cifarlab.analysis.chart import Chart, charts_html
+from cifarlab.analysis.document import Section, save_document
 from cifarlab.analysis.table_text import as_plain
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.stored.records import FIRST_WEIGHTS
@@ -93,9 +95,17 @@ class Comparison:
 
     `differing` names the settings that are not the same in every run. `differences` sets the best group of
     seeds against each other group that was scored on the same images.
+    `details` gives the further sections of its report.
     """
 
-    def __init__(self, entries: Sequence[Entry], split: str, notes: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        split: str,
+        notes: Sequence[str] = (),
+        details: Callable[[], Iterable[Section]] = tuple,
+    ) -> None:
+        self._details = details
         self.entries, self.split, self.notes = list(entries), split, list(notes)
         scored, known = [e for e in entries if e.scores], [e.settings for e in entries if e.settings]
         self.measure, self._sign = leading_measure(entries, self.notes)
@@ -163,13 +173,18 @@ class Comparison:
         """Write the overlaid curves as a picture."""
         return curves.save_charts(self.charts(), path)
 
+    def save_report(self, path: str | Path = "report.html") -> Path:
+        """Write one HTML file with the results, curves, data, settings, versions and commands."""
+        parts = itertools.chain([("Results", self._repr_html_())], self._details())
+        return save_document(path, self.summary()["name"], parts)
+
     def __repr__(self) -> str:
         lines = []
         for block in filter(None, (self._score_cells(), self._setting_cells())):
             lines += [*as_plain(block), ""]
         return "\n".join(lines + self._remarks()).rstrip()
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> markup.Html:
         scores, settings = self._score_cells(), self._setting_cells()
         return markup.page(
             charts_html(self.charts()),

@@ -9,6 +9,7 @@ from typing import Any
 
 from cifarlab.analysis import intervals
 from cifarlab.analysis.comparison import Entry, pooled
+from cifarlab.data.labels import NUMBER
 from cifarlab.errors import CifarlabError, did_you_mean
 from cifarlab.stored.grid_store import label_for
 
@@ -89,7 +90,10 @@ def find_row(rows: Sequence[Labels], wanted: Any) -> int:
         for key in wanted.keys() - rows[0].keys():
             axes = f"{did_you_mean(key, rows[0])} Its axes: {', '.join(rows[0])}."
             raise CifarlabError(f"baseline names '{key}', which the grid does not vary.{axes}")
-        fits = [all(row[key] == label_for(value) for key, value in wanted.items()) for row in rows]
+        fits = [
+            all(row[key] == label_for(_as_typed(value, row[key])) for key, value in wanted.items())
+            for row in rows
+        ]
     else:
         fits = [isinstance(wanted, str) and wanted in (*row.values(), name_of(row)) for row in rows]
     if True not in fits:
@@ -98,6 +102,15 @@ def find_row(rows: Sequence[Labels], wanted: Any) -> int:
             f"or a row's number from 0 to {len(rows) - 1}."
         )
     return fits.index(True)
+
+
+def _as_typed(value: Any, label: Any) -> Any:
+    """YAML takes 1e-3 for text."""
+    return (
+        float(value)
+        if isinstance(label, float) and isinstance(value, str) and NUMBER.fullmatch(value)
+        else value
+    )
 
 
 def label_text(label: Any) -> str:

@@ -1,5 +1,6 @@
 """A grid's results on one split, for the screen and for a paper."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,10 +19,20 @@ from cifarlab.analysis.grid_rows import (
     name_of,
     ranks,
 )
+from cifarlab.analysis.outputs import claim
 from cifarlab.analysis.table_text import Strong
+from cifarlab.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# What a file of each kind holds if it is nothing but one of these tables.
+EARLIER = {
+    ".tex": r"(\\begin\{table\}\n(.+\n){2,3})?\\begin\{tabular\}.+\n"
+    r".+\n.+& difference .+\n(.+\\\\\n|\\\w+\n)+(\\end\{tab\w+\}\n)+",
+    ".md": r"\|.+\| difference .+\n(\|.+\n)+",
+    ".csv": r".+,baseline,rank,measure\n(?s:.*)",
+}
 
 
 class GridTable:
@@ -84,15 +95,15 @@ class GridTable:
     ) -> str:
         """The table as LaTeX, which is also written to `path`. It needs no package, unless `booktabs` is set."""
         text = table_text.as_latex(self._texts(), len(self.axes), caption, label, booktabs)
-        return table_text.written_to(path, text)
+        return _written(path, ".tex", text)
 
     def to_markdown(self, path: str | Path | None = None) -> str:
-        return table_text.written_to(path, table_text.as_markdown(self._texts(), len(self.axes)))
+        return _written(path, ".md", table_text.as_markdown(self._texts(), len(self.axes)))
 
     def to_csv(self, path: str | Path | None = None) -> str:
         """The columns of `table`, unrounded."""
         text = table_text.as_csv([self.rows[0], *(row.values() for row in self.rows)])
-        return table_text.written_to(path, text, "utf-8" if text.isascii() else "utf-8-sig")  # For Excel.
+        return _written(path, ".csv", text)
 
     def remarks(self) -> list[str]:
         """How the differences were judged, and why any was not."""
@@ -173,3 +184,20 @@ class GridTable:
             {True: "yes", False: "no", None: "-"}[row["exceeds_noise"]],
             str(row["rank"] or "-"),
         ]
+
+
+def claim_table(path: str | Path, kind: str) -> Path:
+    """The file to write, unless it holds something else, such as the paper that the table is for."""
+
+    def is_earlier(old: Path) -> bool:
+        return bool(re.fullmatch(EARLIER[kind], old.read_text(encoding="utf-8", errors="replace")))
+
+    return claim(path, "an earlier table of a grid", is_earlier)
+
+
+def _written(path: str | Path | None, kind: str, text: str) -> str:
+    if path is not None:
+        needs_mark = kind == ".csv" and not text.isascii()  # Or Excel misreads accents.
+        with replacing(claim_table(path, kind)) as draft:
+            draft.write_bytes(text.encode("utf-8-sig" if needs_mark else "utf-8", "replace"))
+    return text

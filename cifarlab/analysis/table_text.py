@@ -5,14 +5,12 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
+from cifarlab.data.labels import NUMBER
 from cifarlab.errors import CifarlabError
-from cifarlab.files import check_output, replacing
 
 Cells = Sequence[Sequence[str]]  # The header, and then the rows.
 FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 LATEX = {sign: f"\\{sign}" for sign in "_%&#${}"}
 LATEX |= {sign: f"{{{sign}}}" for sign in "[]*"}  # After \\, a bare one would be read as its argument.
 LATEX |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
@@ -88,13 +86,6 @@ def spreadsheet_text(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
     is_formula = isinstance(value, str) and FORMULA_START.match(value) and not NUMBER.fullmatch(value)
     return f"'{value}" if is_formula else value
-
-
-def written_to(path: str | Path | None, text: str, encoding: str = "utf-8") -> str:
-    if path is not None:
-        with replacing(check_output(path)) as draft:
-            draft.write_bytes(text.encode(encoding, "replace"))
-    return text
 
 
 def _one_line(text: str) -> str:

@@ -1,12 +1,14 @@
 """Listing and comparing runs, and groups of runs that differ in their seeds alone."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cifarlab.analysis import run_table
 from cifarlab.analysis.comparison import Comparison, Entry, check_split
+from cifarlab.analysis.document import Section
 from cifarlab.analysis.fold_table import are_folds, folds_entry, kept_result
 from cifarlab.analysis.history_file import read_history
 from cifarlab.analysis.run_table import stored_entries
@@ -58,11 +60,18 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
     else:
         is_one = isinstance(runs, str) or not isinstance(runs, Iterable) or hasattr(runs, "summary")
         items = [runs] if is_one else list(runs)
-    entries = [entry for item in (*items, *more) for entry in _entries(item, split, root, notes)]
+    groups: dict[str, Sequence[Any]] = {}
+    entries = [entry for item in (*items, *more) for entry in _entries(item, split, root, notes, groups)]
     if not entries:
         place = project_root(root)
         raise CifarlabError(f"There are no runs to compare in {place}. Train some, or give the root.")
-    return Comparison(entries, split, notes)
+    return Comparison(entries, split, notes, partial(_details, groups))
+
+
+def _details(groups: dict[str, Sequence[Any]]) -> Iterator[Section]:
+    from cifarlab.api.reports import of_groups
+
+    yield from of_groups(groups)
 
 
 def by_group(root: Root) -> dict[str, list[RunStore]]:
@@ -79,23 +88,29 @@ def by_group(root: Root) -> dict[str, list[RunStore]]:
     return groups
 
 
-def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]:
+def _entries(
+    item: Any, split: str, root: Root, notes: list[str], groups: dict[str, Sequence[Any]]
+) -> list[Entry]:
+    """The runs behind them are added to `groups`."""
     if hasattr(item, "folder") and hasattr(item, "entries"):  # A grid.
+        groups |= item.finished()
         return item.entries(split, notes)
     if hasattr(item, "entry"):
+        groups[item.name] = item
         return [item.entry(split, notes)]
     if isinstance(item, RunGroup) or hasattr(item, "store"):
-        return stored_entries(item.name, item if isinstance(item, RunGroup) else [item], split, notes)
+        groups[item.name] = item if isinstance(item, RunGroup) else [item]
+        return stored_entries(item.name, groups[item.name], split, notes)
     if not isinstance(item, str | os.PathLike):
         raise CifarlabError(f"Cannot compare {item!r}. Give runs, groups, their names, or history CSV files.")
     name, path = os.fspath(item), Path(item).expanduser()
     is_plain = path.name == name and not name.startswith(".") and "\\" not in name
     if is_plain:
         members = [store] if (store := RunStore(root, name)).exists() else by_group(root).get(name)
-        if members and not store.exists() and are_folds(members):
-            return _entries_of_folds(name, members, split, notes)
         if members:
-            return stored_entries(name, members, split, notes)
+            groups[name] = members
+            entries_of = _entries_of_folds if not store.exists() and are_folds(members) else stored_entries
+            return entries_of(name, members, split, notes)
     for file in (path, *(project_root(root) / "history_csv" / f"{name}{end}" for end in ("", ".csv"))):
         if file.is_file():
             return [Entry(file.name, [read_history(file)])]
@@ -104,7 +119,7 @@ def _entries(item: Any, split: str, root: Root, notes: list[str]) -> list[Entry]
     return stored_entries(name, [RunStore.named(name, root)], split, notes)
 
 
-def _entries_of_folds(name: str, stores: list[RunStore], split: str, notes: list[str]) -> list[Entry]:
+def _entries_of_folds(name: str, stores: Sequence[RunStore], split: str, notes: list[str]) -> list[Entry]:
     if (result := kept_result(stores)) is None:
         notes.append(f"The folds of {name} are incomplete or have changed, so each is shown by itself.")
         return [entry for store in stores for entry in stored_entries(store.name, [store], split, notes)]
@@ -133,6 +148,10 @@ class RunGroup(tuple["Run", ...]):
     def test(self) -> Comparison:
         """The mean test accuracy, with its interval over the seeds."""
         return compare(self, split="test")
+
+    def save_report(self, path: str | Path = "report.html") -> Path:
+        """Write one HTML file on the validation results. `group.test().save_report()` has the test results."""
+        return compare(self).save_report(path)
 
     def delete(self) -> None:
         for run in self:

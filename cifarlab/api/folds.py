@@ -1,8 +1,10 @@
 """The runs of one cross-validation, used together."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -12,8 +14,10 @@ from cifarlab import markup
 from cifarlab.analysis import scoring
 from cifarlab.analysis.chart import charts_html
 from cifarlab.analysis.comparison import Comparison, Entry
+from cifarlab.analysis.document import save_document
 from cifarlab.analysis.fold_table import Result, folds_entry, keep_result, kept_result, weights_of
 from cifarlab.analysis.report import Report
+from cifarlab.api.reports import of_groups
 from cifarlab.api.run import Run
 from cifarlab.data.dataset import Split
 from cifarlab.errors import CifarlabError, listening
@@ -139,6 +143,11 @@ class FoldGroup(tuple[Run, ...]):
             f"'{self[0].name}', or train once more without folds."
         )
 
+    def save_report(self, path: str | Path = "report.html") -> Path:
+        """Write one HTML file on the out-of-fold results, with the data, settings, versions and command."""
+        details = of_groups({self.name: self}, scored=self.validate)
+        return save_document(path, self.name, itertools.chain([("Results", self._repr_html_())], details))
+
     def delete(self) -> None:
         for run in self:
             run.delete()
@@ -164,7 +173,7 @@ class FoldGroup(tuple[Run, ...]):
         score = markup.score(measure, (run.best or {}).get(f"val_{measure}"))
         return run.name, f"{run.status}; {markup.spoken(measure)} {score} on {images:,} images"
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> markup.Html:
         if not all(store.exists() for store in self.stores):
             return markup.page(markup.heading(self.name, "deleted"))
         return markup.page(

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from cifarlab.analysis.as_code import command_line, python_code
 from cifarlab.analysis.comparison import check_split
 from cifarlab.analysis.grid_rows import find_row, name_of
 from cifarlab.analysis.observers import choose_observers
@@ -16,6 +17,7 @@ from cifarlab.api.grid_training import GridTraining
 from cifarlab.api.grids import Grid
 from cifarlab.api.train import seeds_of
 from cifarlab.checking import checked
+from cifarlab.data.ingest.options import DATA_KEYS
 from cifarlab.errors import CifarlabError, listening
 from cifarlab.experiment import Experiment, read_config
 from cifarlab.files import Root, project_root
@@ -23,12 +25,12 @@ from cifarlab.resolving import resolve
 from cifarlab.stored.folder import check_name
 from cifarlab.stored.grid_store import GridRecord, GridStore
 from cifarlab.training.hardware import choose_device
-from cifarlab.tuning.axes import MOST_RUNS, Combination, combinations
+from cifarlab.tuning.axes import MOST_RUNS, Combination, combinations, described
 from cifarlab.tuning.choices import from_text
 from cifarlab.tuning.pool import check_workers
 from cifarlab.tuning.request import USUAL_VAL_FRACTION
 
-JSON_AS_TEXT = {*Experiment.model_fields, "recipe", "data", "variants", "baseline"}
+JSON_AS_TEXT = {*Experiment.model_fields, "recipe", "data", "variants", "harder"}
 
 
 class GridOptions(BaseModel, extra="forbid"):
@@ -93,7 +95,8 @@ def grid(
                 runs.add(combination)
         shown = {"baseline": baseline, "split": options.split, "paired": options.paired}
         record = GridRecord(created=time.time(), seeds=seeds, cells=runs.cells, notes=notes, **shown)
-        label = f"{next(iter(runs.materials[0].values())).data.name[:12]}-grid"
+        record.call = _call(described(in_file, typed), options, record, runs)
+        label = f"{next(iter(runs.loaded.values())).name[:12]}-grid"
         folder = GridStore.find_or_make(root, name, label, record, runs.found, overwrite)
     except BaseException:
         runs.discard()
@@ -108,6 +111,16 @@ def grid(
     if options.split == "test":
         result.test()  # Now, while the data and the user's code are at hand.
     return result
+
+
+def _call(keywords: dict[str, Any], options: GridOptions, record: GridRecord, runs: GridRuns) -> list[str]:
+    if len(runs.loaded) > 1:
+        return []
+    keywords = {key: value for key, value in keywords.items() if key not in DATA_KEYS}
+    keywords |= {"data": next(iter(runs.loaded.values())), "seeds": record.seeds}
+    keywords |= options.model_dump(include={"split", "paired"}, exclude_defaults=True)
+    keywords |= {"baseline": record.baseline} if record.baseline else {}
+    return [command_line(keywords, "grid"), python_code(keywords, "grid")]
 
 
 def _take_options(*layers: dict[str, Any]) -> GridOptions:

@@ -49,7 +49,7 @@ class GridRuns:
         self.found: set[str] = set()
         self._earlier = {store.name for store in RunStore.all(root)}
         self._made: set[str] = set()
-        self._loaded: dict[str, Data] = {}
+        self.loaded: dict[str, Data] = {}
         self._said: set[str] = set()
 
     def add(self, combination: Combination) -> None:
@@ -57,11 +57,11 @@ class GridRuns:
         # Combinations that have the same data and options have the very same objects.
         source = repr([id(settings.get(key)) for key in ("data", *DATA_KEYS)])
         request = take_data({"data": settings.pop("data", None)}, settings)
-        if source not in self._loaded:
-            self._loaded[source] = load_data(request, root=self.root)
+        if source not in self.loaded:
+            self.loaded[source] = load_data(request, root=self.root)
         members, materials, code = [], {}, None
         for seed in self.seeds:
-            loop = self._run(settings | {"data": self._loaded[source], "seed": seed})
+            loop = self._run(settings | {"data": self.loaded[source], "seed": seed})
             members.append(Member(name=loop.name, id=loop.record.id, is_own=loop.name in self._made))
             key = f"{source} {input_side(loop.experiment)} {loop.record.made_in_format}"
             code = code or loop.code  # One copy of the user's model is enough for all seeds.

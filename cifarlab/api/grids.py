@@ -1,6 +1,7 @@
 """The grid that users hold, and opening a stored one. Its table needs no torch, no data and none of their code."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cifarlab import markup
 from cifarlab.analysis.chart import charts_html
 from cifarlab.analysis.comparison import Comparison, Entry, check_split, pooled
+from cifarlab.analysis.document import Section, save_document
 from cifarlab.analysis.grid_rows import FINISHED, Repeats, find_row, name_of
 from cifarlab.analysis.grid_table import GridTable
 from cifarlab.analysis.run_table import state_of, stored_entries
@@ -121,6 +123,16 @@ class Grid:
                 notes.append(f"{name_of(repeats.labels)} is left out: {repeats.status}.")
         return found
 
+    def finished(self) -> dict[str, list[RunStore]]:
+        """The runs of each combination whose seeds have all finished."""
+        cells = (cell for cell in self.record.cells if {*map(self._state, cell.members)} == {FINISHED})
+        root = self.folder.root
+        return {name_of(cell.labels): [RunStore(root, each.name) for each in cell.members] for cell in cells}
+
+    def save_report(self, path: str | Path = "report.html", **view: Any) -> Path:
+        """Write one HTML file with the table, curves, mistakes, settings and command. `view` is for `compare`."""
+        return save_document(path, self.name, self._sections(view))
+
     def delete(self) -> None:
         """Remove the grid and the runs that it made. Those that it found, or that another grid uses, stay."""
         members = self.folder.record().members
@@ -131,11 +143,23 @@ class Grid:
         return repr(self.compare())
 
     def _repr_html_(self) -> markup.Html:
+        return markup.page(self.compare()._repr_html_(), self._curves(MOST_CURVES))
+
+    def _curves(self, most: float) -> markup.Html:
         entries = self.entries("validation", [])
-        curves = (
-            charts_html(Comparison(entries, "validation").charts()) if 0 < len(entries) <= MOST_CURVES else ""
+        return (
+            charts_html(Comparison(entries, "validation").charts())
+            if 0 < len(entries) <= most
+            else markup.Html()
         )
-        return markup.page(self.compare()._repr_html_(), curves)
+
+    def _sections(self, view: dict[str, Any]) -> Iterator[Section]:
+        from cifarlab.api.reports import of_groups
+
+        yield "Results", markup.page(self.compare(**view)._repr_html_(), self._curves(math.inf))
+        call = markup.page(*(markup.tag("pre", text) for text in self.record.call))
+        repeat = ("To repeat it", call) if self.record.call else None
+        yield from of_groups(self.finished(), repeat, lambda: self.best[0].validate())
 
     def _notes(self) -> list[str]:
         notes, firsts = [], dict[tuple[str, str], str]()

@@ -1,19 +1,27 @@
 """The search that users hold."""
 
+import itertools
 from collections.abc import Generator
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cifarlab import markup
+from cifarlab.analysis import sections
+from cifarlab.analysis.as_code import IN_MEMORY
+from cifarlab.analysis.document import save_document
+from cifarlab.api.reports import of_groups
 from cifarlab.api.run import Run
 from cifarlab.checking import checked
+from cifarlab.data.ingest.options import with_pairs
 from cifarlab.data.load import as_format_1, load_data, reopen
 from cifarlab.errors import CifarlabError, listening
 from cifarlab.resolving import resolve
+from cifarlab.stored.config_file import load_keywords
 from cifarlab.stored.loop import RunLoop
 from cifarlab.training.balance import balancing, settled
 from cifarlab.tuning import display
+from cifarlab.tuning.choices import nest
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import PLANNED, SearchStore
 from cifarlab.tuning.lookup import search_differences
@@ -125,6 +133,15 @@ class Study:
         checked(Options, {"trials": trials})
         return self.run(len(self.results.designs) + trials, progress=progress)
 
+    def save_report(self, path: str | Path = "report.html") -> Path:
+        """Write one HTML file with every trial, the winner's settings and mistakes, and the command."""
+        winner = self.results.winner
+        groups = {self.name: [self.folder.winning_run(winner.number)]} if winner else {}
+        details = of_groups(
+            groups, sections.repeating(self._keywords(), "search"), lambda: self.best.validate()
+        )
+        return save_document(path, self.name, itertools.chain([("Results", self._repr_html_())], details))
+
     def delete(self) -> None:
         """Remove the study and its trials. Winners that were copied into the project stay."""
         self.folder.delete()
@@ -170,10 +187,26 @@ class Study:
     def __repr__(self) -> str:
         return f"<Study {self.name!r}>"
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> markup.Html:
         results = self.results
         title = markup.heading(self.name, " ".join(str(self).splitlines()[:2]).partition(": ")[2])
         return markup.page(title, display.overview(results, results.importance()))
+
+    def _keywords(self) -> dict[str, Any]:
+        """Those of `cl.search` that repeat it."""
+        record, request = self.folder.record(), self._driver and self._driver.request
+        flat = dict(request.space.described() if request else record.plan["settings"])
+        if record.needs_objects and not request:  # The record has only their names.
+            flat |= dict.fromkeys(record.plan["code"].keys() & flat.keys(), IN_MEMORY)
+        if "budget" in flat:
+            flat["trial_budget"] = flat.pop("budget")
+        options = {key: record.plan[key] for key in PLANNED} | {
+            "trials": record.trials,
+            "budget": record.budget,
+        }
+        options["hurdles"] = True if options["hurdles"] == {} else options["hurdles"]
+        data = with_pairs(load_keywords(record.data_source)) if record.data_source else IN_MEMORY
+        return {"data": data} | nest(flat) | {key: value for key, value in options.items() if value}
 
     def _check_not_replaced(self) -> None:
         if self.folder.record().created != self._created:

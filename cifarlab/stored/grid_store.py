@@ -44,7 +44,7 @@ class GridRecord(BaseModel):
     split: str
     paired: bool
     notes: list[str]
-    call: str = ""  # The report's section on how to repeat it.
+    call: list[str] = []  # The command and the Python that repeat it, if it has one data set.
 
     @property
     def members(self) -> list[Member]:

@@ -18,7 +18,7 @@ from cifarlab.tuning.genes import Gene, Numeric
 
 Place = tuple[str, ...]
 MAX_CHOICES = 1000
-NAMES = ("init_from", "data", "baseline")  # A run or a folder may be named "1".
+NAMES = ("init_from", "data")  # A run or a folder may be named "1".
 RANGE_KEYS = ("low", "high", "log", "step")
 # Settings whose own value is a list, so that only a list of lists is a choice.
 LIST_VALUED = {"changes", "callbacks", "optimizer_args.betas", "schedule_args.milestones", "loss_args.weight"}

@@ -48,7 +48,7 @@ def default_space(settings: Mapping[str, Any]) -> str | None:
 class Space:
     """`name` is one of SPACES or None, and `start` a design to try first: a genome for cells, else values.
 
-    Settings are drawn in alphabetical order, so that it does not matter how they were typed, or else in `order`.
+    However they were typed, settings are drawn in `order`, by default simple-cnn's, and the rest alphabetically.
     """
 
     def __init__(
@@ -77,7 +77,8 @@ class Space:
         own_lists = list_arguments(given)
         self._fixed: dict[str, Any] = {}
         self._choices: dict[str, Choice] = {}  # By their genes' names.
-        self._sorts_keys, ranks = order is None, {key: rank for rank, key in enumerate(order or ())}
+        self._sorts_keys = order is None
+        ranks = {key: rank for rank, key in enumerate(order or dotted(simple_cnn_space()))}
         for key in sorted(given, key=lambda key: (ranks.get(key, len(ranks)), key)):
             self._add(key, given[key], own_lists)
         self.genes = {**self._architecture, **{key: choice.gene for key, choice in self._choices.items()}}

@@ -105,6 +105,7 @@ def test_names_stay_text_in_markdown_csv_and_html():
 @pytest.mark.parametrize("booktabs", [False, True])
 def test_the_latex_compiles(booktabs):
     table = table_of(cells([*SCORES, *SCORES[:2]], NAMES))
+    table.to_latex("table.tex", caption="An earlier one", booktabs=booktabs)
     table.to_latex("table.tex", caption=NAMES[0], label="tab:my_grid", booktabs=booktabs)
     packages = r"\usepackage{booktabs}" * booktabs
     Path("paper.tex").write_text(
@@ -114,6 +115,16 @@ def test_the_latex_compiles(booktabs):
     result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     assert result.returncode == 0, result.stdout
     assert "Missing character" not in Path("paper.log").read_text(encoding="utf-8", errors="replace")
+
+
+@pytest.mark.parametrize("writer", ["to_latex", "to_markdown", "to_csv"])
+def test_only_an_earlier_table_is_written_over(writer):
+    for scores in (SCORES, [[0.5], [0.6]], SCORES):
+        text = getattr(table_of(cells(scores, NAMES)), writer)("table")
+    Path("paper").write_text(paper := f"Results\n\n{text}\nThe end", encoding="utf-8")
+    with pytest.raises(CifarlabError, match="left as it is"):
+        getattr(table_of(cells(SCORES)), writer)("paper")
+    assert Path("paper").read_text(encoding="utf-8") == paper
 
 
 def test_latex_escapes():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from distributed import LocalCluster
 from search_models import Mark, perceptron
-from test_search_workers import HERE, stalled_process
+from test_search_workers import PYTHONPATH, stalled_process, uses_dask
 
 import cifarlab as cl
 from cifarlab.cli import main
@@ -90,8 +90,9 @@ def test_a_killed_grid_goes_on():
     }
     Path("gate").touch()
     script = f"import cifarlab; cifarlab.grid('digits', name='a', **{json.dumps(settings)})"
-    path = os.pathsep.join([HERE, *sys.path])
-    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}) as driver:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": PYTHONPATH}
+    ) as driver:
         try:
             stalled_process()
             assert cl.open_grid("a").table.status.tolist() == [
@@ -106,6 +107,7 @@ def test_a_killed_grid_goes_on():
     assert resumed.table.equals(cl.grid("digits", root="other", progress=False, **settings).table)
 
 
+@uses_dask
 def test_workers_and_a_cluster_give_the_same(grid, digits):
     x, y = digits.train.images, digits.train.labels
     data = {"digits": digits, "inverted": cl.load_data(255 - x, y)}
