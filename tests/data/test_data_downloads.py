@@ -56,9 +56,12 @@ class Hub(BaseHTTPRequestHandler):
 
 def point_at(port, monkeypatch):
     address = f"http://127.0.0.1:{port}"
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    # Older clients have their own copy of it.
+    monkeypatch.setattr("huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     for name, value in {
         "ENDPOINT": address,
-        "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+        "HUGGINGFACE_CO_URL_TEMPLATE": template,
         "HF_HUB_OFFLINE": False,
         "HF_HUB_DISABLE_TELEMETRY": True,
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
@@ -66,6 +69,7 @@ def point_at(port, monkeypatch):
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
     monkeypatch.setenv("HF_ENDPOINT", address)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert huggingface_hub.hf_hub_url("a/b", "c", endpoint=address).startswith(address)
 
 
 @pytest.fixture
