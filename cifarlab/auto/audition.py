@@ -9,10 +9,7 @@ from torch.nn import functional
 
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.folds import assign_folds
-from cifarlab.data.preprocess import Preprocess
-from cifarlab.experiment import Experiment
 from cifarlab.resolving import resolve
-from cifarlab.training import setup
 from cifarlab.training.assembly import Start, assemble
 from cifarlab.training.beginning import begin
 from cifarlab.training.hardware import Hardware
@@ -59,31 +56,17 @@ def gflop_a_second(hardware: Hardware) -> float:
     return 0.8 * 2 * rows * first.numel() / 1e9 / min(seconds)
 
 
-class FrozenBackbone:
-    """Scores images by linear heads on their features, out of fold."""
-
-    def __init__(self, data: Data, experiment: Experiment, hardware: Hardware) -> None:
-        shape, self.classes = setup.input_shape(data, experiment), len(data.classes)
-        model = setup.fresh_model(experiment, None, self.classes, shape, True, hardware)
-        preprocess = Preprocess(shape, *setup.normalization(experiment, model, data, data.train))
-        model.to(hardware.device, hardware.weight_type).requires_grad_(False)
-        self.scorer = Scorer(model, preprocess, hardware, experiment.fast_paths, int8=experiment.int8)
-
-    def score(self, images: Split) -> Score:
-        features, labels = self.scorer.features(images).float().cpu(), torch.tensor(images.labels)
-        folds = torch.from_numpy(assign_folds(images.groups, labels.numpy(), FOLDS))
-        head = nn.utils.skip_init(nn.Linear, features.shape[1], self.classes)
-        outputs = torch.empty(len(labels), self.classes)
-        for held in (folds == fold for fold in range(FOLDS)):
-            fit_head(
-                head,
-                features[~held],
-                labels[~held],
-                0.0,
-                labels[~held].bincount(minlength=self.classes).tolist(),
-            )
-            outputs[held] = head(features[held]).detach()
-        return Score(outputs, labels)
+def of_frozen(backbone: Scorer, images: Split, classes: int) -> Score:
+    """The score of linear heads on a backbone's features, out of fold."""
+    features, labels = backbone.features(images).float().cpu(), torch.tensor(images.labels)
+    folds = torch.from_numpy(assign_folds(images.groups, labels.numpy(), FOLDS))
+    head = nn.utils.skip_init(nn.Linear, features.shape[1], classes)
+    outputs = torch.empty(len(labels), classes)
+    for held in (folds == fold for fold in range(FOLDS)):
+        counts = labels[~held].bincount(minlength=classes).tolist()
+        fit_head(head, features[~held], labels[~held], 0.0, counts)
+        outputs[held] = head(features[held]).detach()
+    return Score(outputs, labels)
 
 
 def from_scratch(data: Data, held: Split, seconds: float, device: str | None) -> Score:

@@ -15,6 +15,8 @@ from cifarlab.resolving import Resolved
 from cifarlab.stored.reopening import as_recorded
 from cifarlab.stored.store import RunStore
 from cifarlab.training import ranks
+from cifarlab.training.hardware import choose_device
+from cifarlab.training.memory import borrowing
 from cifarlab.training.setup import input_side
 
 SHARED_BY_A_GROUP = {"seed", "fold"}
@@ -42,7 +44,7 @@ def choose(
             return Plan(
                 (read_recipe(recipe) if recipe else {}) | {"budget": experiment.budget, "epochs": None}
             )
-        with ranks.alone():
+        with ranks.alone(), borrowing(choose_device(device), experiment.fast_paths):
             return _stored_plan(data, request, stores) or Planner(data, asked, device, ends).plan()
 
     chosen = ranks.from_leader(plan)

@@ -13,7 +13,9 @@ from cifarlab.data.load import reopen
 from cifarlab.errors import listening
 from cifarlab.experiment import AUGMENTATIONS, Experiment, read_recipe
 from cifarlab.resolving import Resolved
+from cifarlab.training.embedding import frozen_scorer
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.scorer import Scorer
 from cifarlab.training.techniques.growing import WHOLE_FROM
 
 # Shares of the budget.
@@ -75,8 +77,8 @@ class Planner:
         judge = rung.at(min(rung.size, AUDITION_SIZE))
         if sample := self._sample(data, judge):
             known: Any = {"model": judge.model, "image_size": judge.size, "int8": self.has_int8}
-            backbone = audition.FrozenBackbone(data, Experiment(**known), self.hardware)
-            frozen = backbone.score(sample)
+            backbone = frozen_scorer(data, Experiment(**known), self.hardware)
+            frozen = audition.of_frozen(backbone, sample, len(data.classes))
             if self._may_crop() and decoding < self.work(FOR_AN_AUDITION):
                 fit, frozen = self._choose_fit(backbone, sample, frozen, rung)
             if self._scratch_wins(data, sample, frozen):
@@ -156,11 +158,12 @@ class Planner:
         return source is not None and "fit" not in source and "fit" in self.data.read_as
 
     def _choose_fit(
-        self, backbone: audition.FrozenBackbone, sample: Split, whole: audition.Score, rung: Rung
+        self, backbone: Scorer, sample: Split, whole: audition.Score, rung: Rung
     ) -> tuple[str | None, audition.Score]:
         """A crop hides the edges, so it has to be clearly better."""
         rows = sample.rows_in(self.data.at_size(rung.size).train)
-        cropped = backbone.score(with_fit(self.data, "crop", rung.size).train.subset(rows))
+        centres = with_fit(self.data, "crop", rung.size).train.subset(rows)
+        cropped = audition.of_frozen(backbone, centres, len(self.data.classes))
         crops = cropped.clearly_beats(whole)
         verdict = "Their loss is clearly lower, so it crops" if crops else "The pictures stay whole"
         self.reasons.append(

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from cifarlab.accelerate import int8
-from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.accelerate.layout import laid_out
 from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
@@ -153,8 +152,6 @@ class Predictor:
     def scorer(self, precision: str | None = None) -> Scorer:
         in_int8 = precision == "int8"
         hardware = Hardware.choose(self.device, "float32" if in_int8 else precision or self.precision)
-        if hardware.is_cpu:
-            reuse_freed_memory(self.fast_paths)
         if self._scorer is None or self._scorer.hardware != hardware:
             model = self.make_model().to(hardware.device, hardware.weight_type)
             self._scorer = Scorer(model, self.preprocess, hardware, self.fast_paths, self.refused)

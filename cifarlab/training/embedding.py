@@ -1,12 +1,12 @@
 """Images as vectors of about unit length, for a linear head."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor, cat, nn
 
-from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.preprocess import Preprocess
 from cifarlab.experiment import Experiment
@@ -30,15 +30,20 @@ class Pooled(nn.Module):
         return cat(parts, 1)
 
 
-def embed(data: Data, splits: Sequence[Split], experiment: Experiment, device: str | None) -> np.ndarray:
-    """The features of the experiment's backbone, for these splits of `data` one after the other."""
-    hardware, shape = Hardware.choose(device, experiment.precision), setup.input_shape(data, experiment)
-    if hardware.is_cpu:
-        reuse_freed_memory(experiment.fast_paths)
+def frozen_scorer(data: Data, experiment: Experiment, hardware: Hardware) -> Scorer:
+    """Of the experiment's backbone as it was published."""
+    shape = setup.input_shape(data, experiment)
     model = setup.fresh_model(experiment, None, len(data.classes), shape, experiment.pretrained, hardware)
     checks.try_out(model.to(hardware.device, hardware.weight_type), shape, len(data.classes), hardware)
     preprocess = Preprocess(shape, *setup.normalization(experiment, model, data, data.train))
-    scorer = Scorer(Pooled(model), preprocess, hardware, experiment.fast_paths)
+    model.requires_grad_(False)
+    return Scorer(model, preprocess, hardware, experiment.fast_paths, int8=experiment.int8)
+
+
+def embed(data: Data, splits: Sequence[Split], experiment: Experiment, device: str | None) -> np.ndarray:
+    """The features of the experiment's backbone, for these splits of `data` one after the other."""
+    scorer = frozen_scorer(data, experiment, Hardware.choose(device, experiment.precision))
+    scorer = replace(scorer, model=Pooled(scorer.model))
     return _unit_length(cat([scorer.outputs(split) for split in splits]).cpu().numpy())
 
 

@@ -16,6 +16,7 @@ from cifarlab.data.dataset import Split
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.progress_bar import slow_work
 from cifarlab.training.hardware import Hardware
+from cifarlab.training.memory import borrowing, naming_shortage
 from cifarlab.training.shared_features import SharedFeatures
 
 SMALLEST_SHIFTED = 16  # On smaller images a shift of one pixel changes too much.
@@ -125,8 +126,10 @@ class Scorer:
 
         pixels = max(math.prod(self.preprocess.size), math.prod(split.shape[1:]))
         size = min(2048, max(32, 2 ** (22 if self.hardware.is_cuda else 18) // pixels))
+        # One batch has no memory to reuse, and giving it back would slow a loop over single images.
+        memory = borrowing(self.hardware.device, self.fast_paths) if len(split) > size else naming_shortage()
         try:
-            with evaluating(self.model, self.hardware), slow_work(label, len(split)) as bar:
+            with memory, evaluating(self.model, self.hardware), slow_work(label, len(split)) as bar:
                 if not self._is_checked:
                     self.guard.check(sample)
                     self._is_checked = True

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import cifarlab as cl
-from cifarlab.auto import audition, ladder, planning
+from cifarlab.auto import audition, choosing, ladder, planning
 from cifarlab.errors import listening
 
 QUICK = {"budget": 40, "image_size": 32, "epochs": 1, "device": "cpu", "precision": "float32"}
@@ -34,6 +34,9 @@ def cached(hub_cache, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", hub_cache)
     monkeypatch.setattr(audition, "gflop_a_second", lambda hardware: 100.0)
     monkeypatch.setattr(planning, "FOR_AN_AUDITION", 0.01)
+    # On a busy machine the clock would change the choices.
+    for module in (choosing, ladder, planning):
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: 0.0))
 
 
 def colours(count, height=32, width=32):
