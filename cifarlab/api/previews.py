@@ -63,4 +63,6 @@ def find_lr(
         raise CifarlabError(
             f"The loss of {training.experiment.model} is NaN from the start. Check the model and loss."
         )
-    return LrCurve(rates[: len(losses)], losses)
+    is_usual = training.criterion.is_cross_entropy and not training.experiment.step
+    guessing = math.log(len(training.data.classes)) if is_usual and training.data.classes else math.inf
+    return LrCurve(rates[: len(losses)], losses, guessing)
