@@ -13,3 +13,4 @@ warmup: 0
 label_smoothing: 0.2
 crop: 2
 tta: true
+tta_margin: 0.7

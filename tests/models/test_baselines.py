@@ -159,3 +159,10 @@ def test_only_an_untrained_imagenet_stem_on_small_images_gets_advice():
     model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1), nn.Identity()
     assert not stem_advice(model, 32, images)
     assert not stem_advice(built("resnet20"), 32, images)
+
+
+def test_a_search_validates_although_the_recipe_does_not(pictures):
+    fixed = {"recipe": "resnet20", "model_args": {"depth": 8}, "epochs": 1, "normalize": (MEAN, STD)}
+    study = cl.search(pictures[0], lr=[0.01, 0.1], trials=2, progress=False, **fixed)
+    record = study.folder.run(1).record()
+    assert record.data["val_images"] and record.preprocessing["std"] == STD
