@@ -39,8 +39,8 @@ def side_by_side(run, images, layer, reshape):
     model, inputs = run.predictor.make_model().requires_grad_(False), run.preprocess(images)
     target = model.get_submodule(layer).requires_grad_()
     other = GradCAM(model, [target], reshape)
-    other(inputs[:2]), run.explain(images[:2])  # Both warm up.
-    theirs, their_time = timed(lambda: np.concatenate([other(batch) for batch in inputs.split(BATCH)]))
+    other(inputs[:2], None), run.explain(images[:2])  # Both warm up.
+    theirs, their_time = timed(lambda: np.concatenate([other(batch, None) for batch in inputs.split(BATCH)]))
     ours, our_time = timed(lambda: run.explain(images).resized(*inputs.shape[2:]))
     pairs = [(a.ravel(), b.ravel()) for a, b in zip(ours, theirs, strict=True) if a.any() or b.any()]
     lowest = np.min([np.corrcoef(*pair)[0, 1] for pair in pairs])

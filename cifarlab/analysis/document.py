@@ -28,7 +28,7 @@ pre {{ white-space: pre-wrap; overflow-wrap: anywhere; background: #f3f4f6; padd
 td {{ overflow-wrap: break-word; max-width: 640px }}
 section, tr, img, pre {{ break-inside: avoid }}
 @page {{ margin: 14mm }}
-@media print {{ body {{ margin: 0; zoom: .8 }} div {{ overflow: visible !important }} }}
+@media print {{ body {{ margin: 0; zoom: .75 }} div {{ overflow: visible !important }} }}
 </style>"""
 
 

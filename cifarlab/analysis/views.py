@@ -9,7 +9,6 @@ from cifarlab import markup
 from cifarlab.analysis import curves, run_table
 from cifarlab.analysis.chart import GREY, Chart, Line, charts_html
 from cifarlab.analysis.comparison import setting_text
-from cifarlab.analysis.layer_table import layer_table as model_html  # noqa: F401 - until api/previews.py imports it
 from cifarlab.experiment import COMMON_SETTINGS
 from cifarlab.markup import Html
 from cifarlab.progress_bar import in_words, now_and_then

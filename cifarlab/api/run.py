@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from cifarlab.analysis import curves, run_table, scoring, views
 from cifarlab.analysis.layer_table import layer_table
-from cifarlab.analysis.observers import Observer, TerminalProgress
+from cifarlab.analysis.observers import Observer
 from cifarlab.analysis.report import Report
+from cifarlab.analysis.terminal import TerminalProgress
 from cifarlab.api.preparing import prepare_run
 from cifarlab.data.dataset import Data
 from cifarlab.data.load import load_like

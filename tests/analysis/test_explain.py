@@ -18,18 +18,18 @@ from cifarlab.analysis.features import BeforeHead
 from cifarlab.analysis.grad_cam import GradCam
 from cifarlab.models.build import build_model
 
-CLASSES, SIDE = ["red", "green", "blue"], 4
+CLASSES, SIDE = ["red", "green", "plain"], 4
 COLOUR, GREY = (3, 16, 24), (1, 32, 32)
 
 
 def planted(count, seed):
-    """Noise with a square whose colour is the class, the labels, and the squares' masks."""
+    """Noise with a square whose colour or absence is the class, the labels, and the squares' masks."""
     random = np.random.default_rng(seed)
     images = random.integers(60, 140, (count, 16, 24, 3), np.uint8)
     labels, masks = np.arange(count) % 3, np.zeros((count, 16, 24), bool)
     for image, label, mask in zip(images, labels, masks, strict=True):
         top, left = random.integers(0, (16 - SIDE, 24 - SIDE))
-        mask[top : top + SIDE, left : left + SIDE] = True
+        mask[top : top + SIDE, left : left + SIDE] = label < 2
         image[mask] = 255 * np.eye(3)[label]
     return images, labels, masks
 
@@ -161,7 +161,9 @@ def test_maps_light_up_the_patch_that_decides_the_class(run):
     assert shown.maps.shape == (30, 16, 24) and (shown.maps.min(), shown.maps.max()) == (0, 1)
     assert list(shown.table["predicted"]) == [CLASSES[label] for label in labels]
     np.testing.assert_allclose(shown.table["confidence"], run.predict(images)["confidence"], atol=1e-5)
-    for heat, mask in zip(shown.maps, masks, strict=True):  # The layer's places are two pixels apart.
+    for heat, mask in zip(
+        shown.maps[labels < 2], masks[labels < 2], strict=True
+    ):  # The layer's places are two pixels apart.
         assert (
             binary_dilation(mask, np.ones((3, 3))).flat[heat.argmax()] and heat[mask].mean() > 3 * heat.mean()
         )
@@ -170,14 +172,14 @@ def test_maps_light_up_the_patch_that_decides_the_class(run):
 def test_a_target_and_a_layer_take_effect(run):
     images = planted(6, 3)[0]
     with torch.inference_mode():
-        shown = run.explain(images, target="blue", layer="first")
+        shown = run.explain(images, target="plain", layer="first")
     model = run.predictor.make_model()
     model.relu.inplace = False
     expected = 30 * by_the_paper(model, "first", run.preprocess(images), planes, 2, "head")
     np.testing.assert_allclose(shown.coarse, expected, atol=1e-6)
     assert list(run.explain(images[:2], target=["green", 0]).table["target"]) == ["green", "red"]
     for options, message in (
-        ({"target": "bleu"}, "Did you mean 'blue'"),
+        ({"target": "plian"}, "Did you mean 'plain'"),
         ({"target": ["red"]}, "1 classes for 6 images"),
         ({"layer": "secnd"}, "Did you mean 'second'"),
         ({"layer": "head"}, "no picture .* Try 'relu'"),
@@ -201,8 +203,8 @@ def test_mistakes_lead_back_to_their_images(run):
 
 def test_files_are_explained_and_nothing_is_changed(run, project):
     (project / "new" / "green").mkdir(parents=True)
-    (project / "new" / "blue").mkdir()
-    for image, name in zip(planted(3, 4)[0][1:], ("green", "blue"), strict=True):
+    (project / "new" / "plain").mkdir()
+    for image, name in zip(planted(3, 4)[0][1:], ("green", "plain"), strict=True):
         Image.fromarray(image).save(project / "new" / name / "a.png")
 
     def state():
@@ -216,8 +218,8 @@ def test_files_are_explained_and_nothing_is_changed(run, project):
         )
 
     before, table = state(), run.explain("new").table
-    assert list(table["true"]) == list(table["predicted"]) == ["blue", "green"]
-    assert len(run.explain("new/blue/a.png")) == 1 and run.embed("new").points.shape == (2, 2)
+    assert list(table["true"]) == list(table["predicted"]) == ["green", "plain"]
+    assert len(run.explain("new/plain/a.png")) == 1 and run.embed("new").points.shape == (2, 2)
     assert state() == before
 
 
