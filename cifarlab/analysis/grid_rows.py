@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import Any
 
 from cifarlab.analysis import intervals
@@ -59,7 +59,7 @@ def grid_rows(cells: Sequence[Repeats], measure: str, baseline: int, paired: boo
         elif pool:
             row["mean"] = pool.scores[measure][0]
         if pool and base:
-            row["difference"] = row["mean"] - (base.estimate(measure)[0] or 0)
+            row["difference"] = row["mean"] - fmean(base.scores[measure])
         if pool and base and is_judged[at]:
             _, low, high = _difference(pool, base, measure, sum(is_judged), paired)
             row |= {"difference_low": low, "difference_high": high, "exceeds_noise": low > 0 or high < 0}
@@ -77,7 +77,7 @@ def _difference(own: Entry, base: Entry, measure: str, pairs: int, paired: bool)
 def ranks(cells: Sequence[Repeats], measure: str, sign: int, baseline: int) -> list[int | None]:
     """From 1, among those that were scored on the baseline's images. Equal means share a rank."""
     pools = [cell.pooled(measure) if cell.scored_on == cells[baseline].scored_on else None for cell in cells]
-    merits = [pool and round(sign * (pool.estimate(measure)[0] or 0), 12) for pool in pools]
+    merits = [round(sign * fmean(pool.scores[measure]), 12) if pool else None for pool in pools]
     known = [merit for merit in merits if merit is not None]
     return [None if merit is None else 1 + sum(other > merit for other in known) for merit in merits]
 

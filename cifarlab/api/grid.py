@@ -93,7 +93,7 @@ def grid(
         for combination in planned:
             with _blaming(combination):
                 runs.add(combination)
-        shown = {"baseline": baseline, "split": options.split, "paired": options.paired}
+        shown: dict[str, Any] = {"baseline": baseline, "split": options.split, "paired": options.paired}
         record = GridRecord(created=time.time(), seeds=seeds, cells=runs.cells, notes=notes, **shown)
         record.call = _call(described(in_file, typed), options, record, runs)
         label = f"{next(iter(runs.loaded.values())).name[:12]}-grid"

@@ -75,7 +75,7 @@ class GridRuns:
             "validation": _digest(partition(data, loop.experiment, None)[1]),
             "test": _digest(data.test),
         }
-        facts = {
+        facts: dict[str, Any] = {
             "scored_on": scored_on,
             "test_fingerprint": data.test_fingerprint,
             "data_source": data.source,

@@ -24,7 +24,9 @@ def of_groups(
     groups: Groups, call: Section | None = None, scored: Callable[[], "Report"] | None = None
 ) -> Iterator[Section]:
     """By default the mistakes are the first run's, and each group has a command of its own."""
-    stores = {name: [getattr(member, "store", member) for member in group] for name, group in groups.items()}
+    stores: Groups = {
+        name: [getattr(member, "store", member) for member in group] for name, group in groups.items()
+    }
     if stores:
         first = next(iter(groups.values()))[0]
         run = first if isinstance(first, Run) else Run.of(RunLoop(first))
