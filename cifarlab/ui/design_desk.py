@@ -3,6 +3,7 @@
 import copy
 from contextlib import suppress
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -50,17 +51,21 @@ class DesignDesk(Desk):
         self.listeners.append(self._write_back)
         if self._known != first and self.design != self._known:
             self._put(self._known)
+        offers_choices = any(
+            not isinstance(value, str | int | float | PathLike | None) for value in keywords.values()
+        )
+        if self.subject.address == ("draft", None) and not (has_lists(first) or offers_choices):
+            self.edit(self.typed, "run")  # Options such as `trials` wait for a list in the design.
         self._write_back()
 
     @property
     def design(self) -> Design | None:
         """None if a run or search of another kind of model has been opened."""
         design = self.typed.get("model_args")
-        is_design = self.typed.get("model") == "design" and isinstance(design, dict) and "layers" in design
-        if not is_design:
+        if self.typed.get("model") != "design" or not isinstance(design, dict) or "layers" not in design:
             return None
         shape = (_needs(self.data, self.typed) or [(3, 32, 32)])[0]
-        return copy.deepcopy({"shape": list(shape), "bn_first": False} | dict(design or {}))
+        return copy.deepcopy({"shape": list(shape), "bn_first": False} | design)
 
     @property
     def can_undo(self) -> bool:
@@ -109,7 +114,8 @@ class DesignDesk(Desk):
 
     def _write_back(self) -> None:
         if self.designer.to_dict() != self._known:  # A cell's edit comes first.
-            return self.follow_if_latest()
+            self.follow_if_latest()
+            return
         if design := self.design:
             with suppress(CifarlabError):
                 vars(self.designer).update(vars(input_of(design)))

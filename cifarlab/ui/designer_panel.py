@@ -15,12 +15,13 @@ from cifarlab.models.design.designer import ModelDesigner
 from cifarlab.models.design.editing import Design, Review, with_layer
 from cifarlab.models.design.ops import describe
 from cifarlab.ui.design_desk import DesignDesk
-from cifarlab.ui.layer_row import KIND_NAMES, LayerRow, in_plain_words
+from cifarlab.ui.layer_row import LayerRow, in_plain_words
 from cifarlab.ui.parts import YES_NO, button, field_grid, labelled, panel_box, row, show_if
 from cifarlab.ui.saved_output import SavedOutput
 from cifarlab.ui.train_panel import TrainPanel
+from cifarlab.ui.worker import TURN
 
-VIEWS = {"Table": "table", "PyTorch": "pytorch", "Lua": "lua", "designer calls": "designer calls"}
+VIEWS = {"Table": "table", "PyTorch": "pytorch", "Lua": "lua", "Designer calls": "designer calls"}
 SIZES = {"channels": "Input channels", "height": "Input height", "width": "Input width"}
 NO_DESIGN = "What is open here was not made with the designer."
 
@@ -34,8 +35,12 @@ class DesignerPanel:
     def __init__(self, data: Any = None, designer: ModelDesigner | None = None, **settings: Any) -> None:
         if isinstance(data, ModelDesigner):
             data, designer = designer, data
+        if not isinstance(designer := designer or settings.pop("model", None), ModelDesigner | None):
+            raise CifarlabError(
+                f"DesignerPanel edits a cl.ModelDesigner, not {designer!r}. Use TrainPanel for that."
+            )
         data = None if data is None else load_data(data, root=settings.get("root"))
-        self._draw_desk(DesignDesk(data, designer or settings.pop("model", None), settings, panel="designer"))
+        self._draw_desk(DesignDesk(data, designer, settings, panel="designer"))
 
     @classmethod
     def of(cls, desk: DesignDesk) -> "DesignerPanel":
@@ -50,7 +55,7 @@ class DesignerPanel:
         self._output: SavedOutput | None = None
         self.sizes = {key: labelled(label, widgets.Text(), key=key) for key, label in SIZES.items()}
         self.bn_first = labelled("Norm before convolution", widgets.Dropdown(options=YES_NO), "bn_first")
-        kinds = [(name, kind) for kind, name in KIND_NAMES.items()]
+        kinds = [(name, kind) for kind, name in drawing.KIND_NAMES.items()]
         self.kind = widgets.Dropdown(options=kinds, layout={"width": "150px"}).add_class("cifarlab-kind")
         self.view = widgets.ToggleButtons(options=[*VIEWS.items()], style={"button_width": "auto"})
         self.train_button = button("Train", self.train, icon="play", button_style="primary")
@@ -102,10 +107,11 @@ class DesignerPanel:
         self.desk.start()
 
     def _edit(self, change: Callable[[Design], Design]) -> None:
-        if not self._filling:
-            self.desk.follow()
-            if design := self.desk.design:
-                self.desk.redesign(**change(design))
+        with TURN:  # A worker's thread may be drawing.
+            if not self._filling:
+                self.desk.follow()
+                if design := self.desk.design:
+                    self.desk.redesign(**change(design))
 
     def _resize(self, key: str, text: str) -> None:
         def change(design: Design) -> Design:

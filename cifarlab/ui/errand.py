@@ -53,6 +53,10 @@ class Errand:
         worker.listeners.append(self._paint)
         worker.start()
 
+    def forget_notices(self) -> None:
+        if self.worker:
+            self.worker.messages.clear()
+
     def drop(self) -> None:
         self.worker = None
         self._paint()

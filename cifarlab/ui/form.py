@@ -72,6 +72,10 @@ class SettingsForm:
         names = {"recipe": self.recipe, "name": self.name_field.value.strip()}
         return {key: value for key, value in names.items() if value} | self.settings
 
+    @property
+    def _has_design(self) -> bool:
+        return self.settings.get("model") == "design"
+
     def load(self, keywords: dict[str, Any]) -> None:
         """Take those keywords of `cl.train` that have a field. This is no edit, so `on_edit` is not called."""
         plain, code = separate_code({key: value for key, value in keywords.items() if key in FIELDS})
@@ -105,9 +109,8 @@ class SettingsForm:
         if self._filling:
             return
         value = change["new"].strip() if isinstance(change["new"], str) else change["new"]
-        kind = FIELDS[key].annotation
         self.settings[key] = None if value == "" else self._own.get((key, value), value)
-        if value == "" and type(None) not in get_args(kind):
+        if value == "" and not self._can_unset(key):
             del self.settings[key]
         elif (key, value) not in self._own and str(value).startswith(("[", "{")):
             with suppress(ValueError):  # The schema then says what it should be.
@@ -116,12 +119,22 @@ class SettingsForm:
         self._fill()
         self.on_edit()
 
+    def _can_unset(self, key: str) -> bool:
+        """Whether emptying its field takes away a value that the recipe would give."""
+        others = {other: value for other, value in self.settings.items() if other != key}
+        with suppress(CifarlabError):
+            return (
+                type(None) in get_args(FIELDS[key].annotation)
+                and _values(self.recipe, others)[key] is not None
+            )
+        return False
+
     def _recipe_picked(self, change: dict[str, Any]) -> None:
-        """Load the recipe's values. The user's objects and design stay, as does what the two recipes agree on, such as a seed."""
+        """Load the recipe's values. The user's objects or design stay, as does what both agree on, such as a seed."""
         if self._filling:
             return
         old, new = (_values(change[side] or None, {}) for side in ("old", "new"))
-        own = {*separate_code(self.settings)[1], *["model"] * (self.settings.get("model") == "design")}
+        own = {*separate_code(self.settings)[1], *["model"] * self._has_design}
         for key in FIELDS:
             if self.recipe and old[key] != new[key] and key.removesuffix("_args") not in own:
                 self.settings.pop(key, None)
@@ -137,12 +150,13 @@ class SettingsForm:
             used = asked | (self._recorded or in_effect(resolved, self._data))
         except CifarlabError as error:
             self.problem.value = markup.alarm(error)
-            asked = used = separate_code(self.settings)[0]  # A draft may be loaded with its mistake.
+            asked = used = _values(self.recipe, {}) | separate_code(self.settings)[0]
         for key, value in asked.items():
             self._fill_field(key, value, used[key])
         for key, field in self.fields.items():
             (field.add_class if key in self.settings else field.remove_class)("cifarlab-chosen")
-        chosen = {title: len(self.settings.keys() & keys) for title, keys in groups().items()}
+        typed = self.settings.keys() - {"model_args"} if self._has_design else self.settings.keys()
+        chosen = {title: len(typed & set(keys)) for title, keys in groups().items()}
         titled(self._tabs, (f"{title} ({count})" if count else title for title, count in chosen.items()))
         total = sum(chosen.values())
         titled(self._more, [f"More settings ({total} set by you)" if total else "More settings"])
@@ -157,9 +171,11 @@ class SettingsForm:
                 field.value = "" if shown is None else shown
             differs = shown != used
         else:
-            field.placeholder = _as_text(used)  # An emptied field shows, in grey, what it falls back to.
-            field.value = field.value if key == self._being_typed else _as_text(shown)
-            differs = shown is not None and used not in (shown, None)
+            as_text = _as_time if key == "budget" else _as_text
+            field.placeholder = as_text(used) or "not set"  # What an emptied field falls back to.
+            if key != self._being_typed:
+                field.value = typed if isinstance(typed := self.settings.get(key), str) else as_text(shown)
+            differs = shown is not None and used not in (shown, None) and key != "budget"
         in_use = ("no", "yes")[used] if isinstance(used, bool) else used
         aside = f" (in use: {in_use})" if differs else ""
         may_shrink = self._data is None and self.fields["min_batches"].value not in ("", "0")
@@ -181,6 +197,12 @@ def _field(key: str) -> widgets.Widget:
     words = [word for part in get_args(kind) if get_origin(part) is Literal for word in get_args(part)]
     words += [policy.names[0] for policy in POLICIES] * (key == "augment")
     return widgets.Combobox(options=words) if words or key == "model" else widgets.Text()
+
+
+def _as_time(seconds: Any) -> str:
+    if not isinstance(seconds, int | float):
+        return _as_text(seconds)
+    return f"{seconds:.15g}s" if seconds % 60 else f"{seconds // 60:.0f}min"
 
 
 def _as_text(value: Any) -> str:

@@ -8,24 +8,10 @@ from typing import Any
 import ipywidgets as widgets
 
 from cifarlab import markup
-from cifarlab.models.design.drawing import colour_of
-from cifarlab.models.design.layers import SCHEMAS
+from cifarlab.models.design.drawing import KIND_NAMES, colour_of
 from cifarlab.models.design.ops import ACTIVATIONS
 from cifarlab.ui.parts import YES_NO, button, labelled
 
-KIND_NAMES = {
-    "conv_block": "Convolution",
-    "residual_block": "Residual block",
-    "pool": "Pooling",
-    "global_pool": "Global pooling",
-    "drop": "Dropout",
-    "view": "Flatten",
-    "fc_block": "Dense block",
-    "fc": "Linear",
-    "activation": "Activation",
-    "softmax": "Log-softmax",
-    "block": "Named block",
-}
 ARGUMENTS = {  # Each has a label and a hint. The style sheet gives it its column.
     "nout": ("Outputs", "Channels or values. Several, such as 16, 32, make a search."),
     "kw": ("Kernel width", "The window's width in pixels."),
@@ -88,14 +74,11 @@ class LayerRow:
 
     def take(self, layer: dict[str, Any]) -> bool:
         """Show this layer instead, if these fields can."""
-        changed = [
-            name for name in layer if layer[name] != self.layer.get(name) and name != self._being_typed
-        ]
-        if not all(
-            isinstance(self.fields.get(name), widgets.Text) or _is_offered(name, layer[name])
-            for name in changed
-        ):
-            return False
+        differing = (name for name in layer if layer[name] != self.layer.get(name))
+        changed = [name for name in differing if name != self._being_typed]
+        for name in changed:
+            if not (isinstance(self.fields.get(name), widgets.Text) or _is_offered(name, layer[name])):
+                return False
         self.layer = layer
         for name in changed:
             field = self.fields[name]
@@ -103,9 +86,11 @@ class LayerRow:
         return True
 
     def show(self, index: int, shape: str, mistake: str) -> None:
-        kind = self.layer["kind"]
+        kind = str(self.layer.get("kind"))  # A cell may have put anything in the designer.
         stripe = f"border-left:4px solid {colour_of(kind)};padding-left:5px"
-        self.title.value = markup.tag("div", f"{index} ", markup.tag("b", KIND_NAMES[kind]), style=stripe)
+        self.title.value = markup.tag(
+            "div", f"{index} ", markup.tag("b", KIND_NAMES.get(kind, kind)), style=stripe
+        )
         self.shape.value = markup.text(shape)
         self.mistake.value = markup.alarm(in_plain_words(mistake))
 
@@ -113,7 +98,7 @@ class LayerRow:
         if _is_offered(name, value):
             field = widgets.Dropdown(options=OPTIONS[name], value=value)
         else:
-            is_optional = SCHEMAS[self.layer["kind"]].model_fields[name].default is None
+            is_optional = self.layer.get("kind") == "conv_block" and name in ("kh", "sh", "pw", "ph")
             unset = "none" if name == "bnpar" else "auto" if is_optional else ""
             field = widgets.Text(_as_text(value), placeholder=unset)
         field.observe(partial(self._edited, name), "value")

@@ -67,7 +67,8 @@ def test_start_below_trains_the_design_on_screen_with_what_was_typed(digits):
 
 
 def test_several_values_in_a_field_make_a_search(digits):
-    panel = cl.ui.DesignerPanel(digits, small(), epochs=1)
+    panel = cl.ui.DesignerPanel(digits, small(), epochs=1, trials=3)
+    assert panel.train_button.description == "Train"
     panel.rows[0].fields["nout"].value = "4, 6, 8"
     assert panel.train_button.description == "Search"
     panel.training.form.texts["trials"].value = "2"

@@ -113,3 +113,11 @@ def test_a_stored_run_shows_what_it_recorded_until_it_is_edited():
     form.fields["lr"].value = "1e-3"
     form.show(form.typed)
     assert (form.fields["lr"].value, form.fields["batch_size"].value) == ("1e-3", "500")
+
+
+def test_typed_text_stays_as_typed_and_an_emptied_field_is_no_choice():
+    form = SettingsForm("auto")
+    assert form.fields["budget"].value == "5min"
+    form.fields["lr"].value, form.fields["limit"].value = "2e-5", "100"
+    form.fields["limit"].value = ""
+    assert form.fields["lr"].value == "2e-5" and form.typed == {"recipe": "auto", "lr": "2e-5"}

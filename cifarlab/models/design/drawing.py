@@ -8,6 +8,26 @@ from cifarlab import markup
 from cifarlab.markup import Html
 from cifarlab.models.design.ops import Planned, Shape, describe
 
+KIND_NAMES = {
+    "conv_block": "Convolution",
+    "residual_block": "Residual block",
+    "pool": "Pooling",
+    "global_pool": "Global pooling",
+    "drop": "Dropout",
+    "view": "Flatten",
+    "fc_block": "Dense block",
+    "fc": "Linear",
+    "activation": "Activation",
+    "softmax": "Log-softmax",
+    "block": "Named block",
+}
+SHORT_NAMES = {
+    "view": "flatten",
+    "fc": "linear",
+    "fc_block": "dense",
+    "drop": "dropout",
+    "global_pool": "pool",
+}
 HEADER = ("#", "block", "layer", "output", "parameters", "multiply-adds", "receptive field")
 WORD_COLUMNS = 4
 GREY = "#858585"  # readable on light and dark pages
@@ -39,7 +59,8 @@ def _rows(planned: Sequence[Planned]) -> list[tuple[str, ...]]:
 
 
 def table(planned: Sequence[Planned]) -> Html:
-    return markup.table(HEADER, _rows(planned), left=WORD_COLUMNS)
+    rows = [(*row[:2], KIND_NAMES.get(row[2], row[2]), *row[3:]) for row in _rows(planned)]
+    return markup.table(HEADER, rows, left=WORD_COLUMNS)
 
 
 def text_table(planned: Sequence[Planned]) -> str:
@@ -58,7 +79,7 @@ def diagram(planned: Sequence[Planned]) -> Html:
     width, middle = COLUMN * len(slabs), 22 + TALLEST / 2
     parts = [f'<path d="M{COLUMN / 2} {middle}H{width - COLUMN / 2}" stroke="{GREY}" opacity=".5"/>']
     for place, (kind, shape, block) in enumerate(slabs):
-        centre = COLUMN * (place + 0.5)
+        centre, name = COLUMN * (place + 0.5), SHORT_NAMES.get(kind, kind.removesuffix("_block"))
         thick, tall = _slab_size(shape, largest)
         if place and block != slabs[place - 1][2]:
             left = COLUMN * place
@@ -67,7 +88,7 @@ def diagram(planned: Sequence[Planned]) -> Html:
         parts += [
             f'<rect x="{centre - thick / 2:.1f}" y="{middle - tall / 2:.1f}" width="{thick:.1f}" '
             f'height="{tall:.1f}" rx="2" fill="{colour_of(kind)}"/>',
-            f'<text x="{centre}" y="{HEIGHT - 20}" font-weight="bold">{kind.removesuffix("_block")}</text>',
+            f'<text x="{centre}" y="{HEIGHT - 20}" font-weight="bold">{name}</text>',
             f'<text x="{centre}" y="{HEIGHT - 6}">{describe(shape)}</text>',
         ]
     picture = (

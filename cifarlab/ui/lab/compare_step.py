@@ -6,6 +6,7 @@ import ipywidgets as widgets
 
 from cifarlab.ui.lab.step import LabStep
 from cifarlab.ui.parts import labelled
+from cifarlab.ui.worker import TURN
 
 LATEST = 5
 
@@ -25,8 +26,9 @@ class CompareStep(LabStep):
         return [name for name in chosen if name in runs] or list(runs)[:LATEST]
 
     def _picked(self, change: dict[str, Any]) -> None:
-        if not self._filling:
-            self.state.choose(compared=list(change["new"]))
+        with TURN:  # A worker's thread may be drawing.
+            if not self._filling:
+                self.state.choose(compared=list(change["new"]))
 
     def refresh(self) -> None:
         self._filling = True

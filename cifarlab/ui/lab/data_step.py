@@ -40,13 +40,15 @@ class DataStep(LabStep):
         self.fields = {"what": labelled("Folder, file or named set", what, key="data")}
         for key, meaning in MEANINGS.items():
             label = LABELS.get(key, key.replace("_", " ").capitalize())
-            self.fields[key] = labelled(label, widgets.Text(), f"{key}: {meaning}", f"data-{key}")
+            self.fields[key] = labelled(
+                label, widgets.Text(placeholder=meaning), f"{key}: {meaning}", f"data-{key}"
+            )
         for key, field in self.fields.items():
             field.value = self.state.choices.typed.get(key, "")
             field.observe(lambda _: self.state.choose(typed=self._typed()), "value")
         self.load_button = button("Load", self.load, icon="folder-open", button_style="primary")
         self.hint = widgets.HTML()
-        options = field_grid([self.fields[key] for key in MEANINGS], 170)
+        options = field_grid([self.fields[key] for key in MEANINGS], 380)
         more = titled(widgets.Accordion([options], selected_index=None), ["How to read it"])
         what.layout.flex = "1 1 240px"
         return [row(what, self.load_button), more, self.hint]
@@ -79,10 +81,13 @@ class DataStep(LabStep):
 
     def work(self) -> tuple[Data, str]:
         data = self.state.load()
-        return data, data._repr_html_()
+        skipped = markup.table(("file", "why"), islice(data.skipped.items(), MOST_LOOKED_AT), left=2)
+        reasons = markup.folded("Why files were skipped", skipped) if data.skipped else ""
+        return data, markup.page(markup.Html(data._repr_html_()), reasons)
 
     def draw(self, outcome: tuple[Data, str]) -> None:
         data, page = outcome
+        self.errand.forget_notices()  # The page repeats them.
         self.state.use_data(data)
         super().draw(page)
         self.state.notify()

@@ -50,7 +50,7 @@ class ExportStep(LabStep):
         def write() -> str:
             run = self.state.open_run(str(name), with_data=method == "save_report")
             written = Path(getattr(run, method)(path))
-            return markup.page(markup.note(f"Wrote {written} ({written.stat().st_size / 1000:,.0f} kB)."))
+            return markup.page(markup.note(f"Wrote {path} ({written.stat().st_size / 1000:,.0f} kB)."))
 
         if not must_ask:
             self.errand.start(f"Writing {path}", write, self.draw)

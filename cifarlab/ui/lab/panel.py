@@ -47,9 +47,9 @@ class Lab:
             for number, title in enumerate(STEPS, 1)
         }
         self.run_picker = labelled(
-            "Model", widgets.Dropdown(), "The runs on this data, the latest first.", "run"
+            "Trained model", widgets.Dropdown(), "The runs on this data, the latest first.", "run"
         )
-        self.run_picker.observe(lambda change: self._filling or state.choose(run=change["new"]), "value")
+        self.run_picker.observe(self._picked, "value")
         self.about, self.obstacle, self._page = widgets.HTML(), widgets.HTML(), widgets.VBox()
         self.next_button = button("", lambda: self.go(self._next), icon="arrow-right")
         self._finder, self._sought, self._filling = Errand(), None, False
@@ -87,6 +87,11 @@ class Lab:
             time.sleep(0.02)
         return not is_busy
 
+    def _picked(self, change: dict[str, Any]) -> None:
+        with TURN:  # A worker's thread may be drawing.
+            if not self._filling:
+                self.state.choose(run=change["new"])
+
     def _is_busy(self) -> bool:
         with TURN:
             jobs = [panel.desk.job for panel in list(self.steps["Train"].panels.values())]
@@ -110,7 +115,7 @@ class Lab:
         step = self.steps[title]
         for name, control in self.buttons.items():
             control.button_style = "primary" if name == title else ""
-        self.about.value = markup.page(markup.heading(self._where(), step.about))
+        self.about.value = markup.page(markup.tag("div", step.about, style="margin:8px 0 2px"))
         obstacle = self._obstacle(step.needs)
         self.obstacle.value = markup.page(obstacle) if obstacle else ""
         self._page.children = [] if obstacle else [step.widget]
@@ -125,9 +130,6 @@ class Lab:
             self._output.update(self._summary())
         if not obstacle:
             step.refresh()
-
-    def _where(self) -> str:
-        return self.state.data.name if self.state.data else ""
 
     def _obstacle(self, needs: str) -> markup.Html | None:
         state, loading = self.state, self.steps["Data"].errand

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
 
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
@@ -15,20 +16,19 @@ from cifarlab.ui.job import data_name
 from cifarlab.ui.worker import TURN
 
 
-@dataclass(frozen=True)
-class Choices:
+class Choices(BaseModel, frozen=True):
     """All that the user has chosen in the Lab itself. The panels inside it keep their own drafts."""
 
-    step: str = "Data"
-    typed: dict[str, str] = field(default_factory=dict)  # The data step's fields.
-    request: dict[str, Any] = field(default_factory=dict)  # The keywords of `load_data` last asked for.
-    method: str = "train"
+    step: Literal["Data", "Train", "Report", "Compare", "Predict", "Export"] = "Data"
+    typed: dict[str, str] = {}  # The data step's fields.
+    request: dict[str, Any] = {}  # The keywords of `load_data` last asked for.
+    method: Literal["train", "design", "search"] = "train"
     run: str | None = None
-    split: str = "validation"
+    split: Literal["validation", "test"] = "validation"
     compared: list[str] | None = None  # None stands for the latest.
     pictures: str = ""
     heat_maps: bool = False
-    ending: str = ".onnx"
+    ending: Literal[".onnx", ".pt2", ".html", ".yaml"] = ".onnx"
     file: str = ""
 
 
@@ -40,22 +40,22 @@ class LabState:
         self._stated_root = {} if root is None else {"root": os.fspath(root)}
         is_text = isinstance(data, str | os.PathLike)
         self.given = None if is_text else data  # Used until other data is asked for.
+        self._given_request: dict[str, Any] = {}
         self.data: Data | None = None
         self.runs: dict[str, int] = {}  # When the weights of each were saved, the latest first.
         self.has_runs_listed, self._trainings = False, 0
         self.listeners: list[Callable[[], None]] = []
         self.drafts, self.slot = Drafts(self.root), f"lab-{digest([data_name(data), settings])}"
         first = {"what": os.fspath(data)} if is_text else {}
-        saved = self.drafts.read(self.slot) or {"typed": first, "request": first}
-        self.choices = Choices(
-            **{each.name: saved[each.name] for each in fields(Choices) if each.name in saved}
-        )
+        self.choices = Choices(typed=first, request=first)
+        with suppress(ValidationError):  # Nothing is saved yet, or the file is damaged.
+            self.choices = Choices.model_validate(self.drafts.read(self.slot))
 
     def choose(self, **changes: Any) -> None:
         with TURN:
-            if (chosen := replace(self.choices, **changes)) != self.choices:
+            if (chosen := self.choices.model_copy(update=changes)) != self.choices:
                 # Only the changes, as an earlier Lab of the same cell may still hear of its run's end.
-                self.choices, saved = chosen, self.drafts.read(self.slot) or asdict(chosen)
+                self.choices, saved = chosen, self.drafts.read(self.slot) or dict(chosen)
                 with suppress(CifarlabError):  # A project that cannot be written to can still be looked at.
                     self.drafts.write(self.slot, saved | changes)
             self.notify()
@@ -72,7 +72,13 @@ class LabState:
     def load(self) -> Data:
         from cifarlab.data.load import load_data
 
-        return load_data(**self.choices.request or {"what": self.given}, root=self.root)
+        if self.choices.request:
+            return load_data(**self.choices.request, root=self.root)
+        if (data := load_data(self.given, root=self.root)).source:
+            from cifarlab.stored.config_file import load_keywords  # It brings torch with it.
+
+            self._given_request = load_keywords(data.source)
+        return data
 
     def use_data(self, data: Data | None) -> None:
         self.data, self.runs, self.has_runs_listed = data, {}, False
@@ -124,10 +130,7 @@ class LabState:
         return f"cl.{function}({', '.join([*map(repr, values), *named])})"
 
     def loading_code(self) -> str:
-        from cifarlab.stored.config_file import load_keywords
-
-        source = getattr(self.data, "source", None)
-        if not (request := dict(self.choices.request or (load_keywords(source) if source else {}))):
+        if not (request := dict(self.choices.request or self._given_request)):
             return "# data: the images that the Lab was given"
         return f"data = {self.call('load_data', request.pop('what'), **request)}"
 

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from cifarlab import markup
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
+from cifarlab.models.design.editing import starter
 from cifarlab.ui.lab.step import LabStep
 
 METHODS = {"Use a recipe": "train", "Design a network": "design", "Search for a network": "search"}
@@ -22,13 +23,16 @@ ADVICE = {
 
 
 def suggested_recipe(data: Data) -> str | None:
+    """None for rows of numbers, which no recipe suits."""
     if data.train.are_features:
         return None
     return "auto" if max(data.shape[1:]) > LARGEST_SMALL_SIDE and data.classes else "cnn"
 
 
 class TrainStep(LabStep):
-    about = "Press Start. The settings as they stand are a good first try, and you can pause at any time."
+    about = (
+        "Train a model. The first settings are a good first try: press Start, and pause whenever you like."
+    )
     doing, needs = "Getting ready", "data"
 
     def controls(self) -> list[widgets.Widget]:
@@ -68,6 +72,7 @@ class TrainStep(LabStep):
         self.refresh()
 
     def _build(self, method: str, data: Data) -> Any:
+        from cifarlab.training.setup import output_count
         from cifarlab.ui.desk import Desk
 
         keywords = self.state.settings | {"root": self.state.root}
@@ -76,7 +81,10 @@ class TrainStep(LabStep):
             from cifarlab.ui.train_panel import TrainPanel
 
             if keywords.keys().isdisjoint(("recipe", "model", "config")):
-                keywords |= {"recipe": suggested_recipe(data)}
+                recipe = suggested_recipe(data)
+                keywords |= (
+                    {"recipe": recipe} if recipe else {"model": starter(data.shape, output_count(data))}
+                )
             return TrainPanel.of(Desk(data, keywords, ("run",), **place))
         keywords = {
             key: value for key, value in keywords.items() if key not in ("name", "model", "model_args")
