@@ -1,5 +1,7 @@
 """A run's history, and the losses of its batches, as a TensorBoard log."""
 
+from contextlib import suppress
+
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from torch.utils.tensorboard import SummaryWriter
 
@@ -27,7 +29,8 @@ class TensorBoardLog:
             # The purge is for a TensorBoard that has already read the earlier files.
             self._writer = SummaryWriter(folder, purge_step=0, flush_secs=5, filename_suffix=LOG_ENDING)
             for file in earlier:
-                file.unlink()
+                with suppress(PermissionError):  # On Windows, that TensorBoard may have it open.
+                    file.unlink()
         except OSError as error:
             raise CifarlabError(f"Cannot write {folder}: {error.strerror}. Leave log_to out.") from error
         for step, (loss, when) in sorted(kept.items()):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from safetensors import safe_open
 
 from cifarlab.errors import CifarlabError, say
-from cifarlab.files import Root, project_root, reason, replacing, write_if_possible
+from cifarlab.files import Root, patiently, project_root, reason, replacing, write_if_possible
 from cifarlab.stored import format_1
 from cifarlab.stored.folder import Store
 from cifarlab.stored.records import Record
@@ -66,7 +67,12 @@ class RunStore(Store):
     def progress(self) -> Progress:
         if not self.holds_work():
             return Progress()
-        with self.reading(self.state_file), safe_open(self.state_file, "np") as file:
+        with (
+            self.reading(self.state_file) as path,
+            # Windows refuses to open a file while it is being replaced, and to replace one that is held like this.
+            patiently(lambda: path.open("rb"), is_patient=os.name == "nt"),
+            safe_open(path, "np") as file,
+        ):
             return Progress(**json.loads(file.metadata()["progress"]))
 
     def hashes(self, kind: str) -> np.ndarray:

@@ -65,6 +65,21 @@ def test_a_history_that_is_open_in_excel_stops_nothing(train, said):
     assert [path.name for path in Path("history_csv").iterdir()] == ["a.csv"]
 
 
+def test_a_log_that_tensorboard_has_open_stops_nothing(train):
+    run = train(name="a", log_to="tensorboard")
+    with run.store.log_files[0].open("rb"):
+        assert len(run.extend(progress=False).history) == 3
+
+
+def test_the_files_that_data_and_weights_came_from_can_be_replaced(train, digits, quick):
+    np.save("x.npy", digits.train.images[:200]), np.save("y.npy", digits.train.labels[:200])
+    start = train(name="a")
+    data = cl.load_data("x.npy", "y.npy")
+    run = cl.Run(data, init_from=start.store.folder / "best.safetensors", **quick)
+    Path("x.npy").unlink(), Path("y.npy").unlink(), start.delete()
+    assert run.fit(progress=False).status == "finished"
+
+
 def test_a_run_with_an_open_file_is_not_half_deleted(train):
     run = train(name="a", log_to="tensorboard")
     before = sorted(Path().rglob("*"))
