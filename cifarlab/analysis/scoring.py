@@ -121,8 +121,8 @@ def _own_data(run: RunLoop) -> Data:
 
 def _training_data(run: RunLoop, given: Any) -> Data | None:
     with suppress(CifarlabError):
-        if isinstance(given, Data):
-            return matching_data(run.store, run.record, given)
+        if isinstance(data := given["what"] if is_request(given) else given, Data):
+            return matching_data(run.store, run.record, data)
     with suppress(CifarlabError):
         return run.data
     return None
