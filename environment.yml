@@ -17,7 +17,7 @@ dependencies:
   - numpy>=1.26
   - optuna>=4.2
   - pandas>=2.2
-  - pillow>=10.3
+  - pillow>=11
   - psutil>=5.9
   - pyarrow>=15
   - pydantic>=2.9

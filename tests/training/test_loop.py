@@ -268,6 +268,7 @@ def test_precision_follows_the_gpu(monkeypatch, major, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (major, 5))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["compute_60"])
     assert Hardware.choose("cuda:0").precision == expected
 
 
