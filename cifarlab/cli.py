@@ -180,9 +180,11 @@ def _grid(options: Options) -> Result:
 
 
 def _report(options: Options) -> Result:
+    from cifarlab.api.names import kind_of
+
     names, out, split = _take_names(options), options.pop("out", "report.html"), options.pop("split", None)
     root, name = options.get("root"), names[0] if len(names) == 1 else None
-    kind = "run" if not names else _kind_of(name, root) if name else "group"
+    kind = "run" if not names else kind_of(name, root) if name else "group"
     for key in () if kind in ("run", "folds") else options.keys() & {"model", "device"}:
         raise CifarlabError(f"--{key} is for the report of one run, or of its folds.")
     if kind == "run":
@@ -198,20 +200,6 @@ def _report(options: Options) -> Result:
     else:
         path = cl.compare(names, split=split or "validation", root=root).save_report(out)
     return {"out": str(path)}, f"Report: {path}"
-
-
-def _kind_of(name: str, root: str | None) -> str:
-    """What a name stands for. A run comes first, so grids/NAME and searches/NAME say that it is not meant."""
-    from cifarlab.analysis.fold_table import are_folds
-    from cifarlab.api.compare import by_group
-    from cifarlab.stored.grid_store import GridStore
-    from cifarlab.stored.store import RunStore
-    from cifarlab.tuning.folder import SearchStore
-
-    for store in (kind(root, Path(name).name) for kind in (RunStore, GridStore, SearchStore)):
-        if store.exists() and Path(name) in (Path(store.name), Path(store.parent, store.name)):
-            return store.kind
-    return "folds" if are_folds(by_group(root).get(name, [])) else "group"
 
 
 def _take_names(options: Options) -> list[str]:

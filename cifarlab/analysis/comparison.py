@@ -21,6 +21,7 @@ from cifarlab.training.sampling import Ends, wilson
 if TYPE_CHECKING:
     import pandas as pd
 
+LONGEST_SETTING = 70
 SPLITS = ("validation", "test")
 BY_SEED = ("seed", f"{FIRST_WEIGHTS} digest")  # What repeats of one experiment may differ in.
 
@@ -185,7 +186,7 @@ class Comparison:
         return "\n".join(lines + self._remarks()).rstrip()
 
     def _repr_html_(self) -> markup.Html:
-        scores, settings = self._score_cells(), self._setting_cells()
+        scores, settings = self._score_cells(), [[*map(_shortened, row)] for row in self._setting_cells()]
         return markup.page(
             charts_html(self.charts()),
             markup.table(scores[0], scores[1:]),
@@ -217,6 +218,11 @@ class Comparison:
         runs = [entry for entry in self.entries if entry.settings]
         rows = [[key, *(setting_text(entry.settings.get(key)) for entry in runs)] for key in self.differing]
         return [["settings that differ", *(entry.name for entry in runs)], *rows] if rows else []
+
+
+def _shortened(text: str) -> str:
+    """A long value, such as a design's layers, opens on a click."""
+    return markup.folded(f"{text[:LONGEST_SETTING]}...", text) if len(text) > LONGEST_SETTING + 10 else text
 
 
 def setting_text(value: Any) -> str:

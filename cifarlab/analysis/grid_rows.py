@@ -82,14 +82,14 @@ def ranks(cells: Sequence[Repeats], measure: str, sign: int, baseline: int) -> l
     return [None if merit is None else 1 + sum(other > merit for other in known) for merit in merits]
 
 
-def find_row(rows: Sequence[Labels], wanted: Any) -> int:
+def find_row(rows: Sequence[Labels], wanted: Any, role: str = "baseline") -> int:
     """The first row that has these values, or this one label; or the row of this number."""
     if isinstance(wanted, int) and not isinstance(wanted, bool) and 0 <= wanted < len(rows):
         return wanted
     if isinstance(wanted, Mapping):
         for key in wanted.keys() - rows[0].keys():
             axes = f"{did_you_mean(key, rows[0])} Its axes: {', '.join(rows[0])}."
-            raise CifarlabError(f"baseline names '{key}', which the grid does not vary.{axes}")
+            raise CifarlabError(f"{role} names '{key}', which the grid does not vary.{axes}")
         fits = [
             all(row[key] == label_for(_as_typed(value, row[key])) for key, value in wanted.items())
             for row in rows
@@ -98,7 +98,7 @@ def find_row(rows: Sequence[Labels], wanted: Any) -> int:
         fits = [isinstance(wanted, str) and wanted in (*row.values(), name_of(row)) for row in rows]
     if True not in fits:
         raise CifarlabError(
-            f"baseline is {wanted!r}, which is not in the grid. Give values such as {dict(rows[-1])}, "
+            f"{role} is {wanted!r}, which is not in the grid. Give values such as {dict(rows[-1])}, "
             f"or a row's number from 0 to {len(rows) - 1}."
         )
     return fits.index(True)

@@ -12,6 +12,7 @@ from cifarlab.analysis.as_code import command_line, python_code
 from cifarlab.analysis.comparison import check_split
 from cifarlab.analysis.grid_rows import find_row, name_of
 from cifarlab.analysis.observers import choose_observers
+from cifarlab.api.grid_reader import GridReader
 from cifarlab.api.grid_runs import GridRuns
 from cifarlab.api.grid_training import GridTraining
 from cifarlab.api.grids import Grid
@@ -24,6 +25,8 @@ from cifarlab.files import Root, project_root
 from cifarlab.resolving import resolve
 from cifarlab.stored.folder import check_name
 from cifarlab.stored.grid_store import GridRecord, GridStore
+from cifarlab.stored.origin import run_named
+from cifarlab.stored.store import BEST
 from cifarlab.training.hardware import choose_device
 from cifarlab.tuning.axes import MOST_RUNS, Combination, combinations, described
 from cifarlab.tuning.choices import from_text
@@ -92,6 +95,9 @@ def grid(
     try:
         for combination in planned:
             with _blaming(combination):
+                start = combination.settings.get("init_from")
+                if cluster is not None and isinstance(start, str) and (origin := run_named(start, root)):
+                    combination.settings["init_from"] = origin.folder / BEST  # Workers have no project.
                 runs.add(combination)
         shown: dict[str, Any] = {"baseline": baseline, "split": options.split, "paired": options.paired}
         record = GridRecord(created=time.time(), seeds=seeds, cells=runs.cells, notes=notes, **shown)
@@ -107,7 +113,7 @@ def grid(
         GridTraining(folder, record, runs).run(options.workers, cluster, options.log_to)
     if all(member.error for member in record.members):
         raise CifarlabError(f"Every run of the grid failed. The first: {record.members[0].error}")
-    result = Grid(folder, record, runs.materials)
+    result = Grid(GridReader(folder, record, runs.materials))
     if options.split == "test":
         result.test()  # Now, while the data and the user's code are at hand.
     return result

@@ -47,6 +47,10 @@ class GridRecord(BaseModel):
     call: list[str] = []  # The command and the Python that repeat it, if it has one data set.
 
     @property
+    def labels(self) -> list[dict[str, Any]]:
+        return [cell.labels for cell in self.cells]
+
+    @property
     def members(self) -> list[Member]:
         return [member for cell in self.cells for member in cell.members]
 

@@ -5,7 +5,7 @@ from cifarlab.analysis.chart import COLOURS, GREY, Chart, Line, charts_html
 from cifarlab.markup import Html
 from cifarlab.tuning.results import Design, Results
 
-MOST_ROWS, MOST_FAILURES = 2000, 8
+OPEN_ROWS, MOST_ROWS, MOST_FAILURES = 30, 2000, 8
 MOST_CURVES = 80
 MOST_GENES = 3
 BLUE, ORANGE, GREEN, RED = COLOURS[:4]
@@ -40,10 +40,12 @@ def leaderboard(results: Results, genes: list[str]) -> Html:
         values = [short(design.point.get(name)) for name in genes]
         outcome = markup.tag("b", "★ winner") if design is results.winner else results.outcome(design)
         rows.append([design.number, outcome, score, design.epochs_trained, size, *values])
-    rest = len(results.ranking) - len(rows)
-    more = markup.note(f"The other {rest:,} are in study.trials.") if rest else ""
-    table = markup.table(header, rows, left=2)
-    return markup.tag("div", table, more, style="max-height:560px;overflow-y:auto")
+    parts, later = [markup.table(header, rows[:OPEN_ROWS], left=2)], rows[OPEN_ROWS:]
+    if later:
+        parts.append(markup.folded(f"{len(later):,} more trials", markup.table(header, later, left=2)))
+    if rest := len(results.ranking) - len(rows):
+        parts.append(markup.note(f"The other {rest:,} are in study.trials."))
+    return markup.tag("div", *parts)
 
 
 def short(value: object) -> str:

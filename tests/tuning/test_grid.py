@@ -111,6 +111,9 @@ def test_a_killed_grid_goes_on():
 def test_workers_and_a_cluster_give_the_same(grid, digits):
     x, y = digits.train.images, digits.train.labels
     data = {"digits": digits, "inverted": cl.load_data(255 - x, y)}
+    for root in (".", "local", "remote"):
+        cl.train(digits, **QUICK, model=perceptron, name="base", root=root, progress=False)
+    grid = partial(grid, init_from="base")
     alone, spread = grid(data), grid(data, root="local", workers=2, model=lambda: perceptron())
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": "scratch", "silence_logs": 50}
     with LocalCluster(
@@ -122,7 +125,7 @@ def test_workers_and_a_cluster_give_the_same(grid, digits):
     ) as dask:
         remote = grid(data, root="remote", cluster=dask.scheduler_address)
     assert alone.test().table.equals(spread.test().table) and alone.test().table.equals(remote.test().table)
-    assert len(list(Path("remote/history_csv").iterdir())) == 4
+    assert len(list(Path("remote/history_csv").iterdir())) == 5
 
 
 def test_a_diverged_or_failed_seed_leaves_no_mean(grid):
@@ -165,6 +168,13 @@ def test_data_as_an_axis(grid, digits):
         )
     with pytest.raises(CifarlabError, match="test images in memory"):
         cl.open_grid(made.name).test()
+
+
+def test_corrupted_test_images_are_found_again(grid):
+    made = grid("digits", **NAMED | {"epochs": 3}, lr=0.05, harder=[None, "corrupted(contrast, 5)"])
+    clean, corrupted = cl.open_grid(made.name).test().table["mean"]
+    assert [clean, corrupted] == made.test().table["mean"].tolist() and corrupted < clean
+    assert not made.runs(0)[0].test().examples.corruption
 
 
 def test_recipes_share_their_validation_images(digits, said):
