@@ -14,7 +14,7 @@ from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.ui.drafts import Keywords, digest, objects_in
 from cifarlab.ui.job import data_name, job_class
 
-BESIDE_THE_FORM = ("device", "cluster", "log_to")
+BESIDE_THE_FORM = {"run": ("device", "log_to"), "search": ("device", "log_to", "cluster")}
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Arguments:
             given.pop(key, None) for key in ("config", "name", "root", "overwrite")
         )
         in_file = read_config(config)
-        beside = {key: given.pop(key, None) or in_file.get(key) for key in BESIDE_THE_FORM}
+        beside = {key: given.pop(key, None) or in_file.get(key) for key in BESIDE_THE_FORM[kind]}
         place = {key: value for key, value in beside.items() if value} | {"root": project_root(root)}
         given["data"] = data
         data = take_data(in_file, given)

@@ -106,8 +106,8 @@ class Desk:
         elif job.status == "paused":
             offered = {"resume": True, "stop": True}
         else:
-            has_more = job.stored_status() == "unfinished" or bool(job.limits)
-            offered = {"start": has_more or self._overwrite, "resume": job.stored_status() != "diverged"}
+            can_change = job.kind == "run" and job.stored_status() != "diverged"
+            offered = {"start": job.has_more() or self._overwrite, "resume": job.has_more() or can_change}
         return {action for action, is_offered in offered.items() if is_offered}
 
     def code(self) -> tuple[str, ...]:

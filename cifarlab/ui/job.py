@@ -82,6 +82,9 @@ class Job(Worker):
         """What `load_data` takes to load the stored one's data; None if that was in memory."""
         raise NotImplementedError
 
+    def has_more(self) -> bool:
+        return self.stored_status() == "unfinished"
+
     def plan_start(self) -> None:
         """Get ready to go on as it is."""
 
@@ -142,7 +145,7 @@ class Job(Worker):
     def _become(self, store: Any) -> None:
         with TURN:
             self.store, self.created = store, store.record().created
-            self.typed = {"name": store.name} | self._recorded()
+            self.typed = self._recorded()
             self.notify()
 
     def _work(self) -> Generator[Any]:

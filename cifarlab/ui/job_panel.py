@@ -1,6 +1,5 @@
 """What the train and search panels share: they draw a `Desk`, and hand it every click."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,7 +13,6 @@ from cifarlab.ui.saved_output import SavedOutput, linked_picture
 from cifarlab.ui.subject_list import SubjectList
 from cifarlab.ui.worker import TURN
 
-MESSAGES_SHOWN = 3
 FOREGROUND = "Here training keeps the kernel busy. To pause, interrupt it (Runtime > Interrupt execution)."
 ELSEWHERE = "It is being trained elsewhere."
 
@@ -23,6 +21,7 @@ class JobPanel:
     """A subclass builds its `form` and its own parts, and draws its kind of subject in them."""
 
     kind: ClassVar[str]
+    messages_shown: ClassVar[int]
     form: Any
 
     @classmethod
@@ -49,7 +48,7 @@ class JobPanel:
     def _attach(self, desk: Desk) -> None:
         self.desk, self._outputs, self._is_locked = desk, list[SavedOutput](), False
         self.buttons = {
-            "Start": button("Start", desk.start, icon="play", button_style="primary"),
+            "Start": button("Start", desk.start, icon="play"),
             "Pause": button("Pause", self.pause, icon="pause"),
             "Resume": button("Resume", self.resume, icon="step-forward"),
             "Stop": button("Stop", self.stop, icon="stop"),
@@ -140,6 +139,9 @@ class JobPanel:
             allowed = desk.allowed
             for label in ("Start", "Pause", "Resume", "Stop"):
                 self.buttons[label].disabled = label.lower() not in allowed
+            likeliest = "Start" if "start" in allowed else "Resume" if job.status == "paused" else ""
+            for label in ("Start", "Resume"):
+                self.buttons[label].button_style = "primary" if label == likeliest else ""
             resumed = desk.origin if desk.origin and "resume" in allowed else ""
             self.buttons["Resume"].description = f"Resume {resumed}".strip()
             self.buttons["Stop"].description = "Stop watching" if job.watching and job.busy else "Stop"
@@ -156,16 +158,17 @@ class JobPanel:
                 output.update(self.result)
 
     def _draw_code(self) -> None:
-        texts: tuple[str, ...] = ()
-        with suppress(CifarlabError):  # The form says what is wrong.
+        try:
             texts = self.desk.code() if self.show_code.value else ()
+        except CifarlabError as error:
+            texts = (f"# There is no code for this yet. {error}",)
         self.code.value = markup.page(*(markup.tag("pre", text) for text in texts)) if texts else ""
 
     def _paint(self) -> None:
         desk, job = self.desk, self.desk.job
         if job.kind != self.kind:
             return
-        said = job.messages[-(1 if job.limits else MESSAGES_SHOWN) :]
+        said = job.messages[-self.messages_shown :]
         said += [FOREGROUND] * (job.busy and not job.background) + [ELSEWHERE] * (job.busy and job.watching)
         mistakes = [] if desk.question else [desk.hint, job.error]
         notes = [*map(markup.note, said), *map(markup.alarm, filter(None, mistakes))]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cifarlab.analysis.as_code import command_line, keywords_of, python_code
+from cifarlab.analysis.as_code import command_line, departures, keywords_of, python_code
 from cifarlab.analysis.chart import Chart
 from cifarlab.analysis.observers import choose_observers
 from cifarlab.analysis.run_table import settings_of
@@ -53,8 +53,14 @@ class RunJob(Job):
 
     @property
     def settings(self) -> Keywords | None:
-        """Those of the stored run."""
-        return self.store and settings_of(self.run.loop.record, self.run.loop.progress)
+        """Those that the stored run has in effect, after its changes."""
+        if not self.store:
+            return None
+        settings = settings_of(self.run.loop.record, self.run.loop.progress)
+        for change in settings["changes"]:
+            settings["lr"] = change["lr"] or settings["lr"]
+            settings["epochs"] = settings["epochs"] and settings["epochs"] + change["epochs"]
+        return settings
 
     @property
     def source(self) -> Keywords | None:
@@ -93,17 +99,19 @@ class RunJob(Job):
 
     def _recorded(self) -> Keywords:
         """What was asked for. Whatever followed from that stays free to follow again in a draft."""
-        record, objects = self.run.loop.record, objects_in(self.typed)
-        wanted = record.settings | record.unused
-        if record.plan:
-            wanted = record.plan["for"] | {key: wanted[key] for key in ("seed", "fold")}
-        typed = departures(record.recipe, {key: wanted[key] for key in wanted if key in FIELDS})
-        free = {key: value for key, value in typed.items() if key not in (*FOLLOW_THE_DATA, "min_batches")}
+        record = self.run.loop.record
+        named = {"name": self.store.name} | ({"recipe": record.recipe} if record.recipe else {})
+        if record.plan:  # The recipe 'auto' chose the rest.
+            asked = {key: value for key, value in record.plan["for"].items() if key in FIELDS}
+            shared = {key: record.settings[key] for key in ("seed", "fold")}
+            return named | departures("auto", shared) | asked | objects_in(self.typed)
+        typed = departures(record.recipe, record.settings | record.unused)
+        if typed.pop("min_batches", None) is not None:
+            typed["batch_size"] = record.settings["batch_size"]
+        free = {key: value for key, value in typed.items() if key not in FOLLOW_THE_DATA}
         follows = in_effect(resolve(free | {"recipe": record.recipe}), self.run.loop.given_data)
-        kept = {key: typed[key] for key in FOLLOW_THE_DATA if typed.get(key) not in (None, follows.get(key))}
-        if "batch_size" not in kept and "batch_size" not in typed and "min_batches" in typed:
-            kept["batch_size"] = wanted["batch_size"]
-        return ({"recipe": record.recipe} if record.recipe else {}) | free | kept | objects
+        kept = {key: value for key, value in typed.items() if key in free or value != follows.get(key)}
+        return named | kept | objects_in(self.typed)
 
     def refresh(self) -> None:
         self.run.loop.refresh()
@@ -158,13 +166,3 @@ class RunJob(Job):
 
     def picture_charts(self) -> list[Chart]:
         return self.view.charts()
-
-
-def departures(recipe: str | None, wanted: Keywords) -> Keywords:
-    """The settings that turn a recipe into `wanted`. One setting can clear another, hence the loop."""
-    settings = {} if recipe else {"model": wanted["model"]}
-    while True:
-        got = resolve(settings | {"recipe": recipe}).experiment.model_dump(mode="json") | settings
-        if not (missing := {key: value for key, value in wanted.items() if got.get(key, value) != value}):
-            return settings
-        settings |= {key: value for key, value in missing.items() if value is not None} or missing

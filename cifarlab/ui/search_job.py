@@ -72,12 +72,14 @@ class SearchJob(Job):
         record = self.store.record()
         options = {key: record.plan[key] for key in PLANNED}
         # A draft that turns out to be a stored search still has its own limits.
-        asked = {key: self.typed[key] for key in self.limits if key in self.typed and self._is_in_hand}
+        given = self._limits().model_dump(include=set(self.limits), exclude_none=True)
+        asked = given if self._is_in_hand else {}
         if asked.keys() <= {"workers"}:
             asked |= {"trials": record.trials, "budget": record.budget}
         options |= asked
         self.refresh()
-        return with_objects(_flat(options, record.plan["settings"]), objects_in(self.typed))
+        typed = {"name": self.store.name} | _flat(options, record.plan["settings"])
+        return with_objects(typed, objects_in(self.typed))
 
     def refresh(self) -> None:
         """The board is drawn here, so that no button waits for it."""
@@ -94,6 +96,11 @@ class SearchJob(Job):
 
     def stored_status(self) -> str:
         return "unfinished" if self._status == "running" or self.trains_winner else self._status
+
+    def has_more(self) -> bool:
+        record = self.store.record()
+        is_as_stored = all(self.typed.get(key) == getattr(record, key) for key in ("trials", "budget"))
+        return super().has_more() or not is_as_stored
 
     def plan_start(self) -> None:
         self.plan_change(winner=False)
@@ -125,7 +132,7 @@ class SearchJob(Job):
                 yield
         finally:
             steps.close()
-            self.refresh()
+            self.typed = self._recorded()
 
     def _take_in_hand(self) -> None:
         """A search that was opened needs its data and the user's code to go on."""

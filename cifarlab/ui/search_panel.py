@@ -15,7 +15,7 @@ from cifarlab.ui.search_form import SearchForm
 class SearchPanel(JobPanel):
     """Takes the arguments of `cl.search`, as its first draft. Run again, it opens on what it last showed."""
 
-    kind = "search"
+    kind, messages_shown = "search", 1
 
     def __init__(self, data: Any = None, **given: Any) -> None:
         self._attach(Desk(data, given, kinds=("search",)))
@@ -54,7 +54,8 @@ class SearchPanel(JobPanel):
         heading = (
             markup.heading(job.store.name, job.picture_line()) if job.store else markup.heading("", waiting)
         )
-        self.board.value = markup.page(heading, job.board) if job.store or waiting else ""
+        hint = markup.note("To go on, raise Trials or the Time limit.") if job.status == "finished" else ""
+        self.board.value = markup.page(heading, hint, job.board) if job.store or waiting else ""
 
     def _at_rest(self) -> str:
         job = self.desk.job

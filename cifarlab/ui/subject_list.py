@@ -19,7 +19,8 @@ class SubjectList:
         self._listed: dict[Any, str] = {}
         self._listed_at: object = None
         self.title = widgets.HTML(layout={"flex": "1 1 280px"})
-        self.picker = widgets.Dropdown(layout={"width": "250px"}).add_class("cifarlab-list")
+        self.picker = widgets.Dropdown(description="Open", style={"description_width": "auto"})
+        self.picker.add_class("cifarlab-list")
         self.picker.observe(self._picked, "value")
         self.discard = button("Discard", desk.discard, icon="trash")
         again = button(

@@ -18,7 +18,7 @@ CHOOSING = "Choosing a network and its settings for this data, which takes a sha
 class TrainPanel(JobPanel):
     """Takes the arguments of `cl.train`, as its first draft. Run again, it opens on what it last showed."""
 
-    kind = "run"
+    kind, messages_shown = "run", 3
 
     def __init__(self, data: Any = None, recipe: str | None = None, **settings: Any) -> None:
         self._attach(Desk(data, settings | {"recipe": recipe}))

@@ -162,8 +162,8 @@ def test_one_desk_holds_a_design_as_a_run_or_as_a_search(digits):
     search.form.texts["trials"].value = "2"
     click(search, "Resume")
     assert len(search.wait(60).trials) == 2
-    # exec(desk.code()[0], repeated := {})
-    # assert repeated["study"].name == "mine"
+    exec(desk.code()[0], repeated := {})
+    assert repeated["study"].name == "mine"
     desk.edit(desk.typed | design(6), "run")
     train.start()
     assert train.wait(60).settings["model_args"] == design(6)["model_args"]

@@ -56,7 +56,7 @@ def test_a_change_while_paused_is_recorded_and_the_code_replays_it(digits, capfd
     assert [(change["lr"], change["epochs"]) for change in run.settings["changes"]] == [(2e-3, 1), (None, 1)]
     assert run.history["epoch"].tolist() == [1, 2, 3, 4, 5]
 
-    # assert "lr 0.002, +1 epoch" in panel.curves.value, "the change is marked on the curve"
+    assert "lr 0.002, +1 epoch" in panel.curves.value, "the change is marked on the curve"
 
     python, command = panel.as_code()
     exec(python.replace("data,", "data, name='python', progress=False,"), replayed := {})
