@@ -8,9 +8,9 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from cifarlab import markup
-from cifarlab.analysis.comparison import Entry
+from cifarlab.analysis.comparison import BY_SEED, Entry, pooled
 from cifarlab.stored import scores
-from cifarlab.stored.records import FIRST_WEIGHTS, MODEL_CLASSES, Record
+from cifarlab.stored.records import MODEL_CLASSES, Record
 from cifarlab.stored.store import RunStore
 from cifarlab.training.history import Progress, Row
 
@@ -77,15 +77,11 @@ def stored_entries(name: str, members: Sequence[Any], split: str, notes: list[st
     first, *others = entries = [_entry(member, split, notes) for member in members]
     if not others:
         return [replace(first, name=name)]
-    by_seed = ("seed", f"{FIRST_WEIGHTS} digest")
-    fixed = [{key: value for key, value in each.settings.items() if key not in by_seed} for each in entries]
+    fixed = [{key: value for key, value in each.settings.items() if key not in BY_SEED} for each in entries]
     if any(each != fixed[0] for each in fixed) or any(each.scored_on != first.scored_on for each in others):
         notes.append(f"The runs of {name} differ in more than their seeds, so each is shown by itself.")
         return entries
-    histories = [each.histories[0] for each in entries]
-    pooled = {key: [value for each in entries for value in each.scores.get(key, ())] for key in first.scores}
-    settings = fixed[0] | {"seed": [each.settings["seed"] for each in entries]}
-    return [replace(first, name=name, histories=histories, scores=pooled, settings=settings)]
+    return [pooled(name, entries)]
 
 
 def _entry(member: Any, split: str, notes: list[str]) -> Entry:

@@ -14,7 +14,8 @@ from cifarlab.errors import CifarlabError
 from cifarlab.ui.arguments import Arguments
 from cifarlab.ui.drafts import Keywords, running_cell
 from cifarlab.ui.job import Job
-from cifarlab.ui.shelf import STARTED, Shelf, Subject, in_hand
+from cifarlab.ui.shelf import STARTED, Shelf, in_hand
+from cifarlab.ui.subject import Subject
 from cifarlab.ui.worker import TURN
 
 DESKS: WeakSet["Desk"] = WeakSet()
@@ -95,20 +96,7 @@ class Desk:
 
     @property
     def allowed(self) -> set[str]:
-        """The actions that would do something now."""
-        job, origin = self.job, self.subject.origin
-        if job.busy:
-            can_halt = job.state == "running" and job.background
-            offered = {"stop": can_halt, "pause": can_halt and not job.watching}
-        elif not job.store:
-            can_resume = bool(origin and not origin.busy and origin.stored_status() == "unfinished")
-            offered = {"start": True, "resume": can_resume, "discard": bool(self.subject.draft)}
-        elif job.status == "paused":
-            offered = {"resume": True, "stop": True}
-        else:
-            can_change = job.kind == "run" and job.stored_status() != "diverged"
-            offered = {"start": job.has_more() or self._overwrite, "resume": job.has_more() or can_change}
-        return {action for action, is_offered in offered.items() if is_offered}
+        return self.subject.actions(self._overwrite)
 
     def code(self) -> tuple[str, ...]:
         """The Python and the command that repeat the subject."""
@@ -215,9 +203,8 @@ class Desk:
     def _go(self) -> None:
         """Outside the turn, since in the foreground this returns only when the work halts."""
         if not (self.hint or self.question or self.job.busy):
-            self.job.slot, self.job.watching = self.shelf.slot, False
             STARTED.add(self.job)
-            self.job.start()
+            self.job.go(self.shelf.slot)
 
     def _ask_to_replace(self, reason: str) -> None:
         def start_afresh() -> None:

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from cifarlab.analysis.chart import Chart, charts_svg
+from cifarlab.analysis.chart import Chart
 from cifarlab.data import named
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
@@ -15,7 +15,7 @@ from cifarlab.files import project_root
 from cifarlab.progress_bar import SECONDS_BETWEEN_DRAWINGS
 from cifarlab.stored.records import Record
 from cifarlab.ui.drafts import Keywords
-from cifarlab.ui.worker import TURN, State, Worker
+from cifarlab.ui.worker import TURN, Worker
 
 
 class Job(Worker):
@@ -106,22 +106,6 @@ class Job(Worker):
         return self.state if is_news and not self.watching else own
 
     @property
-    def picture_file(self) -> Path:
-        return self.store.folder / "panel.svg"
-
-    def _enter(self, state: State, error: str = "") -> None:
-        with TURN:
-            super()._enter(state, error)
-            if not self.busy:
-                self._save_picture()
-
-    def _save_picture(self) -> None:
-        if self.store and not self.watching and self.is_current():
-            picture = charts_svg(f"{self.store.name}: {self.picture_line()}", self.picture_charts())
-            with suppress(OSError):
-                self.picture_file.write_text(picture, encoding="utf-8")
-
-    @property
     def address(self) -> tuple[str, str, float]:
         """Of the stored one. A name can be used again, so its time of making goes with it."""
         return self.kind, self.store.name, self.created
@@ -142,6 +126,11 @@ class Job(Worker):
         rest = {key: value for key, value in keywords.items() if key != "root"}
         return rest if root == project_root() else rest | {"root": str(root)}
 
+    def go(self, slot: str) -> None:
+        """Start in earnest, for the panel of this slot."""
+        self.slot, self.watching, self.messages = slot, False, []
+        self.start()
+
     def _become(self, store: Any) -> None:
         with TURN:
             self.store, self.created = store, store.record().created
@@ -149,14 +138,12 @@ class Job(Worker):
             self.notify()
 
     def _work(self) -> Generator[Any]:
-        self.messages.clear()
         if self.store is None:
             self._become(self._make(self.if_stored == "replace"))
             if self.if_stored == "wait" and self.store.holds_work():
                 return
             self.if_stored = "go on"
         self.watching = self.watching or self.store.is_busy()
-        self._save_picture()
         self.notify()
         yield
         yield from self._watch() if self.watching else self._go_on()

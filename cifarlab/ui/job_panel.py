@@ -1,11 +1,14 @@
 """What the train and search panels share: they draw a `Desk`, and hand it every click."""
 
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import ipywidgets as widgets
 
 from cifarlab import markup
+from cifarlab.analysis.chart import charts_svg
 from cifarlab.errors import CifarlabError
 from cifarlab.ui.desk import Desk
 from cifarlab.ui.parts import button, panel_box, row, set_enabled
@@ -95,13 +98,20 @@ class JobPanel:
 
     @property
     def result(self) -> str:
-        """What a saved notebook shows. While work goes on, that is a file which the work keeps up to date."""
+        """What a saved notebook shows. Until the work has ended, that is first a file which follows it."""
         job = self.desk.job
-        if not job.store or job.kind != self.kind:
+        if job.kind != self.kind:
             return ""
-        if job.busy and not job.watching:
-            return linked_picture(job.picture_file, f"{job.store} was still going when this was saved.")
-        return self._at_rest()
+        so_far = self._at_rest() if job.store else ""
+        if job.store and not job.busy and job.stored_status() != "unfinished":
+            return so_far
+        return markup.page(
+            linked_picture(self._picture), so_far and markup.folded("When this was saved", so_far)
+        )
+
+    @property
+    def _picture(self) -> Path:
+        return self.desk.shelf.drafts.folder / f"{self.desk.shelf.slot}.svg"
 
     def start(self) -> None:
         """Start the draft, or go on with what is stored."""
@@ -154,6 +164,10 @@ class JobPanel:
                 self._is_locked = job.busy
                 set_enabled(self.form.widget, not job.busy)
             self._draw_code()
+            if job.store:
+                picture = charts_svg(f"{job.store.name}: {job.picture_line()}", job.picture_charts())
+                with suppress(OSError):
+                    self._picture.write_text(picture, encoding="utf-8")
             for output in self._outputs:
                 output.update(self.result)
 

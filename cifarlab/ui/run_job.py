@@ -82,6 +82,7 @@ class RunJob(Job):
         loop = RunLoop(store, its_data, code, self.place.get("device"))
         self.run, self.typed = Run.of(loop, choose_observers(self.place.get("log_to"))), code
         self.view = RunView(loop)
+        self.messages += [" ".join(record.plan["reasons"])] if record.plan and record.plan["reasons"] else []
         self._become(store)
 
     def check_fit(self) -> None:

@@ -1,6 +1,5 @@
 """What a saved notebook shows of a panel. Jupyter saves no widgets, so each panel has a static twin."""
 
-import html
 import os
 from pathlib import Path
 from typing import Any
@@ -40,10 +39,10 @@ class SavedOutput:
         return markup.Html(f"{self._opening}{markup.page(markup.Html(self._result), footer)}</div>")
 
 
-def linked_picture(path: Path, words: str) -> markup.Html:
+def linked_picture(path: Path) -> markup.Html:
     """A page that is reloaded hears of no more updates to its outputs, but it can still read a file anew."""
     try:
         address = quote(Path(os.path.relpath(path)).as_posix())
     except ValueError:  # It is on another drive.
-        return markup.text(words)
-    return markup.Html(f'<img src="{address}" alt="{html.escape(words)}" style="max-width:100%">')
+        return markup.Html()
+    return markup.Html(f'<img src="{address}" alt="" style="max-width:100%">')

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
@@ -10,29 +9,13 @@ from cifarlab.errors import CifarlabError
 from cifarlab.ui.arguments import Arguments
 from cifarlab.ui.drafts import Drafts, Keywords, digest, latest_first, objects_in, plain, with_objects
 from cifarlab.ui.job import Job, job_class
+from cifarlab.ui.subject import Address, Subject
 
 STARTED: WeakSet[Job] = WeakSet()  # They outlive a panel's interest in them, and any panel can open them.
 SHELVES: WeakSet["Shelf"] = WeakSet()
 LATEST = (
     20  # Only so many are looked into. What is going writes to its folder all the time, so it is among them.
 )
-Address = tuple[
-    str, str | None
-]  # 'run', 'search' or 'draft', and a name. The draft None is the panel's arguments.
-
-
-@dataclass
-class Subject:
-    """A draft while its job has no store. `draft` names its file, which held `filed` when this panel last looked."""
-
-    job: Job
-    origin: Job | None = None  # The stored one that the draft was started from.
-    draft: str | None = None
-    filed: Keywords | None = None
-
-    @property
-    def address(self) -> Address:
-        return (self.job.kind, self.job.store.name) if self.job.store else ("draft", self.draft)
 
 
 class Shelf:

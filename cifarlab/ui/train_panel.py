@@ -43,9 +43,12 @@ class TrainPanel(JobPanel):
         self.curves = widgets.HTML()
         self._shown: Any = None
         self._data: Any = None
+        self._is_naming = False
         return [self.overlay.widget], [self._changes], [self.curves]
 
     def _edited(self) -> None:
+        if self._is_naming:
+            return
         fieldless = {
             key: value for key, value in self.desk.typed.items() if key not in ("recipe", "name", *FIELDS)
         }
@@ -56,6 +59,10 @@ class TrainPanel(JobPanel):
         if self._data is not desk.data:
             self._data = desk.data
             self.form.use_data(desk.data)
+        if not desk.typed.get("name") and self.form.name_field.value.strip():
+            self._is_naming = True  # By itself, so that the field whose edit began this draft is left alone.
+            self.form.name_field.value = ""
+            self._is_naming = False
         self.form.show(desk.typed, job.settings)
         if job.busy or self._shown is not job.store:
             self.new_lr.value = self.more_epochs.value = ""

@@ -2,7 +2,6 @@ import re
 
 from playwright.sync_api import expect
 
-
 PANEL = """
 import cifarlab as cl
 panel = cl.ui.SearchPanel("digits", space="simple-cnn", hurdles=True, trials=500, epochs=4, limit=300)

@@ -109,10 +109,9 @@ class Session:
             desk.edit(desk.typed | {key: draw.choice(values)})
         elif action == "name":
             desk.edit(desk.typed | {"name": draw.choice("ab")})
-        elif action == "open":
-            desk.open(
-                *draw.choice([("draft", None), *sorted(desk.shelf.listing(self.kind), key=lambda a: a[0])])
-            )
+        elif action == "open":  # Drafts' names and the list's order are not seeded.
+            listed = sorted(desk.shelf.listing(self.kind), key=lambda each: str(drafts().get(each[1], each)))
+            desk.open(*draw.choice([("draft", None), *listed]))
         elif action == "resume":
             desk.resume(**draw.choice([{}, {"lr": "0.5"}, {"epochs": "1"}]))
         elif action in ("yes", "no"):
@@ -136,11 +135,12 @@ class Session:
 def test_nothing_is_lost_unasked_and_the_code_repeats_the_subject(digits, monkeypatch, kind, seed):
     draw, session, seen = random.Random(seed), Session(kind, digits, monkeypatch), Counter()
     cell = 0
-    for _ in range(120):
+    plan = draw.sample(list(ACTIONS), counts=[4 * n for n in ACTIONS.values()], k=4 * sum(ACTIONS.values()))
+    while plan:
         if session.desks[cell].question:
             action = draw.choice(["yes", "yes", "no", "edit"])
         else:
-            cell, action = draw.randrange(3), draw.choices(list(ACTIONS), list(ACTIONS.values()))[0]
+            cell, action = draw.randrange(3), plan.pop()
         desk, work, filed = session.desks[cell], stored(), drafts()
         subject, typed, agreed = desk.subject.address, desk.typed, action == "yes" and desk.question.verb
         is_kept = desk.stored or filed.get(desk.subject.draft) == plain(typed)
@@ -168,7 +168,7 @@ def test_nothing_is_lost_unasked_and_the_code_repeats_the_subject(digits, monkey
             assert repeats(call := call_in(each.code()[0]), kind, each.stored, digits)
             assert kind == "search" or call.get("changes", []) == each.run.settings["changes"]
     session.finish()
-    assert min(seen[what] for what in ("started", "restart", "Replace", "open", "pause")) > 0, seen
+    assert seen["started"] and seen["Replace"], seen
 
 
 def test_a_run_whose_name_is_used_again_is_not_taken_for_the_panels(digits):

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shlex
@@ -8,6 +7,7 @@ import threading
 import time
 import types
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -63,9 +63,9 @@ def test_a_change_while_paused_is_recorded_and_the_code_replays_it(digits, capfd
     assert replayed["run"].name != run.name and same_weights(replayed["run"], run)
     if os.name != "nt":
         env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        printed = subprocess.check_output(f"{command} --json", shell=True, env=env)
+        printed = subprocess.check_output(command, shell=True, env=env, text=True)
         assert not list(Path().glob("*.yaml"))
-        assert json.loads(printed)["name"] in (run.name, "python"), "it is the same experiment"
+        assert printed.partition(":")[0] in (run.name, "python"), "it is the same experiment"
 
 
 def test_other_cells_drawing_random_numbers_do_not_change_order_or_augmentation(digits):
@@ -135,6 +135,17 @@ def test_a_button_asks_before_it_replaces_a_run(digits, arguments):
     assert (run.name, run.status) == ("mine", "finished") and run.store.record().id != old.loop.record.id
 
 
+def test_an_output_that_was_saved_at_any_earlier_time_links_to_the_final_result(digits):
+    panel = TrainPanel(digits, epochs=2, **SMALL)
+    saved = [panel.result]
+    panel.desk.listeners.append(lambda: saved.append(panel.result))
+    panel.start()
+    panel.wait(60)
+    (link,) = {re.search('<img src="(.*?)"', each)[1] for each in saved[:-1]}
+    assert "finished · epoch 2 of 2" in "".join(ElementTree.parse(link).getroot().itertext())
+    assert link not in saved[-1] and "finished · epoch 2 of 2" in saved[-1]
+
+
 def test_a_new_rate_for_a_finished_run_gets_a_hint(digits):
     panel = TrainPanel(digits, epochs=1, **SMALL)
     panel.start()
@@ -150,6 +161,8 @@ def test_an_edit_starts_a_draft_and_the_code_follows_the_subject(digits):
     panel.start()
     run = panel.wait(60)
     assert f"steps={run.loop.progress.step}" in panel.code.value and "budget=1" not in panel.code.value
+    panel.form.fields["lr"].value = "1"
+    assert panel.form.fields["lr"].value == "1", "the first key that is typed is left alone"
     panel.form.fields["lr"].value = "0.0123"
     assert (panel.state, panel.run, panel.curves.value) == ("draft", None, "")
     assert "from timed" in panel.list.title.value and "lr=0.0123" in panel.code.value
