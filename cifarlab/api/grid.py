@@ -28,7 +28,7 @@ from cifarlab.stored.grid_store import GridRecord, GridStore
 from cifarlab.stored.origin import run_named
 from cifarlab.stored.store import BEST
 from cifarlab.training.hardware import choose_device
-from cifarlab.tuning.axes import MOST_RUNS, Combination, combinations, described
+from cifarlab.tuning.axes import MOST_RUNS, Combination, combinations, merged
 from cifarlab.tuning.choices import from_text
 from cifarlab.tuning.pool import check_workers
 from cifarlab.tuning.request import USUAL_VAL_FRACTION
@@ -101,7 +101,7 @@ def grid(
                 runs.add(combination)
         shown: dict[str, Any] = {"baseline": baseline, "split": options.split, "paired": options.paired}
         record = GridRecord(created=time.time(), seeds=seeds, cells=runs.cells, notes=notes, **shown)
-        record.call = _call(described(in_file, typed), options, record, runs)
+        record.call = _call(merged(in_file, typed), options, record, runs)
         label = f"{next(iter(runs.loaded.values())).name[:12]}-grid"
         folder = GridStore.find_or_make(root, name, label, record, runs.found, overwrite)
     except BaseException:

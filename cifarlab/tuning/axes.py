@@ -60,16 +60,9 @@ def combinations(in_file: Settings, typed: Settings, seeds: int) -> list[Combina
     return found
 
 
-def described(in_file: Settings, typed: Settings) -> Settings:
-    """The same grid as keywords, in the lists and mappings that printed code can hold."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return [list(value)]
-        return [*map(tidy, value)] if isinstance(value, range | np.ndarray) else value
-
-    below, above = ({key: plain(value) for key, value in _flat(each).items()} for each in (in_file, typed))
-    return nest(below | above)
+def merged(in_file: Settings, typed: Settings) -> Settings:
+    """The same grid as keywords alone."""
+    return nest(_flat(in_file) | _flat(typed))
 
 
 def _flat(settings: Mapping[str, Any]) -> Settings:

@@ -103,7 +103,7 @@ def list_arguments(settings: Mapping[str, Any]) -> set[str]:
 
     models = names("model")
     if settings.get("model") is None:
-        models = [read_recipe(recipe).get("model") for recipe in names("recipe")]
+        models = [read_recipe(recipe).get("model", "") for recipe in names("recipe")]
     return {f"model_args.{LIST_VALUED_ARGUMENT[model]}" for model in models if model in LIST_VALUED_ARGUMENT}
 
 
