@@ -43,7 +43,7 @@ class Gallery:
         self.first, count = first, self._count
         last = self.in_sight.stop
         self.previous.disabled, self.next.disabled = not first, last == count
-        place = f"{first + 1:,} to {last:,} of {count:,}" if count else "none"
+        place = f"{first + 1:,} to {last:,} of {count:,}" if count > self.size else f"{count} in all"
         self.title.value = markup.page(markup.heading(self._title, place)) if self._title else ""
         draw = partial(self._draw, self.in_sight)
         if count and self._doing:

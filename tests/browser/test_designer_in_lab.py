@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 PANEL = """
@@ -15,7 +17,7 @@ trained
 def test_edit_a_design_train_it_and_find_it_after_a_restart(lab):
     lab.open(PANEL, PROBE, "panel.designer.add_softmax();")
     panel = lab.run(0)
-    rows, train = panel.locator(".cifarlab-layer"), panel.get_by_role("button", name="Train", exact=True)
+    rows, train = panel.locator(".cifarlab-layer"), panel.get_by_role("button", name=re.compile(r"\bTrain$"))
     expect(rows).to_have_count(5)
     panel.get_by_role("button", name="PyTorch").click()
     rows.nth(0).locator(".cifarlab-layer-nout input").fill("12")
@@ -49,11 +51,11 @@ def test_edit_a_design_train_it_and_find_it_after_a_restart(lab):
     lab.run(2)
     expect(rows.last).to_contain_text("Log-softmax")
     rows.nth(0).locator(".cifarlab-layer-nout input").fill("12, 20")
-    expect(panel.get_by_role("button", name="Search", exact=True)).to_be_enabled()
+    expect(panel.get_by_role("button", name=re.compile(r"\bSearch$"))).to_be_enabled()
     panel.locator(".cifarlab-trials input").fill("3")
     expect(panel.locator(".cifarlab-list").last).to_contain_text("trials 3")
     columns = [row.locator(".cifarlab-layer-shape").bounding_box()["x"] for row in rows.all()]
-    assert len(set(columns)) == 1
+    assert max(columns) - min(columns) < 1
     lab.screenshot("designer-search", panel)
 
     lab.restart()

@@ -40,7 +40,7 @@ def test_from_a_folder_to_a_prediction_and_back_after_a_restart(lab, photos):
     expect(panel).to_contain_text("finished · epoch 2 of 2")
     press(panel, "Next: Report")
     expect(panel).to_contain_text("validation accuracy")
-    panel.get_by_role("tab", name="Heat maps").click()
+    panel.get_by_text("Heat maps", exact=True).click()
     expect(panel).to_contain_text("Grad-CAM")
     lab.screenshot("lab-report", panel)
 
