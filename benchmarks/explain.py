@@ -1,7 +1,7 @@
 """Heat maps beside pytorch-grad-cam's (pip install grad-cam), and the time that maps of features take.
 
-The other library is given the layer, the ViT's reshaping, batches, and frozen weights below the layer. Its
-time leaves out building the model and reading the images, which ours includes. Times are CPU seconds.
+The other library is given the layer, the ViT's reshaping, batches, prepared inputs, and frozen weights outside
+the layer. Our first call, which builds the model and finds the layer, is timed apart. Times are CPU seconds.
 """
 
 import argparse
@@ -39,12 +39,14 @@ def side_by_side(run, images, layer, reshape):
     model, inputs = run.predictor.make_model().requires_grad_(False), run.preprocess(images)
     target = model.get_submodule(layer).requires_grad_()
     other = GradCAM(model, [target], reshape)
-    other(inputs[:2], None), run.explain(images[:2])  # Both warm up.
+    other(inputs[:1], None)
+    _, set_up = timed(lambda: run.explain(images[:1]))
     theirs, their_time = timed(lambda: np.concatenate([other(batch, None) for batch in inputs.split(BATCH)]))
     ours, our_time = timed(lambda: run.explain(images).resized(*inputs.shape[2:]))
     pairs = [(a.ravel(), b.ravel()) for a, b in zip(ours, theirs, strict=True) if a.any() or b.any()]
     lowest = np.min([np.corrcoef(*pair)[0, 1] for pair in pairs])
-    return f"lowest correlation {lowest:.5f} of {len(pairs)}; {our_time:.2f} s against {their_time:.2f} s"
+    times = f"{our_time:.2f} s against {their_time:.2f} s; first call {set_up:.2f} s"
+    return f"lowest correlation {lowest:.5f} of {len(pairs)}; {times}"
 
 
 def main():

@@ -22,7 +22,13 @@ SETTINGS = Experiment.model_fields
 LINE_WIDTH = 90
 RESULTS = {"train": "run", "search": "study", "grid": "grid"}
 RANGE = "cifarlab.tuning.choices:Range"  # By name, since tuning lies above.
-IN_MEMORY = object()  # Stands for data or code that only the user's own program has.
+
+
+class InMemory:
+    """Stands for data or code that only the user's own program has."""
+
+    def __call__(self) -> None:
+        """It must pass for code."""
 
 
 def keywords_of(store: RunStore) -> Keywords:
@@ -31,12 +37,15 @@ def keywords_of(store: RunStore) -> Keywords:
     settings = settings_of(record, progress)
     if settings["budget"] and progress.planned_steps:  # The same time would be other steps on another day.
         settings |= {"budget": None, "steps": progress.planned_steps}
-    own = {key: IN_MEMORY for key in CODE_SETTINGS if not is_importable(store, record, key)}
+    own = {key: InMemory() for key in CODE_SETTINGS if not is_importable(store, record, key)}
     keywords = ({"recipe": record.recipe} if record.recipe else {}) | departures(record.recipe, settings)
     source = record.data["source"]
-    data = with_pairs(load_keywords(source)) if source else IN_MEMORY
+    data = with_pairs(load_keywords(source)) if source else InMemory()
     if isinstance(data, dict):
         data |= {key: _within(store.root, data[key]) for key in ("what", "test", "val") if key in data}
+        data |= {"format_1": True} if record.made_in_format == 1 else {}
+    if keywords.get("init_from"):
+        keywords["init_from"] = _within(store.root, keywords["init_from"])
     return {"data": data} | keywords | own
 
 
@@ -176,7 +185,7 @@ def _data_flags(source: Keywords) -> Keywords:
 
 def _source(keywords: Keywords) -> Keywords | None:
     """The arguments of `load_data` that are not its defaults; None for data that is only in memory."""
-    data = keywords.get("data")
+    data: Any = keywords.get("data")
     if is_request(data) and len(data) == 1 and not isinstance(data["what"], tuple):
         data = data["what"]
     if data is None or isinstance(data, str | os.PathLike):

@@ -30,12 +30,9 @@ def read_examples(predictor: Predictor, what: Any, root: Root, **reading: Any) -
     if not len(split):
         raise CifarlabError("No images are given: the selection is empty.")
     if isinstance(what, Split):
-        is_of_classes = split.labels is not None and split.labels.ndim == 1
-        return (
-            split
-            if is_of_classes and split.labels.max() < len(predictor.classes)
-            else split._with(labels=None)
-        )
+        labels = split.labels
+        if labels is not None and labels.ndim == 1 and labels.max() < len(predictor.classes):
+            return split
     if isinstance(what, MAY_HAVE_LABELS) and predictor.classes:
         with suppress(CifarlabError), listening(lambda notice: None):
             labelled = load_like(request, **form, labelled=True, root=root)

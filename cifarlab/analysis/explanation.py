@@ -1,6 +1,5 @@
-"""Where in each image a run found the evidence for a class."""
+"""Heat maps with their images: as arrays, as a table, in a notebook and as a figure."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,23 +11,15 @@ import torch
 from torch.nn import functional
 
 from cifarlab import markup
-from cifarlab.analysis.examples import read_examples
-from cifarlab.analysis.grad_cam import GradCam
-from cifarlab.analysis.report import Report
 from cifarlab.data.display import pictures
+from cifarlab.data.messages import counted
 from cifarlab.data.split import Split
-from cifarlab.errors import CifarlabError, did_you_mean
-from cifarlab.files import Root
 from cifarlab.markup import Html
-from cifarlab.progress_bar import slow_work
-from cifarlab.stored.predictor import Predictor
-from cifarlab.training.hardware import Hardware
 
 if TYPE_CHECKING:
     import pandas as pd
 
-WORST, SHOWN = 12, 24
-BATCH_PIXELS = 2**18
+SHOWN = 24
 OVERLAY_SIDE = 96  # Smaller images are enlarged, so that a map lies smoothly over them.
 
 
@@ -102,7 +93,8 @@ class Explanation:
         images = as_colour(self.examples.take(slice(most)))
         factor = max(1, OVERLAY_SIDE // max(images.shape[1:3]))
         images = images.repeat(factor, 1).repeat(factor, 2)
-        heat = colormaps["turbo"](self.resized(*images.shape[1:3], rows=slice(most)), bytes=True)[..., :3]
+        maps = self.resized(images.shape[1], images.shape[2], slice(most))
+        heat = colormaps["turbo"](maps, bytes=True)[..., :3]
         overlays = 0.5 * heat + 0.5 * images.mean(3, keepdims=True)
         return np.stack([images, overlays.astype(np.uint8)], 1)
 
@@ -134,73 +126,4 @@ class Explanation:
         return figures.save(sheets.contact_sheet(joined, self._captions(most), self.headline), path)
 
     def __repr__(self) -> str:
-        return f"<{self.headline}: {len(self):,} heat maps. See .maps, or .save('maps.png')>"
-
-
-def explain(
-    predictor: Predictor, what: Any, target: Any, layer: Any, root: Root, **reading: Any
-) -> Explanation:
-    """Of a report, it takes the worst mistakes or, if there are none, the least sure answers."""
-    if isinstance(what, Report):
-        what = what.worst(WORST)
-    report, split = Report.behind(what), read_examples(predictor, what, root, **reading)
-    if split.are_features:
-        raise CifarlabError(
-            f"'{predictor.name}' takes rows of numbers, not pictures, so it has no heat maps."
-        )
-    targets = _target_indices(predictor, target, len(split))
-    hardware = Hardware.choose(predictor.device, "float64" if predictor.precision == "float64" else "float32")
-    # The answers must be those that the report, or else predict, gives.
-    tta, answers = bool(report.tta) if report else predictor.tta, None
-    if tta or report:
-        answers = predictor.probabilities(split, tta)
-        targets = answers.argmax(1) if targets is None else targets
-    with torch.inference_mode(False), hardware.seeded(0):
-        model = predictor.make_model().to(hardware.device, hardware.weight_type)
-        preprocess = predictor.preprocess.to(hardware.device)
-        like = torch.empty(0, device=hardware.device, dtype=hardware.weight_type)
-        method, size = (
-            GradCam(model, preprocess.shape, layer, like),
-            max(1, BATCH_PIXELS // math.prod(preprocess.size)),
-        )
-        found = []
-        with slow_work("Explaining", len(split)) as bar:
-            for rows in (slice(start, start + size) for start in range(0, len(split), size)):
-                images = preprocess(torch.from_numpy(split.take(rows)).to(hardware.device)).to(like)
-                found.append(
-                    method(images.contiguous(), None if targets is None else torch.tensor(targets[rows]))
-                )
-                bar.update(len(images))
-    outputs, coarse = (torch.cat(parts).float().cpu() for parts in zip(*found, strict=True))
-    if not coarse.isfinite().all():
-        raise CifarlabError(f"'{predictor.name}' gives NaN for these images, so they have no heat maps.")
-    answers = predictor.finish(model)(outputs.reshape(len(split), -1)).numpy() if answers is None else answers
-    targets = answers.argmax(1) if targets is None else targets
-    return Explanation(
-        predictor.name, method.call[0], predictor.classes, split, coarse.numpy(), targets, answers
-    )
-
-
-def _target_indices(predictor: Predictor, target: Any, count: int) -> np.ndarray | None:
-    """None stands for each image's predicted class."""
-    if target is None:
-        if not predictor.classes and predictor.outputs > 1:
-            raise CifarlabError(
-                f"'{predictor.name}' predicts several values. Say which, with target=0 and on."
-            )
-        return None
-    target = target.tolist() if hasattr(target, "tolist") else target
-    given = list(target) if isinstance(target, list | tuple | range) else [target] * count
-    if len(given) != count:
-        raise CifarlabError(
-            f"target has {len(given):,} classes for {count:,} images. Give one, or one for each."
-        )
-    names = {str(name): index for index, name in enumerate(predictor.classes or range(predictor.outputs))}
-    # A position is taken only where it cannot be mistaken for a class's own number.
-    positions = () if any(name.isdigit() for name in names) else range(len(names))
-    known = {str(index): index for index in positions} | names
-    for each in given:
-        if str(each) not in known:
-            hint = did_you_mean(each, names) or f" It has {', '.join([*names][:20])}."
-            raise CifarlabError(f"target is {each!r}, but '{predictor.name}' has no such class.{hint}")
-    return np.array([known[str(each)] for each in given])
+        return f"<{self.headline}: {counted(len(self), 'heat map')}. See .maps, or .save('maps.png')>"

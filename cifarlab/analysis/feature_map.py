@@ -73,7 +73,7 @@ class FeatureMap:
         mapped = f"{len(self):,} images by their {self.features.shape[1]:,} features"
         return f"{self.name}: {mapped}, coloured by {kind} {'class' if self.classes else 'value'}"
 
-    def _colours(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _colours(self) -> tuple[np.ndarray, dict[str, Any]]:
         """Each image's colour, and the legend, which too many classes go without."""
         if not self.classes:
             scale, ends = (
@@ -117,7 +117,14 @@ class FeatureMap:
         )
         order = np.random.default_rng(0).permutation(len(self))  # Or the last class would hide the others.
         size = np.clip(12_000 / len(self), 1.5, 40)
-        dots.scatter(*places[order].T, s=size, c=colours[order], linewidths=0, rasterized=len(self) > 5000)
+        dots.scatter(
+            places[order, 0],
+            places[order, 1],
+            s=size,
+            c=colours[order],
+            linewidths=0,
+            rasterized=len(self) > 5000,
+        )
         tiles.imshow(self._mosaic(places, colours), extent=(0, 1, 0, 1))
         for axes in (dots, tiles):
             axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))

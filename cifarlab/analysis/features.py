@@ -68,8 +68,7 @@ def _find_features(model: nn.Module, images: Tensor) -> tuple[Call, bool]:
 def features_of(predictor: Predictor, split: Split, precision: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Float32 (N, features), and each image's class or first value, by the pass that scores images."""
     scorer = predictor.scorer(precision or ("float64" if predictor.precision == "float64" else "float32"))
-    hardware = scorer.hardware
-    model = predictor.make_model().to(hardware.device, hardware.weight_type)
+    model, hardware = scorer.model, scorer.hardware
     with evaluating(model, hardware):
         images = torch.zeros(PROBES, *scorer.preprocess.shape).to(hardware.device, hardware.weight_type)
         tapped = BeforeHead(model, images)

@@ -36,27 +36,20 @@ class _Watch(TorchFunctionMode):
 
 
 class GradCam:
-    """Finds the layer once, then maps batches. `model` must be a copy of its own, in evaluation mode."""
+    """Probes a model once, then maps batches. `model` must be a copy of its own, in evaluation mode."""
 
-    def __init__(self, model: nn.Module, shape: tuple[int, ...], layer: str | None, like: Tensor) -> None:
+    def __init__(self, model: nn.Module, shape: tuple[int, ...], like: Tensor) -> None:
         """`like` has the type and device of the model's inputs."""
-        self.model, self.layers = (
-            model.requires_grad_(False),
-            dict(model.named_modules(remove_duplicate=False)),
-        )
-        if layer is not None and (not isinstance(layer, str) or layer not in self.layers):
-            raise CifarlabError(
-                f"layer is {layer!r}, which is no layer's name.{did_you_mean(layer, self.layers)} "
-                "run.show_model() lists them."
-            )
+        for weights in model.parameters():
+            weights.requires_grad_(False)
+        self.model, self.like = model, like
+        self.layers = dict(model.named_modules(remove_duplicate=False))
         images = probe_images(shape).to(like)
         self.is_small, self.undetach = min(shape[1:]) < SMALL_IMAGE, False
         self.pictures, self.live = self._probe(images)
         if self.pictures and not self.live:  # A backbone may be frozen by detaching its features.
             self.undetach = True
             self.pictures, self.live = self._probe(images)
-        self.call = self._usual() if layer is None else self._named(layer)
-        self.picture = self.pictures[self.call]
 
     def _scores(
         self, images: Tensor, layers: dict[str, nn.Module], tap: Callable[..., Any]
@@ -112,28 +105,38 @@ class GradCam:
     def _without(self, calls: list[Call], kinds: Any) -> list[Call]:
         return [call for call in calls if not isinstance(self.layers[call[0]], kinds)]
 
-    def _named(self, name: str) -> Call:
+    def choose(self, name: str | None) -> Call:
+        """The named layer's last call that can be explained, or without a name the usual one."""
+        if name is None:
+            return self._usual()
+        if not isinstance(name, str) or name not in self.layers:
+            raise CifarlabError(
+                f"layer is {name!r}, which is no layer's name.{did_you_mean(name, self.layers)} "
+                "run.show_model() lists them."
+            )
         calls = [call for call in self.pictures if self.layers[call[0]] is self.layers[name]]
         if live := [call for call in calls if call in self.live]:
             return live[-1]
         fault = "places do not reach the answer" if calls else "output is no picture of at least 2 × 2"
         raise CifarlabError(f"layer is {name!r}, whose {fault}. Try {self._usual()[0]!r}.")
 
-    def __call__(self, images: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
+    def __call__(self, images: Tensor, at: Call, targets: Tensor | None) -> tuple[Tensor, Tensor]:
         """The outputs, and a map at the layer's size for each image's target, by default its highest output."""
         kept = []
 
         def tap(call: Call, _given: Any, output: Tensor) -> Tensor | None:
-            if call != self.call:
+            if call != at:
                 return None
             torch.set_grad_enabled(True)  # Only from here on is a graph needed.
             kept.append(output.data.requires_grad_())
             return kept[0].clone()  # The next layer may work in place.
 
         with torch.enable_grad():
-            outputs, scores = self._scores(images, {self.call[0]: self.layers[self.call[0]]}, tap)
+            outputs, scores = self._scores(
+                images.to(self.like).contiguous(), {at[0]: self.layers[at[0]]}, tap
+            )
             scores = scores.reshape(len(images), -1)
             chosen = scores.argmax(1) if targets is None else targets.to(scores.device)
             (slopes,) = torch.autograd.grad(scores.gather(1, chosen[:, None]).sum(), kept)
-        weights = self.picture.of(slopes).mean((1, 2), keepdim=True)
-        return outputs.detach(), (weights * self.picture.of(kept[0].detach())).sum(3).relu()
+        weights = self.pictures[at].of(slopes).mean((1, 2), keepdim=True)
+        return outputs.detach(), (weights * self.pictures[at].of(kept[0].detach())).sum(3).relu()

@@ -1,7 +1,6 @@
 """A run's answers for new images, as a table."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ import pandas as pd
 from xxhash import xxh3_64_hexdigest as digest
 
 from cifarlab.analysis.outputs import claim
-from cifarlab.data.labels import NUMBER
+from cifarlab.analysis.table_text import spreadsheet_text
 from cifarlab.data.load import load_like
 from cifarlab.errors import CifarlabError
 from cifarlab.files import Root, project_root, replacing
 from cifarlab.stored.predictor import Predictor
-
-FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
 
 
 def predict(
@@ -93,14 +90,10 @@ def _holds_predictions(path: Path, root: Root) -> bool:
         return False
 
 
-def _as_text(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    is_formula = isinstance(value, str) and FORMULA_START.match(value) and not NUMBER.fullmatch(value)
-    return f"'{value}" if is_formula else value
-
-
 def write_table(table: pd.DataFrame, path: Path, root: Root) -> None:
-    texts = {name: table[name].map(_as_text) for name in ("id", "label", "suggested") if name in table}
+    texts = {
+        name: table[name].map(spreadsheet_text) for name in ("id", "label", "suggested") if name in table
+    }
     # Excel needs a byte-order mark to show accents; other readers, Kaggle's too, are better off without.
     is_ascii = all(str(cell).isascii() for cells in (table.columns, *texts.values()) for cell in cells)
     with replacing(path) as draft:

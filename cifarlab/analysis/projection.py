@@ -19,7 +19,9 @@ def to_plane(features: np.ndarray) -> np.ndarray:
     reduced = np.pad(reduced / reduced[chosen].std(), ((0, 0), (0, max(0, 2 - reduced.shape[1]))))
     if len(features) < FEWEST_FOR_TSNE:
         return reduced[:, :2]
-    marks = TSNE(perplexity=min(30, (len(chosen) - 1) / 3), random_state=0).fit_transform(reduced[chosen])
+    marks = TSNE(perplexity=min(30, (len(chosen) - 1) / 3), angle=0.7, random_state=0).fit_transform(
+        reduced[chosen]
+    )
     if len(chosen) == len(features):
         return marks
     points = _among(reduced, reduced[chosen], marks)

@@ -8,7 +8,7 @@ from cifarlab import markup
 from cifarlab.analysis import scoring, sections
 from cifarlab.analysis.chart import charts_html
 from cifarlab.analysis.document import Section
-from cifarlab.analysis.explanation import explain
+from cifarlab.analysis.explaining import explain
 from cifarlab.analysis.layer_table import layer_table
 from cifarlab.analysis.report import Report
 from cifarlab.analysis.views import RunView

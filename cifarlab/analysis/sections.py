@@ -63,7 +63,9 @@ def versions(stores: Sequence[RunStore]) -> Section:
         hardware = {"device": progress.device, "precision": progress.precision}
         for name, version in (store.record().versions | hardware).items():
             found.setdefault(name, {})[setting_text(version)] = None
-    return "Versions", markup.page(markup.table([*found], [map(", ".join, found.values())], left=len(found)))
+    return "Versions", markup.page(
+        markup.table([*found], [[*map(", ".join, found.values())]], left=len(found))
+    )
 
 
 def of_scores(report: Report) -> Iterator[Section]:
@@ -86,9 +88,7 @@ def repeating_each(stores: Sequence[RunStore]) -> Section:
             continue
         parts.append(_call(keywords_of(store), "train", with_python=len(stores) == 1))
         if record.made_in_format == 1:
-            parts.append(
-                markup.note("An earlier version made it, whose reading and split may differ from today's.")
-            )
+            parts.append(markup.note("An earlier version made it, so a repeat may differ from it."))
     return _repeat(parts)
 
 

@@ -184,7 +184,7 @@ class Run:
         return predict(self.predictor, images, root=self.store.root, **options)
 
     def explain(
-        self, images: Any = None, *, target: Any = None, layer: str | None = None, **reading: Any
+        self, images: Any = None, *, target: Any = None, layer: Any = None, **reading: Any
     ) -> "Explanation":
         """Grad-CAM heat maps of where the best weights find a class.
 
@@ -192,10 +192,12 @@ class Run:
             images: What `predict` takes, a report, or rows of its `mistakes()`. By default, and of a
                 report, the worst mistakes.
             target: A class, or one for each image. By default the predicted.
-            layer: A name from `show_model`. By default the last layer that gives a picture.
+            layer: A name from `show_model`, or a layer of `run.model`. By default the last layer that gives a picture.
         """
-        from cifarlab.analysis.explanation import explain
+        from cifarlab.analysis.explaining import explain
 
+        if isinstance(layer, nn.Module):
+            layer = next((name for name, own in self.model.named_modules() if own is layer), layer)
         what = self._held_out() if images is None else images
         return explain(self.predictor, what, target, layer, self.store.root, **reading)
 

@@ -135,9 +135,9 @@ def test_the_layer_is_found_and_the_maps_are_the_papers(name):
     make, shape, layer, as_planes = NETWORKS[name]
     model, images = random_model(make), torch.randn(4, *shape)
     expected = by_the_paper(model, layer, images, as_planes, scores="head" if name == "own" else None)
-    method = GradCam(model, shape, None, images)
-    found = method(images, None)[1] / (30 if name == "own" else 1)
-    assert method.call[0] == layer and expected.any()
+    method = GradCam(model, shape, images)
+    found = method(images, call := method.choose(None), None)[1] / (30 if name == "own" else 1)
+    assert call[0] == layer and expected.any()
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * expected.max())
 
 
@@ -145,14 +145,15 @@ def test_the_layer_is_found_and_the_maps_are_the_papers(name):
 def test_a_backbone_that_is_cut_off_from_gradients_has_the_same_maps(frozen):
     images = torch.randn(4, *COLOUR)
     expected = by_the_paper(random_model(Plain), "relu", images, planes, scores="head")
-    torch.testing.assert_close(GradCam(random_model(frozen), COLOUR, None, images)(images, None)[1], expected)
+    method = GradCam(random_model(frozen), COLOUR, images)
+    torch.testing.assert_close(method(images, method.choose(None), None)[1], expected)
     assert torch.is_grad_enabled()
 
 
 @pytest.mark.parametrize("make", [RowByRow, lambda: nn.Sequential(nn.Flatten(), nn.Linear(768, 3))])
 def test_a_model_without_pictures_is_refused(make):
     with pytest.raises(cl.CifarlabError, match="no layer whose output has a picture's shape"):
-        GradCam(random_model(make), (3, 16, 16), None, torch.empty(0))
+        GradCam(random_model(make), (3, 16, 16), torch.empty(0)).choose(None)
 
 
 def test_maps_light_up_the_patch_that_decides_the_class(run):
@@ -161,18 +162,15 @@ def test_maps_light_up_the_patch_that_decides_the_class(run):
     assert shown.maps.shape == (30, 16, 24) and (shown.maps.min(), shown.maps.max()) == (0, 1)
     assert list(shown.table["predicted"]) == [CLASSES[label] for label in labels]
     np.testing.assert_allclose(shown.table["confidence"], run.predict(images)["confidence"], atol=1e-5)
-    for heat, mask in zip(
-        shown.maps[labels < 2], masks[labels < 2], strict=True
-    ):  # The layer's places are two pixels apart.
-        assert (
-            binary_dilation(mask, np.ones((3, 3))).flat[heat.argmax()] and heat[mask].mean() > 3 * heat.mean()
-        )
+    for heat, mask in zip(shown.maps[labels < 2], masks[labels < 2], strict=True):
+        near = binary_dilation(mask, np.ones((3, 3)))  # The layer's places are two pixels apart.
+        assert near.flat[heat.argmax()] and heat[mask].mean() > 3 * heat.mean()
 
 
 def test_a_target_and_a_layer_take_effect(run):
     images = planted(6, 3)[0]
     with torch.inference_mode():
-        shown = run.explain(images, target="plain", layer="first")
+        shown = run.explain(images, target="plain", layer=run.model.first)
     model = run.predictor.make_model()
     model.relu.inplace = False
     expected = 30 * by_the_paper(model, "first", run.preprocess(images), planes, 2, "head")

@@ -79,8 +79,9 @@ def test_the_test_split_is_shown_only_once_it_was_asked_for(few):
     assert "has no metrics" in words(run.save_report()) and not run.store.note("test")
     with pytest.raises(cl.CifarlabError, match="not scored unasked"):
         run.explain()
-    run = cl.train(few, model=Plain, **QUICK)
+    run = cl.train(few, model=Plain, augment=lambda images: images, **QUICK)
     assert "on the validation split" in words(run.save_report()) and not run.store.note("test")
+    assert "augment=augment" in blocks("report.html")[1]
     headline, kept = run.test(precision="float64").headline, run.store.note("test")
     assert headline in words(run.save_report()) and run.store.note("test") == kept
     assert "on the validation split" in words(run.save_report(split="validation"))
