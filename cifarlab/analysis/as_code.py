@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import re
-from dataclasses import astuple
+from dataclasses import is_dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,8 +78,11 @@ def python_code(keywords: Keywords, function: str = "train") -> str:
             arguments.append(_argument(key, value, in_command=False))
         except TypeError:  # The reader has to supply it.
             arguments.append(f"{key}={key}")
+    if len(dotted := [each[3:-1] for each in arguments if each.startswith("**")]) > 1:
+        block = "".join(f"        {each},\n" for each in dotted)
+        arguments = [*(each for each in arguments if not each.startswith("**")), f"**{{\n{block}    }}"]
     start = f"{RESULTS[function]} = cl.{function}("
-    if len(call := f"{start}{', '.join(arguments)})") > LINE_WIDTH:
+    if len(call := f"{start}{', '.join(arguments)})") > LINE_WIDTH or "\n" in call:
         call = f"{start}\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
     return f"import cifarlab as cl\n\n{loading}\n{call}"
 
@@ -155,8 +158,8 @@ def _expression(value: Any, in_command: bool) -> str:
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     if hasattr(value, "as_settings"):
         return f"cl.ModelDesigner.from_dict({inner(value.to_dict())})"
-    if import_path(type(value)) == RANGE:
-        return f"cl.Range{inner(astuple(value))}"
+    if is_dataclass(value) and import_path(value) == RANGE:
+        return f"cl.Range{inner(tuple(vars(value).values()))}"
     if _is_code(value) and not in_command and value.__name__.isidentifier():
         return value.__name__
     if _is_code(value) and not re.search("^__main__:|<", import_path(value)):

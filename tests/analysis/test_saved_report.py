@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -155,7 +156,7 @@ def test_both_shells_pass_words_on_unchanged(shell):
 
 
 def test_searches_and_grids_are_written_out(monkeypatch):
-    space = {"lr": cl.Range(0.001, 0.1, log=True), "model_args.widths": [[8], [16]], "trials": 3}
+    space = {"lr": cl.Range(0.001, 0.1, log=True), "model_args.widths": [[8], [16]], "loss_args.a": [1]}
     for function in ("search", "grid"):
         calls = []
         monkeypatch.setitem(
@@ -164,6 +165,7 @@ def test_searches_and_grids_are_written_out(monkeypatch):
         exec(python_code({"data": "digits"} | space, function), {})
         exec(shlex.split(command_line({"data": "digits"} | space, function))[2], {})
         assert calls == [("digits", space)] * 2
+    assert "model=model" in python_code({"data": "digits", "model": partial(Plain, 5)}, "grid")
 
 
 def test_figures_keep_names_as_text(run):
