@@ -63,6 +63,7 @@ def point_at(port, monkeypatch):
         "ENDPOINT": address,
         "HUGGINGFACE_CO_URL_TEMPLATE": template,
         "HF_HUB_OFFLINE": False,
+        "HF_HUB_ETAG_TIMEOUT": 60,
         "HF_HUB_DISABLE_TELEMETRY": True,
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }.items():

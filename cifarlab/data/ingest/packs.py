@@ -117,4 +117,6 @@ def _prune(shelf: Path, contents: np.ndarray) -> None:
                 theirs = np.load(other / "index.npy")["content"]
                 is_stale = np.isin(theirs, contents).sum() >= max(0.9 * len(theirs), 0.5 * len(contents))
             if is_stale:
+                # First, since Windows keeps pixels that are mapped, and the pack then stays whole.
+                (other / "pixels.npy").unlink(missing_ok=True)
                 shutil.rmtree(other)
