@@ -139,8 +139,8 @@ class Job(Worker):
 
     def _work(self) -> Generator[Any]:
         if self.store is None:
-            self._become(self._make(self.if_stored == "replace"))
-            if self.if_stored == "wait" and self.store.holds_work():
+            self._become(store := self._make(self.if_stored == "replace"))
+            if self.if_stored == "wait" and store.holds_work():
                 return
             self.if_stored = "go on"
         self.watching = self.watching or self.store.is_busy()

@@ -88,6 +88,10 @@ class JobPanel:
             self._outputs.append(SavedOutput(self.widget, self.result))
 
     @property
+    def job(self) -> Any:
+        return self.desk.job
+
+    @property
     def state(self) -> str:
         return self.desk.job.status
 

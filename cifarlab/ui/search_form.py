@@ -108,7 +108,9 @@ class SearchForm:
         model = self._typed.get("model")
         if UNREAD in self._typed:
             raise CifarlabError(f"Mend the space first. {self._typed[UNREAD]['why']}")
-        if name and model not in (None, *SPACES):
+        if model not in (None, *SPACES):
+            if not name:
+                return self._with(space=None)
             shown = "your design" if model == "design" else plain(model)
             raise CifarlabError(
                 f"The preset {name} has its own network, so it cannot search {shown}, which is kept."

@@ -139,7 +139,7 @@ class SearchJob(Job):
         record, place = self.store.record(), self.place
         data = self.source or place["data"]
         if record.needs_objects:
-            self.study = prepare_search(**self.keywords | place | {"data": data})
+            self.study = prepare_search(**self.keywords | place | Keywords(data=data))
         else:
             given = None if record.data_source else data
             self.study = open_study(self.store.name, place["root"], data=given, device=place.get("device"))
@@ -178,7 +178,7 @@ def spread(settings: Keywords) -> Keywords:
 
 
 def _flat(options: Keywords, settings: Keywords) -> Keywords:
-    usual = dict(Options())
+    usual = dict(Options.model_construct())
     typed = {key: value for key, value in options.items() if value != usual[key]} | spread(settings)
     if typed.get("space") == "simple-cnn":  # The settings spell it out.
         del typed["space"]

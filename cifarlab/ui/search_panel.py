@@ -42,12 +42,12 @@ class SearchPanel(JobPanel):
         return [], [], [self.winner, self.board]
 
     def _draw_subject(self) -> None:
-        job = self.desk.job
+        job = self.job
         self.form.show(self.desk.typed)
         self.buttons["Train"].disabled = job.busy or not (job.store and job.results.scored)
 
     def _draw_progress(self) -> None:
-        job = self.desk.job
+        job = self.job
         state = job.status if job.trains_winner else job.run and job.run.loop.progress.status
         self.winner.value = job.view.html(f"training the winner: {state}") if job.view else ""
         waiting = "Preparing the data and the space…" if job.busy else ""
@@ -58,7 +58,7 @@ class SearchPanel(JobPanel):
         self.board.value = markup.page(heading, hint, job.board) if job.store or waiting else ""
 
     def _at_rest(self) -> str:
-        job = self.desk.job
+        job = self.job
         winner = job.view.html(f"the winner: {job.run.loop.progress.status}", live=False) if job.view else ""
         title = markup.heading(job.store.name, job.picture_line())
         return markup.page(title, overview(job.results, job.importance), winner)

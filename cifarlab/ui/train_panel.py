@@ -55,7 +55,7 @@ class TrainPanel(JobPanel):
         self.desk.edit(fieldless | self.form.typed)
 
     def _draw_subject(self) -> None:
-        desk, job = self.desk, self.desk.job
+        desk, job = self.desk, self.job
         if self._data is not desk.data:
             self._data = desk.data
             self.form.use_data(desk.data)
@@ -74,7 +74,7 @@ class TrainPanel(JobPanel):
         self._changes.layout.display = None if job.store and "resume" in desk.allowed else "none"
 
     def _draw_progress(self) -> None:
-        job = self.desk.job
+        job = self.job
         if job.store:
             self.curves.value = job.view.html(job.status, self.overlay.histories(but=job.store.name))
         else:
@@ -82,4 +82,4 @@ class TrainPanel(JobPanel):
             self.curves.value = markup.page(markup.heading("", waiting)) if job.busy else ""
 
     def _at_rest(self) -> str:
-        return self.desk.job.view.html(self.state, live=False)
+        return self.job.view.html(self.state, live=False)

@@ -71,7 +71,7 @@ def test_a_change_while_paused_is_recorded_and_the_code_replays_it(digits, capfd
 def test_other_cells_drawing_random_numbers_do_not_change_order_or_augmentation(digits):
     settings = SMALL | {"epochs": 8, "crop": 1, "mixup": 0.4, "cutout": 2}
     panel = under_way(TrainPanel(digits, **settings))
-    while panel.desk.job.busy:
+    while panel.job.busy:
         torch.rand(100)
         time.sleep(0.001)
     assert same_weights(panel.wait(), cl.train(digits, name="alone", progress=False, **settings))
@@ -128,7 +128,7 @@ def test_a_button_asks_before_it_replaces_a_run(digits, arguments):
     old = cl.train(digits, name="mine", epochs=1, progress=False, **SMALL)
     panel = TrainPanel(digits, name="mine", epochs=1, **arguments, **SMALL)
     click(panel, "Start")
-    panel.desk.job.wait(60)
+    panel.job.wait(60)
     assert "Replace it?" in panel.desk.question.text and old.store.record().id == old.loop.record.id
     panel.yes.click()
     run = panel.wait(60)
