@@ -135,5 +135,5 @@ def _needs(data: Any, keywords: Keywords) -> tuple[Shape, int] | None:
         return None
     side = None
     with suppress(ValueError):  # The form says what is wrong with it.
-        side = Experiment(image_size=keywords.get("image_size")).image_size
+        side = Experiment.model_validate({"image_size": keywords.get("image_size")}).image_size
     return (data.shape[0], side, side) if side else data.shape, output_count(data)

@@ -6,7 +6,6 @@ from typing import Any
 
 import ipywidgets as widgets
 
-PANEL_WIDTH = "780px"
 YES_NO = [("yes", True), ("no", False)]
 
 

@@ -52,7 +52,8 @@ class Lab:
         self.run_picker.observe(self._picked, "value")
         self.about, self.obstacle, self._page = widgets.HTML(), widgets.HTML(), widgets.VBox()
         self.next_button = button("", lambda: self.go(self._next), icon="arrow-right")
-        self._finder, self._sought, self._filling = Errand(), None, False
+        self._finder, self._filling = Errand(), False
+        self._sought: object = None  # The state's edition when the runs were last looked for.
         self._output: SavedOutput | None = None
         navigation = widgets.HBox([*self.buttons.values()]).add_class("cifarlab-steps")
         top = navigation, self.about, self.run_picker, self._finder.widget, self.obstacle
