@@ -1,5 +1,6 @@
 """Folders of image files: what is in them, how they are decoded, and the cache."""
 
+import gc
 import os
 import pickle
 import shutil
@@ -142,16 +143,25 @@ def test_one_colour_image_among_grey_ones_keeps_its_colour():
     np.testing.assert_array_equal(by_id(load_data("set"))["0/1.png"], IMAGES[1])
 
 
+@pytest.mark.wine_lacks("symbolic links")
+def test_a_broken_link_is_named_and_a_loop_is_not_followed(said):
+    write_class_folders("set", IMAGES, LABELS)
+    try:
+        Path("set/1/gone.png").symlink_to("nowhere.png")
+    except OSError:
+        pytest.skip("Windows makes symbolic links only for administrators, or in developer mode")
+    Path("set/1/loop").symlink_to(Path("set").absolute(), target_is_directory=True)
+    data = load_data("set")
+    assert len(by_id(data)) == 30 and [Path(name).name for name in data.skipped] == ["gone.png"]
+
+
 def test_the_cache_follows_content(decoded, cache):
     write_class_folders("set", IMAGES, LABELS, ending="bmp")
-    first = load_data("set")
+    first = load_data("set").fingerprint
     decoded.clear()
-    assert (
-        load_data("set").fingerprint
-        == load_data(shutil.copytree("set", "copy")).fingerprint
-        == first.fingerprint
-    )
+    assert load_data("set").fingerprint == load_data(shutil.copytree("set", "copy")).fingerprint == first
     assert not decoded
+    gc.collect()  # Windows keeps a pack while it is mapped.
 
     before = Path("set/0/0.bmp").stat()
     save(255 - IMAGES[0], "set/0/0.bmp")
@@ -167,6 +177,7 @@ def test_the_cache_follows_content(decoded, cache):
 @pytest.mark.parametrize("file", ["pixels.npy", "index.npy", "failures.json"])
 def test_a_damaged_cache_is_rebuilt(file, cache):
     first = load_data(write_class_folders("set", IMAGES, LABELS)).fingerprint
+    gc.collect()  # Windows lets nobody damage a pack while it is mapped.
     next(cache.rglob(file)).write_bytes(b"")
     assert load_data("set").fingerprint == first
 

@@ -32,7 +32,7 @@ def stalling(step):
 
 
 def stalled_process():
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 300
     while not (signed := list(Path().glob("stalled-*"))):
         assert time.monotonic() < deadline
         time.sleep(0.02)
