@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
+from cifarlab.analysis.answers import examples_in, report_behind
 from cifarlab.analysis.report import Report
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.load import load_like
@@ -22,16 +23,14 @@ def read_examples(predictor: Predictor, what: Any, root: Root, **reading: Any) -
     form: dict[str, Any] = {
         key: getattr(predictor, key) for key in ("classes", "shape", "reading", "own_test")
     }
-    if report := what if isinstance(what, Report) else Report.behind(what):
-        what = report.examples if what is report else report.examples_in(what)
+    if report := what if isinstance(what, Report) else report_behind(what):
+        what = report.examples if what is report else examples_in(report.examples, what)
         what = what if list(report.classes) == list(predictor.classes) else what._with(labels=None)
     request = {"what": what, **reading}
     split = load_like(request, **form, labelled=False, root=root)
-    if not len(split):
-        raise CifarlabError("No images are given: the selection is empty.")
     if isinstance(what, Split):
         labels = split.labels
-        if labels is not None and labels.ndim == 1 and labels.max() < len(predictor.classes):
+        if labels is not None and labels.ndim == 1 and labels.max(initial=0) < len(predictor.classes):
             return split
     if isinstance(what, MAY_HAVE_LABELS) and predictor.classes:
         with suppress(CifarlabError), listening(lambda notice: None):

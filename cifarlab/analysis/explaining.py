@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
+from cifarlab.analysis.answers import report_behind
 from cifarlab.analysis.examples import read_examples
 from cifarlab.analysis.explanation import Explanation
 from cifarlab.analysis.grad_cam import GradCam
@@ -28,7 +29,7 @@ def explain(
     """Of a report, it takes the worst mistakes or, if there are none, the least sure answers."""
     if isinstance(what, Report):
         what = what.worst(WORST)
-    report, split = Report.behind(what), read_examples(predictor, what, root, **reading)
+    report, split = report_behind(what), read_examples(predictor, what, root, **reading)
     if split.are_features:
         raise CifarlabError(
             f"'{predictor.name}' takes rows of numbers, not pictures, so it has no heat maps."
@@ -38,6 +39,14 @@ def explain(
     with torch.inference_mode(False), hardware.seeded(0):
         method, answers, found = _probed(predictor, hardware), None, []
         call, preprocess = method.choose(layer), predictor.preprocess.to(hardware.device)
+        if not len(split):  # Such as the mistakes of a run that made none.
+            maps, scores = (
+                np.empty((0, *method.pictures[call].grid), np.float32),
+                np.empty((0, predictor.outputs)),
+            )
+            return Explanation(
+                predictor.name, call[0], predictor.classes, split, maps, np.empty(0, int), scores
+            )
         if report or predictor.tta:  # The answers must be those that the report, or else predict, gives.
             answers = predictor.probabilities(split, bool(report.tta) if report else True)
             targets = answers.argmax(1) if targets is None else targets

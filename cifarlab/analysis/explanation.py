@@ -113,7 +113,8 @@ class Explanation:
         detail = "red speaks most for the class" + f"; {len(cards)} of {len(self):,}" * (
             len(cards) < len(self)
         )
-        return markup.page(markup.heading(self.headline, detail), markup.side_by_side(*cards, gap=0))
+        heading = markup.heading(self.headline, detail if cards else "no images")
+        return markup.page(heading, markup.side_by_side(*cards, gap=0))
 
     def _repr_html_(self) -> str:
         return self.html()
@@ -122,7 +123,7 @@ class Explanation:
         """Write the first images beside their maps, as PNG, PDF or SVG."""
         from cifarlab.analysis import figures, sheets
 
-        joined = np.concatenate(self._pairs(sheets.checked_count(most)).swapaxes(0, 1), axis=2)
+        joined = np.concatenate([*self._pairs(sheets.checked_count(most)).swapaxes(0, 1)], axis=2)
         return figures.save(sheets.contact_sheet(joined, self._captions(most), self.headline), path)
 
     def __repr__(self) -> str:

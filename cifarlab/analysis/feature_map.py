@@ -21,6 +21,7 @@ from cifarlab.analysis.features import features_of
 from cifarlab.analysis.projection import to_plane
 from cifarlab.analysis.sheets import as_colour
 from cifarlab.data.split import Split
+from cifarlab.errors import CifarlabError
 from cifarlab.files import Root
 from cifarlab.markup import Html
 from cifarlab.stored.predictor import Predictor
@@ -160,5 +161,7 @@ class FeatureMap:
 
 def embed(predictor: Predictor, what: Any, root: Root, precision: str | None, **reading: Any) -> FeatureMap:
     split = read_examples(predictor, what, root, **reading)
+    if not len(split):
+        raise CifarlabError("There are no images to map: the selection is empty.")
     features, outputs = features_of(predictor, split, precision)
     return FeatureMap(predictor.name, predictor.classes, split, features, outputs)

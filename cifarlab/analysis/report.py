@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from cifarlab.analysis import report_text
+from cifarlab.analysis.answers import ReportLink
 from cifarlab.analysis.tally import Tally
 from cifarlab.data.dataset import Split
 from cifarlab.errors import CifarlabError, did_you_mean
@@ -178,7 +179,7 @@ class Report:
             "confidence": self.probabilities[rows, self.predicted[rows]],
         }
         table = _frame(columns, rows)
-        table.attrs["report"] = _Link.to(self)
+        table.attrs["report"] = ReportLink.to(self)
         return table
 
     def worst(self, most: int) -> Any:
@@ -188,25 +189,6 @@ class Report:
             return self.examples.subset(np.argsort(-errors, kind="stable")[:most])
         wrong = self.predicted != self.labels
         return self.answers(wrong if wrong.any() else ~wrong).head(most)
-
-    @staticmethod
-    def behind(answers: Any) -> "Report | None":
-        """The report that these rows of `mistakes` or `answers` came from, if that is what they are."""
-        return getattr(getattr(answers, "attrs", {}).get("report"), "report", None)
-
-    def examples_in(self, answers: Any) -> Split:
-        """The images of these rows of `mistakes` or `answers`, in their order."""
-        ids, rows = self.examples.ids, np.asarray(answers.index)
-        wanted = np.asarray(answers["id"]) if "id" in getattr(answers, "columns", ()) else None
-        is_in_place = rows.dtype.kind == "i" and (rows < len(ids)).all()
-        if is_in_place and wanted is not None and np.array_equal(ids[rows], wanted):
-            return self.examples.subset(rows)
-        places = {each: row for row, each in enumerate(ids.tolist())}  # The rows were numbered anew.
-        if wanted is None or len(places) < len(ids) or not places.keys() >= set(wanted.tolist()):
-            raise CifarlabError(
-                "These are not whole rows of one report. Keep their index and their id column."
-            )
-        return self.examples.subset(np.array([places[each] for each in wanted.tolist()], int))
 
     @property
     def calibration(self) -> "pd.DataFrame":
@@ -248,24 +230,6 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report {self.headline}>"
-
-
-class _Link(str):
-    """Leads from a table back to its report. To pandas, which copies and saves `attrs`, it is a short text."""
-
-    report: Report
-
-    @classmethod
-    def to(cls, report: Report) -> "_Link":
-        link = cls(f"{report.name}, {report.split}, {id(report):x}")
-        link.report = report
-        return link
-
-    def __deepcopy__(self, memo: Any) -> "_Link":
-        return self
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return str, (str(self),)
 
 
 def _squared_error(values: np.ndarray, targets: np.ndarray) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cifarlab import markup
+from cifarlab.analysis.answers import examples_in
 from cifarlab.data.display import picture_grid
 from cifarlab.data.messages import counted
 from cifarlab.markup import Html
@@ -118,5 +119,5 @@ def save_mistakes(report: Any, path: str | Path, most: int = 28) -> Path:
 
     shown = (wrong := report.mistakes()).head(sheets.checked_count(most))
     title = f"{report.name}: the worst {len(shown)} of {len(wrong):,} {report.split} mistakes"
-    images = sheets.as_colour(report.examples_in(shown).take(slice(None)))
+    images = sheets.as_colour(examples_in(report.examples, shown).take(slice(None)))
     return figures.save(sheets.contact_sheet(images, captions(shown), title), path)

@@ -168,9 +168,9 @@ def test_maps_light_up_the_patch_that_decides_the_class(run):
 
 
 def test_a_target_and_a_layer_take_effect(run):
-    images = planted(6, 3)[0]
+    images, first = planted(6, 3)[0], run.model.first
     with torch.inference_mode():
-        shown = run.explain(images, target="plain", layer=run.model.first)
+        shown = run.explain(images, target="plain", layer=first)
     model = run.predictor.make_model()
     model.relu.inplace = False
     expected = 30 * by_the_paper(model, "first", run.preprocess(images), planes, 2, "head")
@@ -195,6 +195,8 @@ def test_mistakes_lead_back_to_their_images(run):
     again = run.explain(mistakes.iloc[::-1].reset_index(drop=True))
     np.testing.assert_allclose(again.maps[::-1], worst.maps, atol=1e-4)
     np.testing.assert_allclose(run.explain(run.data.val.take(mistakes.index)).maps, worst.maps, atol=1e-4)
+    none = run.explain(mistakes.head(0), target=[])
+    assert none.maps.shape == (0, 16, 24) and none.table.empty and "no images" in none.html()
     mistakes.to_parquet("mistakes.parquet")
     assert len(pickle.dumps(mistakes)) < 5000
 
