@@ -16,6 +16,7 @@ class Rung(NamedTuple):
     gflop: float  # Of one image's forward pass.
     enough: int = 1500  # The images that it must see, of a large set, to be worth more than the rung below.
     is_vit: bool = True
+    is_frozen: bool = False  # Whether it serves only with a head on top.
 
     def at(self, size: int) -> "Rung":
         return self._replace(size=size, gflop=self.gflop * (size / self.size) ** 2)
@@ -30,6 +31,7 @@ def _vit(model: str, width: int, size: int, enough: int = 1500, patch: int = 16)
 
 
 TINY, SMALL = (f"vit_{size}_patch16_224.augreg_in21k_ft_in1k" for size in ("tiny", "small"))
+DINO = "vit_small_patch14_dinov2.lvd142m"
 BASE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
 # The worst first. The other recipes' backbones cost more than better ones, so they serve only offline.
 LADDER = (
@@ -39,17 +41,17 @@ LADDER = (
     _vit("vit_base_patch32_224.augreg_in21k", 768, 224, patch=32),
     _vit(SMALL, 384, 128),
     _vit(SMALL, 384, 160, 7000),
+    *(_vit(DINO, 384, size, patch=14)._replace(is_frozen=True) for size in (154, 224)),
     _vit(SMALL, 384, 224, 12_000),
     _vit(BASE, 768, 224, 12_000),
 )
 
 
-def climb(is_affordable: Callable[[Rung], bool], size: int | None) -> tuple[Rung, float]:
+def climb(rungs: list[Rung], is_affordable: Callable[[Rung], bool]) -> tuple[Rung, float]:
     """The best rung that is affordable, or else the cheapest; and the seconds that its download took.
 
     Once a download has failed, only the weights that are on this machine count.
     """
-    rungs = [rung.at(size or rung.size) for rung in LADDER]
     affordable = [rung for rung in reversed(rungs) if is_affordable(rung)]
     started, fault = time.perf_counter(), None
     for rung in [*affordable, *sorted(rungs, key=lambda rung: rung.gflop)]:

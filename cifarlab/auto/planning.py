@@ -3,11 +3,12 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from cifarlab.accelerate import int8
 from cifarlab.auto import audition
-from cifarlab.auto.ladder import BASE, Rung, climb
+from cifarlab.auto.ladder import BASE, LADDER, Rung, climb
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.load import reopen
 from cifarlab.errors import listening
@@ -19,14 +20,15 @@ from cifarlab.training.scorer import Scorer
 from cifarlab.training.techniques.growing import WHOLE_FROM
 
 # Shares of the budget.
-FOR_AN_AUDITION, FOR_VALIDATION, FOR_STEPS = 0.03, 0.04, 0.75
-MOST_AUDITIONED, FEWEST_AUDITIONED, AUDITION_SIZE = 400, 60, 128
+FOR_AN_AUDITION, FOR_VALIDATION, FOR_STEPS, FOR_FEATURES = 0.03, 0.04, 0.75, 0.85
+MOST_AUDITIONED, FEWEST_AUDITIONED, AUDITION_SIZE = 400, 60, 112
 FEW_IMAGES = 1000  # For fewer, a CPU's time is better spent on the frozen features of a larger backbone.
 LEAST_WORK = 1500  # The same holds with time for fewer GFLOP.
+MANY_PHOTOS = 10_000  # From here on, fine-tuning has fresh photos for as long as a CPU is given.
+PHOTO_SIDE = 128
 NEED_A_BACKWARD_PASS = {*AUGMENTATIONS, "step", "backprop_share", "head_first", "layer_decay", "start_scale"}
 DOUBTED_BATCH, DOUBTED_SHARE = 64, 0.25
 PATCH_DROP = 0.45  # Larger images with fewer of their patches beat smaller ones with all.
-FROZEN_PASSES = 1.2  # Passes for each image of a frozen backbone, with validation and the auditions.
 INT8_COST = 0.7  # Of a forward pass in float32.
 CNN_GFLOP = 0.13  # Of a step of the recipe 'cnn', for each image of 32 pixels.
 
@@ -53,13 +55,31 @@ class Planner:
         self.given = {key: getattr(asked.experiment, key) for key in asked.given - {"budget"}}
         self.hardware = Hardware.choose(device, self.asked.precision)
         self.reasons: list[str] = []
+        self.decoding = 0.0  # What it costs to read the files at another size, in GFLOP.
         self.images = min(len(data.train), self.asked.limit or len(data.train))
         self.pace = audition.gflop_a_second(self.hardware)
         is_plain = self.hardware.precision == "float32" and self.asked.fast_paths and not self.asked.compile
         self.has_int8 = is_plain and int8.is_available(self.hardware.device)
         is_small = (self.images < FEW_IMAGES and self.hardware.is_cpu) or self.work(1) < LEAST_WORK
-        may_freeze = not any(map(self.given.get, NEED_A_BACKWARD_PASS))
-        self.freezes = self.given.get("freeze", "backbone" if is_small and may_freeze else 0) == "backbone"
+        is_free = not any(map(self.given.get, NEED_A_BACKWARD_PASS))
+        self.may_freeze = self.given.get("freeze", "backbone" if is_free else 0) == "backbone"
+        self.must_freeze = self.may_freeze and (is_small or "freeze" in self.given)
+
+    @cached_property
+    def has_photos(self) -> bool:
+        """Whether these are large colour pictures, and not so many that fine-tuning would never repeat one."""
+        if self.images >= MANY_PHOTOS or not self.hardware.is_cpu:
+            return False
+        channels, *sides = self._at_size(self.asked.image_size or LADDER[-1].size).shape
+        return channels == 3 and min(sides) >= PHOTO_SIDE
+
+    def _at_size(self, size: int) -> Data:
+        started, data = time.perf_counter(), self.data.at_size(size)
+        self.decoding = max(self.decoding, (time.perf_counter() - started) * self.pace)
+        return data
+
+    def freezes(self, rung: Rung) -> bool:
+        return self.must_freeze or rung.is_frozen
 
     def work(self, share: float) -> float:
         """The GFLOP that fit into this share of the time that is left."""
@@ -69,20 +89,22 @@ class Planner:
         self.reasons.append(f"{self.hardware} does about {self.pace:,.0f} GFLOP a second.")
         if not self.asked.pretrained:
             return self._finish(self._scratch(), None)
-        rung, waited = climb(self._is_affordable, self.asked.image_size)
+        rungs = [rung.at(self.asked.image_size or rung.size) for rung in LADDER]
+        rung, waited = climb(
+            [rung for rung in rungs if self.may_freeze or not rung.is_frozen], self._is_worth_it
+        )
         self.ends += waited
-        settings, started = self._pretrained(rung), time.perf_counter()
-        data, fit = self.data.at_size(rung.size), None
-        decoding = (time.perf_counter() - started) * self.pace
+        data, fit = self._at_size(rung.size), None
         judge = rung.at(min(rung.size, AUDITION_SIZE))
         if sample := self._sample(data, judge):
             known: Any = {"model": judge.model, "image_size": judge.size, "int8": self.has_int8}
             backbone = frozen_scorer(data, Experiment(**known), self.hardware)
             frozen = audition.of_frozen(backbone, sample, len(data.classes))
-            if self._may_crop() and decoding < self.work(FOR_AN_AUDITION):
+            if self._may_crop() and self.decoding < self.work(FOR_AN_AUDITION):
                 fit, frozen = self._choose_fit(backbone, sample, frozen, rung)
             if self._scratch_wins(data, sample, frozen):
                 return self._finish(self._scratch(), None)
+        settings = self._pretrained(rung)
         self.reasons.append(self._explained(rung, settings))
         return self._finish(settings, fit)
 
@@ -95,8 +117,8 @@ class Planner:
     def _technique(self, rung: Rung) -> tuple[dict[str, Any], float]:
         """How to spend a step, and its cost for each image in forward passes."""
         look = INT8_COST if self.has_int8 and rung.is_vit else 1
-        if self.freezes:
-            return {"int8": self.has_int8}, look
+        if self.freezes(rung):
+            return {"int8": self.has_int8}, look + len(self.data.val or ()) / len(self.data.train)
         if not rung.is_vit or not self.hardware.is_cpu or "step" in self.given:
             return {}, 3
         doubted = {"backprop_share": DOUBTED_SHARE, "batch_size": DOUBTED_BATCH, "int8": self.has_int8}
@@ -105,21 +127,26 @@ class Planner:
 
     def _seen(self, rung: Rung) -> float:
         """How many images there is time for."""
-        return self.work(FOR_STEPS) / (rung.gflop * self._technique(rung)[1])
+        share = FOR_FEATURES if self.freezes(rung) else FOR_STEPS
+        return self.work(share) / (rung.gflop * self._technique(rung)[1])
 
-    def _is_affordable(self, rung: Rung) -> bool:
+    def _is_worth_it(self, rung: Rung) -> bool:
         # Its frozen features validate no better than ViT-S's.
         if rung.model == BASE and self.hardware.is_cpu:
             return False
-        if self.freezes:
-            return self._seen(rung) >= FROZEN_PASSES * min(self.images, rung.enough)
-        return self._seen(rung) >= min(rung.enough, max(1.5 * self.images, min(1000, 5 * self.images)))
+        seen, images = self._seen(rung), self.images
+        if self.freezes(rung):
+            has_time = seen >= min(images, max(rung.enough, 30 * len(self.data.classes)))
+            return has_time and (not rung.is_frozen or self.has_photos)
+        # On photos, frozen DINOv2 features beat a short fine-tuning.
+        passes = 4 if rung.enough > MANY_PHOTOS and self.may_freeze and self.has_photos else 1.5
+        return seen >= min(rung.enough, max(passes * images, min(1000, 5 * images)))
 
     def _pretrained(self, rung: Rung) -> dict[str, Any]:
         settings = {"model": rung.model, "image_size": rung.size} | self._technique(rung)[0]
         seen, classes = self._seen(rung), len(self.data.classes)
-        if self.freezes:
-            limit = {"limit": max(2 * classes, 20, int(seen / FROZEN_PASSES))}
+        if self.freezes(rung):
+            limit = {"limit": max(2 * classes, 20, int(seen))}
             return read_recipe("probe") | settings | (limit if limit["limit"] < self.images else {})
         head = min(max(300, 10 * classes), int(self.work(0.1) / rung.gflop))
         epochs = min(10, max(3, round(4000 / self.images)))
@@ -184,8 +211,13 @@ class Planner:
         return scratch.accuracy > frozen.accuracy
 
     def _explained(self, rung: Rung, settings: dict[str, Any]) -> str:
-        if self.freezes:
-            return f"With so few images or so little time, it trains only a head on {rung}."
+        if self.freezes(rung):
+            why = (
+                "On photos that beats a short fine-tuning"
+                if rung.is_frozen
+                else "There are too few images, or too little time, for more"
+            )
+            return f"It trains only a head on {rung}. {why}."
         settings = settings | self.given
         share = settings.get("backprop_share", 1)
         how = f", learning from the {share:.0%} of each batch that it doubts" * (share < 1)

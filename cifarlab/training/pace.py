@@ -21,6 +21,7 @@ from cifarlab.training.step import take_step
 LONG_RUN_SECONDS = 3600
 PACE_KNOWN_AFTER_SECONDS = 10
 BUDGET_MARGIN = 0.92  # Leaves room for saving, and for a machine that slows down.
+FOR_A_HEAD = 0.05  # Of the budget.
 TRAINING_COST = 3  # A training step does about three times the arithmetic of a forward pass.
 
 
@@ -76,12 +77,18 @@ def steps_within(training: TrainingState, budget: float, started: float) -> int:
     if experiment.evaluate_every:
         steps_per_row = min(steps_per_row, max(1, experiment.evaluate_every // batches.edges[1]))
     spent = time.perf_counter() - started
-    count = int(((budget - spent) * BUDGET_MARGIN - validation) / (per_step + validation / steps_per_row))
+    # The features of a frozen backbone are nearly all of its work, and would be wasted without a head.
+    left = max(budget - spent, FOR_A_HEAD * budget * (experiment.freeze == "backbone"))
+    count = int((left * BUDGET_MARGIN - validation) / (per_step + validation / steps_per_row))
     count = ranks.from_leader(lambda: count)
     if count < 1:
         raise CifarlabError(
             f"budget is {in_words(budget)}, but starting, one step and one validation take about "
             f"{in_words(spent + per_step + validation + 1)} here. Give more time, or use limit or the recipe 'cnn'."
+        )
+    if spent > budget:
+        say(
+            f"The features alone took {in_words(spent)}, which is over the budget. A limit would shorten that."
         )
     return count
 

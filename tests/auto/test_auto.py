@@ -13,7 +13,10 @@ from safetensors.torch import save_file
 
 import cifarlab as cl
 from cifarlab.auto import audition, choosing, ladder, planning
+from cifarlab.data.split import Split
 from cifarlab.errors import listening
+from cifarlab.resolving import resolve
+from cifarlab.training import pace
 
 QUICK = {"budget": 40, "image_size": 32, "epochs": 1, "device": "cpu", "precision": "float32"}
 
@@ -122,10 +125,44 @@ def test_test_labels_change_no_choice():
 def test_more_time_never_gives_a_lower_rung(monkeypatch):
     monkeypatch.setattr(ladder, "cached_file", lambda *_: "there")
     places = [
-        ladder.LADDER.index(ladder.climb(lambda rung, most=most: rung.gflop < most, None)[0])
+        ladder.LADDER.index(ladder.climb(ladder.LADDER, lambda rung, most=most: rung.gflop < most)[0])
         for most in np.geomspace(0.1, 50, 30)
     ]
-    assert places == sorted(places) and len(set(places)) == 6
+    assert places == sorted(places) and len(set(places)) >= 6
+
+
+@pytest.mark.parametrize(
+    ("side", "budget", "more", "chosen"),
+    [
+        (128, 200, {}, (ladder.DINO, 224, "backbone")),
+        (128, 100, {}, (ladder.DINO, 154, "backbone")),
+        (128, 2000, {}, (ladder.SMALL, 224, 0)),
+        (128, 150, {"crop": 4}, (ladder.SMALL, 160, 0)),
+        (32, 150, {}, (ladder.SMALL, 160, 0)),
+    ],
+)
+def test_photos_get_frozen_features_until_there_is_time_to_fine_tune_well(
+    monkeypatch, side, budget, more, chosen
+):
+    monkeypatch.setattr(ladder, "cached_file", lambda *_: "there")
+    monkeypatch.setattr(planning.Planner, "_sample", lambda *_: None)
+    x, y = colours(1400, side, side)
+    data = cl.Data(name="set", train=Split(x, y), test=Split(x[:2], y[:2]), classes=[0, 1])
+    asked = resolve({"recipe": "auto", "budget": budget, "precision": "float32"} | more)
+    settings = planning.Planner(data, asked, "cpu", budget).plan().settings
+    assert (settings["model"], settings["image_size"], settings.get("freeze", 0)) == chosen
+
+
+def test_features_that_outlast_the_budget_still_get_their_head(monkeypatch):
+    within = pace.steps_within
+    monkeypatch.setattr(
+        pace, "steps_within", lambda state, budget, started: within(state, budget, started - 99)
+    )
+    settings = {"model": ladder.TINY, "image_size": 32, "budget": 20, "device": "cpu", "progress": False}
+    data = cl.load_data(*colours(60))
+    assert cl.train(data, "probe", epochs=2, **settings).status == "finished"
+    with pytest.raises(cl.CifarlabError, match="Give more time"):
+        cl.train(data, "vit-tiny", **settings)
 
 
 def test_a_model_that_is_given_gets_its_own_recipe_and_the_budget(digits):
