@@ -25,7 +25,8 @@ def left_to_auto(resolved: Resolved) -> set[str]:
 
 def in_effect(resolved: Resolved, data: Data | None) -> dict[str, Any]:
     """It builds no model, and decodes no photo at another size."""
-    experiment, used = resolved.experiment, {}
+    experiment = resolved.experiment
+    used: dict[str, Any] = {}
     with suppress(CifarlabError):  # A half-typed model, or too few images to split: Start explains those.
         used["image_size"] = side = setup.input_side(experiment)
         if data is not None:
