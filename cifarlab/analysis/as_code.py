@@ -31,16 +31,19 @@ class InMemory:
         """It must pass for code."""
 
 
+IN_MEMORY = InMemory()
+
+
 def keywords_of(store: RunStore) -> Keywords:
     """The keywords that repeat a stored run from its project folder: its recipe, and what it does not say."""
     record, progress = store.record(), store.progress()
     settings = settings_of(record, progress)
     if settings["budget"] and progress.planned_steps:  # The same time would be other steps on another day.
         settings |= {"budget": None, "steps": progress.planned_steps}
-    own = {key: InMemory() for key in CODE_SETTINGS if not is_importable(store, record, key)}
+    own = {key: IN_MEMORY for key in CODE_SETTINGS if not is_importable(store, record, key)}
     keywords = ({"recipe": record.recipe} if record.recipe else {}) | departures(record.recipe, settings)
     source = record.data["source"]
-    data = with_pairs(load_keywords(source)) if source else InMemory()
+    data = with_pairs(load_keywords(source)) if source else IN_MEMORY
     if isinstance(data, dict):
         data |= {key: _within(store.root, data[key]) for key in ("what", "test", "val") if key in data}
         data |= {"format_1": True} if record.made_in_format == 1 else {}
