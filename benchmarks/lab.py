@@ -13,13 +13,13 @@ import cifarlab as cl
 # A kernel has IPython loaded before any cell runs. Nothing else is.
 OPEN = """
 import sys, time, IPython
-began = time.perf_counter()
+began, used = time.perf_counter(), time.thread_time()
 import cifarlab as cl
 lab = cl.ui.Lab(sys.argv[1], root=sys.argv[2])
-opened = time.perf_counter() - began
+opened, used = time.perf_counter() - began, time.thread_time() - used
 lab.wait()
 assert not any(errand.error for step in lab.steps.values() for errand in step.errands)
-print(opened, time.perf_counter() - began)
+print(opened, used, time.perf_counter() - began)
 """
 
 
@@ -38,14 +38,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         fill_project(asked.data, Path(root), asked.runs)
         lab = cl.ui.Lab(asked.data, root=root)
-        print(f"Seconds, imports included, with {asked.runs:,} runs\nleft at   open  filled in")
+        print(f"Seconds, imports included, with {asked.runs:,} runs\nleft at   open  its CPU  filled in")
         for step in lab.steps:
             lab.go(step)
             lab.wait()
             command = [sys.executable, "-c", OPEN, asked.data, root]
-            times = [subprocess.check_output(command).split()[-2:] for _ in range(asked.rounds)]
-            opened, filled = (median(map(float, column)) for column in zip(*times, strict=True))
-            print(f"{step:8}{opened:6.2f}{filled:11.2f}")
+            times = [subprocess.check_output(command).split()[-3:] for _ in range(asked.rounds)]
+            opened, used, filled = (median(map(float, column)) for column in zip(*times, strict=True))
+            print(f"{step:8}{opened:6.2f}{used:9.2f}{filled:11.2f}")
 
 
 if __name__ == "__main__":
