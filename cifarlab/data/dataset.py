@@ -187,7 +187,11 @@ class Data(Frozen):
         supplied = [name for name in splits if name not in ours]
         return Findings(splits, self.classes, self.skipped, supplied, self.is_long_tailed)
 
-    show_augmentation = display.show_augmentation
+    def show_augmentation(self, recipe: str | None = "cnn", **settings: Any) -> str:
+        """A few images, each beside what training with these settings makes of it in successive epochs."""
+        from cifarlab.api.augmentation_preview import show_augmentation  # A model has a size of its own.
+
+        return show_augmentation(self, recipe, settings)
 
     def _splits(self, val_name: str = "val") -> dict[str, Split]:
         splits = {"train": self.train, val_name: self.val, "test": self.test}

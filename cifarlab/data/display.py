@@ -2,7 +2,6 @@
 
 import base64
 import io
-import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +10,10 @@ import numpy as np
 from cifarlab import markup
 from cifarlab.data.check import Findings
 from cifarlab.data.split import Split, as_picture
-from cifarlab.errors import CifarlabError
 from cifarlab.markup import Html
 
 CLASSES_SHOWN = 20
 PICTURES_PER_CLASS = 8
-PREVIEW_ROWS = 5
 
 
 def data_html(
@@ -70,44 +67,3 @@ def _picture(pixels: np.ndarray, side: int) -> Html:
     fit = "contain" if image.height > 1 else "fill"
     style = f"{sharp}object-fit:{fit};width:{side}px;height:{side}px;margin:1px 2px 1px 0"
     return Html(f'<img alt="example" src="{source}" style="{style}">')
-
-
-def show_augmentation(data: Any, recipe: str | None = "cnn", **settings: Any) -> Html:
-    """A few images, each beside what training with these settings makes of it in successive epochs."""
-    import torch
-
-    from cifarlab.checking import checked
-    from cifarlab.data.augment import SETTINGS, Augmentation, placed
-    from cifarlab.data.own_augment import OwnAugment
-    from cifarlab.experiment import Experiment, overlay, read_recipe, separate_code
-
-    typed, code = separate_code(settings)
-    experiment = checked(Experiment, overlay(read_recipe(recipe) if recipe else {}, typed))
-    augmentation = Augmentation.of(experiment, data)
-    rows = np.unique(np.linspace(0, len(data.train) - 1, PREVIEW_ROWS).astype(int))
-    sample = data.train.subset(rows)
-    columns = []
-    own = None
-    if (path := experiment.augment) and not augmentation.policies:
-        try:
-            own = OwnAugment(code["augment"] if "augment" in code else pkgutil.resolve_name(path))
-        except (ImportError, AttributeError, ValueError) as error:
-            raise CifarlabError(f"augment is {path!r}, which cannot be imported: {error}.") from error
-    for epoch in range(PICTURES_PER_CLASS):
-        drawn = augmentation.draw(len(rows), experiment.seed, epoch)
-        stored = torch.from_numpy(sample.take(slice(None), seed=epoch))
-        images = augmentation.apply(stored, placed(drawn, torch.clone))
-        if own:
-            images, _ = own(images, torch.tensor(sample.labels))
-        if augmentation.mixes:
-            images, _ = augmentation.mix(images, experiment.seed, epoch)
-        pixels = images.permute(0, 2, 3, 1).numpy()
-        if sample.dtype == np.uint8:
-            pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
-        columns.append(pictures(pixels, 56))
-    strips = [markup.tag("div", *changed, style="display:flex") for changed in zip(*columns, strict=True)]
-    lines = list(zip(pictures(sample.images, 56), strips, strict=True))
-    used = [f"{key}={value}" for key in SETTINGS if key != "crop_fill" and (value := vars(augmentation)[key])]
-    used += [str(experiment.augment)] * bool(augmentation.policies) + ["your own"] * bool(sample.live or own)
-    title = markup.heading("Augmentation", ", ".join(used) or "none")
-    return markup.page(title, markup.table(("original", "as trained on"), lines, left=2))

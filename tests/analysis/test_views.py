@@ -92,6 +92,14 @@ def test_the_augmentation_preview_shows_the_real_thing():
     assert (inverted[1] == 255 - images[0]).all()
 
 
+def test_the_augmentation_preview_has_the_size_that_the_network_sees():
+    images = np.random.default_rng(0).integers(256, size=(1, 16, 16, 3), dtype=np.uint8)
+    data = cl.Data(name="one", train=Split(images, np.zeros(1, int)), test=Split(images), classes=["a"])
+    _, seen, *_ = Page(data.show_augmentation(crop=0, image_size=8)).pictures
+    np.testing.assert_allclose(seen, images[0].reshape(8, 2, 8, 2, 3).mean((1, 3)), atol=1)
+    assert "at 224 x 224 pixels" in data.show_augmentation("vit")
+
+
 def test_a_model_shows_its_layers_shapes_and_parameters(digits, run):
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(144, 10))
     text = Page((shown := cl.show_model(digits, model=model))._repr_html_()).text
