@@ -104,7 +104,7 @@ class JobPanel:
     def result(self) -> str:
         """What a saved notebook shows. Until the work has ended, that is first a file which follows it."""
         job = self.desk.job
-        if job.kind != self.kind:
+        if job.kind != self.kind or not (job.store or job.busy):
             return ""
         so_far = self._at_rest() if job.store else ""
         if job.store and not job.busy and job.stored_status() != "unfinished":

@@ -45,4 +45,6 @@ def linked_picture(path: Path) -> markup.Html:
         address = quote(Path(os.path.relpath(path)).as_posix())
     except ValueError:  # It is on another drive.
         return markup.Html()
-    return markup.Html(f'<img src="{address}" alt="" style="max-width:100%">')
+    return markup.Html(
+        f'<img src="{address}" alt="The latest curves, from the project folder" style="max-width:100%">'
+    )

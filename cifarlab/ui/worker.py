@@ -16,6 +16,7 @@ from cifarlab.stored.interrupts import Uninterrupted
 State = Literal["idle", "running", "pausing", "paused", "stopped", "finished", "failed"]
 # Held to change what a panel shows, and to draw it. One for all, as panels share workers and two locks could cross.
 TURN = threading.RLock()
+STATE_CHANGED = threading.Condition(TURN)
 WORK_PER_DRAWING, LONGEST_REST = (
     200,
     3,
@@ -72,13 +73,13 @@ class Worker:
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the job halts, and say whether it has. An interrupt pauses it."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        try:
-            while self.busy and time.monotonic() < deadline:  # Windows cannot interrupt a join.
-                time.sleep(0.02)
-        except KeyboardInterrupt:
-            self.halt()
-            raise
-        with TURN:  # Until the listeners have heard.
+        with STATE_CHANGED:
+            try:
+                while self.busy and (left := deadline - time.monotonic()) > 0:
+                    STATE_CHANGED.wait(min(left, 0.25))  # Windows cannot interrupt a wait.
+            except KeyboardInterrupt:
+                self.halt()
+                raise
             return not self.busy
 
     def notify(self) -> None:
@@ -90,6 +91,7 @@ class Worker:
     def _enter(self, state: State, error: str = "") -> None:
         with TURN:
             self.state, self.error = state, error
+            STATE_CHANGED.notify_all()
             self.notify()
 
     def _hear(self, message: str) -> None:

@@ -114,13 +114,13 @@ def test_a_notebook_that_was_reloaded_in_mid_run_reopens_on_the_final_result(lab
     lab.reload()
     (lab.folder / "go").touch()
     expect(panel).to_contain_text("held · finished")
-    expect(panel.locator("img[alt='']")).to_be_hidden()
+    expect(panel.get_by_alt_text("The latest curves")).to_be_hidden()
 
     lab.restart()
     lab.reload()
     expect(panel).to_contain_text("model not found")
     expect(panel.get_by_text("model not found")).to_be_hidden()
-    expect(picture := panel.locator("img[alt='']")).to_be_visible()
+    expect(picture := panel.get_by_alt_text("The latest curves")).to_be_visible()
     drawn = picture.evaluate("async image => (await image.decode(), (await fetch(image.src)).text())")
     assert "held: finished · epoch 3 of 3" in drawn
     lab.screenshot("train-reopened", panel)
