@@ -103,6 +103,9 @@ class Experiment(BaseModel):
     backprop_share: float = Field(
         1.0, gt=0, le=1, description="Learn from this share of a batch, the doubted."
     )
+    freeze_late: float = Field(
+        0.0, ge=0, lt=1, description="Last share of the steps, in which the lowest third of the layers rests."
+    )
     tta: bool = Field(False, description="Test and predict on mirrored and shifted copies too.")
     tta_margin: float = Field(
         1.0, gt=0, le=1, description="Do so only where the two likeliest classes are closer than this."

@@ -10,7 +10,7 @@ RENAMED_RECIPES = {("0.1.0", "cnn-94"): "cnn-94-gpu"}
 RECIPES_FILE = Path(__file__).with_name("format_1_recipes.yaml")
 ADDED_SETTINGS: dict[str, Any] = {"step": None, "callbacks": [], "metric": None, "fast_paths": True}
 ADDED_SETTINGS |= {"folds": None, "fold": None, "balance": False, "backprop_share": 1.0, "int8": False}
-ADDED_SETTINGS |= {"tta_margin": 1.0}
+ADDED_SETTINGS |= {"freeze_late": 0.0, "tta_margin": 1.0}
 PROBLEM_MODEL = "cifarlab.formats.layered.dense:dense_network"
 
 

@@ -89,6 +89,7 @@ def _can_replay(training: TrainingState) -> bool:
         and training.experiment.fast_paths
         and not training.has_own_code
         and training.experiment.backprop_share == 1
+        and not training.experiment.freeze_late
         and training.ranks == 1
         and (isinstance(optimizer, FilterMuon) or bool(optimizer.defaults.get("fused")))
         and graphs.can_replay(training.model)

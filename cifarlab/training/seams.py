@@ -20,6 +20,7 @@ from cifarlab.training.techniques.doubted import Doubted
 from cifarlab.training.techniques.early_stopping import EarlyStopping
 from cifarlab.training.techniques.first_weights import HeadFitting, Whitening
 from cifarlab.training.techniques.growing import FewerPatches, GrowingImages
+from cifarlab.training.techniques.late_freezing import LateFreezing, lowest_third
 from cifarlab.training.techniques.probe import Probe
 
 
@@ -49,11 +50,14 @@ def choose_seams(
         reason := _against_int8(experiment, hardware, model, isinstance(method, Doubted))
     ):
         unused["int8"] = reason
+    if experiment.freeze_late and not lowest_third(model):
+        unused["freeze_late"] = f"{experiment.model} has fewer than three layers that train"
     wanted = {
         "head": new_head and "head_first" not in unused and experiment.head_first and HeadFitting(),
         "whitening": isinstance(model, FastCnn) and Whitening(),
         "growing": "start_scale" not in unused and experiment.start_scale < 1 and GrowingImages(),
         "patches": experiment.patch_drop and FewerPatches(),
+        "freezing": experiment.freeze_late and "freeze_late" not in unused and LateFreezing(),
         **{f"own {place}": callback for place, callback in enumerate(own)},
         "averaging": experiment.ema and MovingAverage(),
         "patience": experiment.patience and EarlyStopping(),
