@@ -15,7 +15,7 @@ from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment, read_config, recipe_names, separate_code
 from cifarlab.policy_names import POLICIES
 from cifarlab.resolving import resolve
-from cifarlab.ui.in_effect import in_effect, left_to_auto
+from cifarlab.ui.in_effect import in_effect, in_effect_for, left_to_auto
 from cifarlab.ui.labels import FIRST, groups, label_of
 from cifarlab.ui.parts import YES_NO, field_grid, labelled, titled
 
@@ -147,7 +147,8 @@ class SettingsForm:
         try:
             resolved, self.problem.value = resolve(self.settings | {"recipe": self.recipe}), ""
             asked = resolved.experiment.model_dump(mode="json") | dict.fromkeys(left_to_auto(resolved))
-            used = asked | (self._recorded or in_effect(resolved, self._data))
+            recorded = self._recorded and in_effect_for(self._recorded, self._data)
+            used = asked | (recorded or in_effect(resolved, self._data))
         except CifarlabError as error:
             self.problem.value = markup.alarm(error)
             asked = used = _values(self.recipe, {}) | separate_code(self.settings)[0]

@@ -6,12 +6,13 @@ from typing import Any
 from cifarlab.data.augment import Augmentation
 from cifarlab.data.dataset import Data
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import read_recipe
+from cifarlab.experiment import Experiment, read_recipe
 from cifarlab.resolving import Resolved
 from cifarlab.training import setup
 from cifarlab.training.balance import balancing, settled
 from cifarlab.training.partition import partition
 
+FITTED = ("flip", "crop", "cutout")  # Fitted to the images anew each time, so no record holds the outcome.
 AUTO_DRAWS_ON = ("auto", "finetune", "probe", "cnn")
 AUTO_ADDS = ("image_size", "patch_drop", "backprop_share", "int8", "val_fraction")
 
@@ -23,6 +24,14 @@ def left_to_auto(resolved: Resolved) -> set[str]:
     return set(AUTO_ADDS).union(*map(read_recipe, AUTO_DRAWS_ON)) - {"budget"} - resolved.given
 
 
+def in_effect_for(recorded: dict[str, Any], data: Data | None) -> dict[str, Any]:
+    """For a stored run with these settings, which trained on this data."""
+    with suppress(ValueError):  # Its changes may have taken it past what could be asked for.
+        found = in_effect(Resolved(Experiment.model_validate(recorded), {}), data)
+        return recorded | {key: found[key] for key in FITTED if key in found}
+    return recorded
+
+
 def in_effect(resolved: Resolved, data: Data | None) -> dict[str, Any]:
     """It builds no model, and decodes no photo at another size."""
     experiment = resolved.experiment
@@ -31,7 +40,7 @@ def in_effect(resolved: Resolved, data: Data | None) -> dict[str, Any]:
         used["image_size"] = side = setup.input_side(experiment)
         if data is not None:
             experiment = settled(experiment, balancing(data, [experiment]))
-            fitted = ("flip",) if side and data.decode else ("flip", "crop", "cutout")
+            fitted = ("flip",) if side and data.decode else FITTED
             used |= {key: getattr(Augmentation.of(experiment, data), key) for key in fitted}
             used |= {"balance": experiment.balance, "metric": experiment.metric}
             train, _ = partition(data, experiment.model_copy(update={"fold": experiment.fold or 0}), None)

@@ -52,6 +52,7 @@ LABELS = {
     "patch_drop": "Share of patches dropped",
     "backprop_share": "Share of a batch learnt from",
     "tta": "Augment when testing",
+    "tta_margin": "Augment below this margin",
     "seed": "Random seed",
     "val_fraction": "Share held out",
     "folds": "Cross-validation folds",

@@ -13,7 +13,7 @@ from cifarlab.models.design.ops import ACTIVATIONS
 from cifarlab.ui.parts import YES_NO, button, labelled
 
 ARGUMENTS = {  # Each has a label and a hint. The style sheet gives it its column.
-    "nout": ("Outputs", "Channels or values. Several, such as 16, 32, make a search."),
+    "nout": ("Outputs", "Channels or values; -1 keeps the size. Several, such as 16, 32, make a search."),
     "kw": ("Kernel width", "The window's width in pixels."),
     "kh": ("Kernel height", "The window's height in pixels."),
     "sw": ("Stride across", "Pixels from one window to the next."),
@@ -40,7 +40,7 @@ ICONS = {"up": "arrow-up", "down": "arrow-down", "remove": "times"}
 REWORDINGS = {
     r"layers\[\d+\]\.(\w+)": lambda found: ARGUMENTS.get(found[1], [found[1]])[0],
     r"ModelDesigner: (channels|imsize\[0\]|imsize\[1\])": lambda found: INPUT_NAMES[found[1]],
-    r"floor=True": "Drop leftovers",
+    r"drop what is left over with floor=True": "set Drop leftovers to yes",
     r"\b([ksp][wh])=": lambda found: f"{ARGUMENTS[found[1]][0].lower()} ",
     r"add_(\w+)\((\d*)\)": lambda found: f"{KIND_NAMES[found[1]]}{found[2] and f' with {found[2]} outputs'}",
     r"the view; if there is none, call set_imsize.*": "Flatten, or give the input a width and a height.",

@@ -86,6 +86,9 @@ def test_the_values_shown_are_those_that_the_run_uses(tmp_path):
     assert form.fields["crop"].value == "1"  # An eighth of the side.
     assert (form.fields["cutout"].value, form.fields["cutout"].description[-11:]) == ("6", "(in use: 4)")
     assert form.typed == {"recipe": "cnn", "cutout": 6}
+    form.show(form.typed, run.settings)
+    assert (form.fields["crop"].value, form.fields["batch_size"].value) == ("1", "26")
+    form.show(form.typed)
     form.fields["batch_size"].value = "500"
     assert form.typed["batch_size"] == "500" and form.fields["batch_size"].description == "Batch size"
 
