@@ -26,7 +26,7 @@ dependencies:
   - pyyaml>=6
   - safetensors>=0.4.5
   - scikit-learn>=1.4
-  - scipy>=1.11
+  - scipy>=1.13
   - timm>=1.0.21
   - torchvision>=0.25
   - tqdm>=4.66
