@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -64,7 +65,7 @@ def _check_shortcuts(training: TrainingState) -> None:
     zeros = [weight for weight in weights if weight.ndim > 1 and not weight.any()]
     before = Snapshot(model if training.has_own_code else [*zeros, *model.buffers()])
 
-    def compute() -> list[Tensor]:
+    def compute(gradients: bool = True) -> list[Tensor]:
         with before, hardware.seeded(0):
             for weight in zeros:  # A new head of zeros would hide all that is below it.
                 weight.data.normal_(0, 0.02)
@@ -72,13 +73,20 @@ def _check_shortcuts(training: TrainingState) -> None:
                 returned = model(training.guard.laid_out(images))
             # For its user's own step, a model may give more than its scores.
             outputs = [out.float() for out in tree_leaves(returned) if getattr(out, "requires_grad", 0)]
+            if not gradients:
+                return outputs
             total: Any = sum((each * torch.randn(each.shape, device=each.device)).sum() for each in outputs)
             return [*outputs, *torch.autograd.grad(total, weights, materialize_grads=True)]
 
+    guard, passed = training.guard, training.progress.shortcuts
     try:
-        training.guard.check(compute)
+        # Gradients jump where a pooling ties, so a second verdict on them could set a resumed run apart.
+        if passed:
+            guard.check(partial(compute, gradients=False))
+        if not (passed and all(map(passed.get, guard.used))):
+            guard.check(compute)
     except (RuntimeError, ValueError, TypeError):  # The model wants whole batches, or its user's step.
-        training.guard.give_way()
+        guard.give_way()
 
 
 def _can_replay(training: TrainingState) -> bool:

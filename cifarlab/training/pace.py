@@ -49,7 +49,8 @@ def _step_seconds(training: TrainingState, patience: float) -> float:
     """The mean over the parts of a run that may differ in cost. The state is left as it was."""
     experiment, progress = training.experiment, training.progress
     untouched = copy.deepcopy(training.state_dict())
-    stages = (0.1, 0.35, 0.6, 0.85) if experiment.start_scale < 1 or experiment.patch_drop else (0.85,)
+    varies = experiment.start_scale < 1 or experiment.patch_drop or experiment.freeze_late
+    stages = (0.1, 0.35, 0.6, 0.85) if varies else (0.85,)
     warm_ups, each = 1 if training.hardware.is_cpu else EAGER_CALLS + 1, patience / len(stages)
     training.progress = pretended = Progress(step=20, steps_per_epoch=progress.steps_per_epoch)
 

@@ -150,3 +150,17 @@ def test_a_run_has_one_writer_and_keeps_its_state_outside_the_generator(digits):
     paused.close()
     cl.open_run("busy", device="cpu").fit(progress=False)
     assert run.status == "finished" and list(run.steps()) == []
+
+
+def test_a_shortcut_that_passed_its_check_is_kept_on_resuming(digits):
+    narrow = {
+        "recipe": "cnn",
+        "model_args": {"widths": [4, 4, 4]},
+        "steps": 4,
+        "limit": 60,
+        "val_fraction": 0,
+    }
+    whole = cl.train(digits, name="whole", progress=False, **narrow)
+    take(cl.Run(digits, name="parts", **narrow), 3)
+    parts = cl.open_run("parts").fit(False)
+    assert parts.shortcuts == whole.shortcuts and same_weights(parts, whole)
