@@ -163,4 +163,4 @@ def test_a_shortcut_that_passed_its_check_is_kept_on_resuming(digits):
     whole = cl.train(digits, name="whole", progress=False, **narrow)
     take(cl.Run(digits, name="parts", **narrow), 3)
     parts = cl.open_run("parts").fit(False)
-    assert parts.shortcuts == whole.shortcuts and same_weights(parts, whole)
+    assert parts.shortcuts == whole.shortcuts and same_weights(parts.model, whole.model)
