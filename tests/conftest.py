@@ -2,6 +2,8 @@ import ctypes
 import os
 import signal
 import sys
+import traceback
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +40,15 @@ def digits():
 def pytest_runtest_setup(item):
     if (mark := item.get_closest_marker("wine_lacks")) and IS_WINE:
         pytest.skip(f"Wine lacks {mark.args[0]}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """The newest torch cannot make TorchScript. A test that tries is skipped; cifarlab's own code would fail."""
+    try:
+        return (yield)
+    except AttributeError as error:
+        place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        if str(error).startswith("module 'torch.jit' has no") and place.is_relative_to(Path(__file__).parent):
+            pytest.skip("this torch cannot make TorchScript")
+        raise

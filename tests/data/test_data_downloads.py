@@ -1,6 +1,7 @@
 """Named sets and pretrained weights, served in the Hub's layout by a local server."""
 
 import hashlib
+import os
 import socket
 import threading
 import time
@@ -78,6 +79,10 @@ def hub(tmp_path_factory, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.change, server.downloads = tmp_path_factory.mktemp("hub"), bytes, 0
         server.faults = []
+        # Wine reports success for a link that it has not made.
+        monkeypatch.setattr(
+            "huggingface_hub.file_download.are_symlinks_supported", lambda *_, **__: os.name != "nt"
+        )
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(server.folder / "cache"))
         monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": id}))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -16,7 +16,7 @@ def weights():
     state = trained_looking(built("resnet20", 3)).state_dict()
     state["linear.weight"] /= 1000
     old = {f"module.{key}": tensor for key, tensor in state.items() if "num_batches" not in key}
-    torch.save({"state_dict": old, "best_prec1": 91.7}, "net.th", _use_new_zipfile_serialization=False)
+    torch.save({"state_dict": old, "best_prec1": 91.7}, "net.th")
     torch.save({"net": old, "acc": 91.7, "epoch": 3}, "net.pth")
     return state
 
