@@ -223,8 +223,8 @@ def refuse_ungrouped(name: str, id_columns: list[str]) -> None:
         column, *others = id_columns
         also = f" The same holds for {listed(others)}." if others else ""
         raise CifarlabError(
-            f"{name}: the column {column!r} has values that several images share, each with nearly one label, "
-            "as a patient's id would. A split that cuts through them would flatter the score. "
+            f"{name}: the column {column!r} has values that several images share, and by its name or their "
+            "labels it looks like a patient's id. A split that cuts through them would flatter the score. "
             f"Load it with groups={column!r} to keep each on one side, or with groups=False if the images are "
             f"unrelated.{also}"
         )

@@ -401,6 +401,17 @@ def test_a_column_named_as_an_id_is_refused_with_few_values_or_dotted_ones(name,
     assert not table(patients % 2, {"note": values}).id_columns
 
 
+@pytest.mark.parametrize("name", ["patient", "PatientID", "subject_id", "Participant"])
+def test_a_column_that_names_people_is_refused_though_their_labels_are_mixed(name):
+    people, labels = np.arange(180) // 6, np.arange(180) % 2
+    with pytest.raises(CifarlabError, match=f"groups='{name}'"):
+        table(labels, {name: people})
+    data = table(labels, {name: people}, groups=name)
+    assert set(people[data.train.ids]).isdisjoint(people[data.test.ids])
+    assert not table(labels, {name: np.arange(180), "subject": people, "camera_id": people}).id_columns
+    assert not table(people, {name: people}).id_columns
+
+
 def test_images_that_share_an_id_are_not_mixed_up_when_read_again():
     images = list(np.random.default_rng(0).integers(0, 256, (80, 8, 16), np.uint8))
     frame = pd.DataFrame({"id": np.arange(80) // 2, "image": images, "label": np.arange(80) % 2})

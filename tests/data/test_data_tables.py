@@ -138,6 +138,28 @@ def test_a_lone_accent_is_right_wherever_it_stands(word, before, encoding):
     assert Text(Path("t.csv")).rows()[-1].cells == ["2", word]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", ("кот", "пёс 2")),
+        ("cp1253", ("γάτα", "ψάρι")),
+        ("cp936", ("猫", "狗")),
+        ("cp1252", ("ÄÖÜ", "ß")),
+    ],
+)
+def test_labels_that_would_be_garbled_are_refused_until_the_encoding_is_stated(encoding, words):
+    kaggle([f"{row + 1},{words[row % 2]}" for row in range(24)], encoding)
+    with pytest.raises(CifarlabError, match="Set encoding"):
+        load_data("set")
+    assert set(load_data("set", encoding=encoding).classes) == set(words)
+
+
+def test_western_labels_need_no_encoding():
+    words = ("maçã", "größe", "ä", "€€", "« É »", "jää")
+    kaggle([f"{row + 1},{words[row % 6]}" for row in range(24)], "cp1252")
+    assert set(load_data("set").classes) == set(words)
+
+
 def test_encoding_chooses_another():
     kaggle([f"{row + 1},{('кошка', 'собака')[row % 2]}" for row in range(24)], "cp1251")
     assert load_data("set", encoding="cp1251").classes == ["кошка", "собака"]

@@ -46,7 +46,9 @@ def save_photos(folder, count, seed, by_class=True, change=lambda image: image, 
 
 def make_files(home):
     shutil.copytree(REPOSITORY / "examples", home / "examples")
-    save_photos(home / "photos", 60, 1).to_csv(home / "labels.csv", index=False)
+    photos = save_photos(home / "photos", 60, 1)
+    photos.drop(columns="patient").to_csv(home / "labels.csv", index=False)
+    photos.to_csv(home / "visits.csv", index=False)
     save_photos(home / "more_photos", 40, 2)
     save_photos(home / "new", 4, 3, by_class=False)
     for seed, split in enumerate(("train", "test"), 4):

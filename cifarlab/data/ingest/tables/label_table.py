@@ -33,6 +33,7 @@ from cifarlab.data.ingest.tables.table import (
     named,
     plain_name,
 )
+from cifarlab.data.ingest.tables.text import refuse_garbled
 from cifarlab.data.labels import typed_labels
 from cifarlab.data.messages import listed
 from cifarlab.errors import CifarlabError
@@ -192,6 +193,8 @@ class LabelTable:
         labels = [cells[row] for row in rows]
         if not (table.lines and is_written and set(map(type, labels)) == {str}):
             return {name: taken(cells, rows) for name, rows in sides.items()}
+        if not self.options.encoding:
+            refuse_garbled(table, labels)
         typed = typed_labels(labels, [table.lines[row] for row in rows], table.place, self.options.format_1)
         return dict(zip(sides, np.split(typed, np.cumsum(list(map(len, sides.values())))), strict=False))
 

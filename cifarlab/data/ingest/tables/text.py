@@ -21,6 +21,8 @@ from cifarlab.errors import CifarlabError
 
 # Only those that Excel writes: left to guess freely, the library turns "crème" into "crčme".
 ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
+# Other alphabets fit Windows-1252 too, as runs of accented letters or as words of nothing else.
+GARBLED = re.compile(r"[À-ÿ]{3}|^(?=.*[À-ÿ])[^ -~]{2,}$")
 SEPARATORS = "\t;|,"
 CONTENT = re.compile(r"\w")  # Blank rows have none, and neither have rules drawn with dashes.
 TOTAL = re.compile(r"(grand )?total\b", re.IGNORECASE)
@@ -113,6 +115,15 @@ def _encoding_of(content: bytes) -> str:
 
     matches = from_bytes(content, cp_isolation=list(ENCODINGS), threshold=math.inf)
     return min((match.encoding for match in matches), key=list(ENCODINGS).index, default="")
+
+
+def refuse_garbled(table: Table, labels: Iterable[str]) -> None:
+    """For a table whose encoding was not stated."""
+    if table.encoding == ENCODINGS["cp1252"] and (odd := next(filter(GARBLED.search, labels), None)):
+        raise CifarlabError(
+            f"{table.place} is not UTF-8, and in Windows-1252 it has the label {odd!r}. Set encoding (--encoding) to "
+            "its own: cp1251 (Cyrillic), cp1253 (Greek), cp932 (Japanese), cp936 (Chinese), or cp1252 if that is right."
+        )
 
 
 def _content(path: Path) -> bytes:
