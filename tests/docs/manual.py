@@ -1,6 +1,7 @@
 """The README and the pages under docs/, as a Markdown parser sees them."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ def inline(markdown):
     return [child for token in tokens(markdown) for child in token.children or ()]
 
 
+@cache
 def anchors(page):
     """As GitHub makes them from headings."""
     parsed = tokens(read(page))

@@ -104,6 +104,13 @@ def test_bash_and_powershell_5_read_each_command_alike(page):
         assert re.fullmatch(r"[\w ./:=+-]+", outside_quotes), line
 
 
+@pytest.mark.parametrize("mistake", [{"epochs": 2.5}, {"epoch": 9}, {"trials": 10**9}, {"budget": "5 moons"}])
+def test_shortening_hides_no_mistake(mistake, monkeypatch):
+    stand_ins.shorten(monkeypatch)
+    with pytest.raises(cl.CifarlabError, match=next(iter(mistake))):
+        cl.search("digits", **mistake)
+
+
 def test_every_excuse_is_needed():
     lines = [line for page in PAGES for line in commands(page)]
     assert [start for start in NOT_RUN if not any(line.startswith(start) for line in lines)] == []
