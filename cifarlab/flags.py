@@ -14,7 +14,16 @@ _EVERYWHERE = ("mode", "json", "root", "quiet")
 _READING = ("data", *DATA_KEYS)
 _TRAINING = (*_READING, "name", "device", "recipe", "config", "overwrite", "log_to", *SETTINGS)
 _USING = ("name", "device", "model", "out")
-SEARCH = ("space", "algorithm", "hurdles", "trials", "workers", "cluster", "max_parameters", "start")
+SEARCH = (
+    "space",
+    "algorithm",
+    "algorithm_args",
+    "hurdles",
+    "trials",
+    "trial_budget",
+    "max_parameters",
+    "start",
+)
 GRID = ("variants", "baseline", "paired", "split")
 ALLOWED = {
     "train": (*_TRAINING, "files", "seeds", "visual", "load", "save"),
@@ -22,7 +31,7 @@ ALLOWED = {
     "predict": (*_USING, "data", *FOR_OTHER_IMAGES, "tta", "precision", "probabilities"),
     "labels": (*(name for name in _TRAINING if name not in ("name", "overwrite")), "out"),
     "export": (*_USING, "format", "precision"),
-    "search": (*_TRAINING, *SEARCH),
+    "search": (*_TRAINING, *SEARCH, "workers", "cluster"),
     "grid": (*_TRAINING, *GRID, "files", "seeds", "workers", "cluster", "out"),
     "report": ("files", "name", "device", "model", "split", "out"),
     "compare": ("files", "name", "split", "out"),
@@ -92,8 +101,10 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("search").add_argument
     add("--space", help="simple-cnn or cells")
     add("--algorithm", help="random, evolution, tpe, or an Optuna sampler as module:Name")
+    add("--algorithm-args", metavar="JSON", help="keyword arguments for the algorithm")
     add("--hurdles", action="store_true", help="stop weak trials early")
     add("--trials", type=int, metavar="N", help="how many trials the search should have in all")
+    add("--trial-budget", metavar="TIME", help="the time for each run; --budget is the whole search's")
     add("--workers", type=int, metavar="N", help="trials or runs at a time on this machine")
     add("--cluster", metavar="ADDRESS", help="a Dask scheduler to run the trials on")
     add("--max-parameters", type=int, metavar="N", help="skip larger networks")

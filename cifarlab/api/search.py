@@ -128,4 +128,4 @@ def open_study(name: str, root: Root = None, *, data: Any = None, device: str | 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {k: v for k, v in options.items() if v is not None or k not in NOT_GIVEN_WHEN_NONE}
-    return from_text(given, {*Experiment.model_fields, "recipe", "start"})
+    return from_text(given, {*Experiment.model_fields, "recipe", "start", "algorithm_args"})

@@ -20,6 +20,8 @@ from manual import PAGES, blocks
 
 import cifarlab as cl
 from cifarlab import cli
+from cifarlab.ui.desk import DESKS
+from cifarlab.ui.shelf import SHELVES
 
 # By their start.
 NOT_RUN = {
@@ -37,6 +39,13 @@ WITH_EXAMPLES = [page for page in PAGES if any(block.language != "text" for bloc
 def readers_files(tmp_path_factory):
     stand_ins.make_files(home := tmp_path_factory.mktemp("reader"))
     return home
+
+
+@pytest.fixture(autouse=True)
+def no_panel_left_open():
+    yield
+    DESKS.clear()
+    SHELVES.clear()
 
 
 def commands(page):

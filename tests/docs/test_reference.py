@@ -147,4 +147,6 @@ def test_the_command_line():
     others = [spellings for spellings in actions if explained.isdisjoint(spellings)]
     listed = {entry.split()[0] for entry in LISTED["Other flags"]}
     assert [spellings for spellings in others if listed.isdisjoint(spellings)] == []
+    spelt = {spelling for spellings in actions for spelling in spellings}
+    assert explained - spelt == {"--changes", "--progress", "--format-1"}
     assert listed <= {spelling for spellings in others for spelling in spellings}

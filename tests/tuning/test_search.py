@@ -340,9 +340,11 @@ def test_a_trials_model_is_freed_as_soon_as_it_ends(search):
 def test_flags_mean_what_keywords_do(search, capsys):
     desc = {"desc": {"conv_layer_0": {"filters": [5, 6]}}}
     flags = "--mode search --data digits --space simple-cnn --trials 2 --name a --json --lr [0.01,0.02] "
+    flags += '--algorithm-args {"candidates":1} --trial-budget 1h '
     flags += "--limit 200 --val-fraction 0.3 --epochs 1 --batch-size 48 --precision float32 --model-args"
     assert main([*flags.split(), json.dumps(desc)]) == 0
-    study = search(space="simple-cnn", trials=2, name="a", lr=[0.01, 0.02], model_args=desc)
+    own = {"algorithm_args": {"candidates": 1}, "trial_budget": "1h"}
+    study = search(space="simple-cnn", trials=2, name="a", lr=[0.01, 0.02], model_args=desc, **own)
     assert study.summary() == json.loads(capsys.readouterr().out)
     assert set(study.trials["conv_layer_0.filters"]) <= {5, 6}
 
