@@ -5,7 +5,7 @@ import inspect
 import re
 
 import pytest
-from manual import REPOSITORY, read, tokens
+from manual import PAGES, REPOSITORY, inline, read, tokens
 
 import cifarlab as cl
 from cifarlab import flags, tuning
@@ -113,6 +113,15 @@ def test_classes(kind):
         internal = members(kind) - set(names(heading))
     assert sorted([*names(heading), *internal]) == sorted(members(kind))
     check_arguments(heading, kind)
+
+
+def test_the_prose_uses_only_listed_names():
+    owners = {"cl": "cl", "cl.ui": "cl.ui", "run": "Run", "data": "Data", "report": "Report"}
+    owners |= {"study": "Study", "grid": "Grid", "cv": "FoldGroup", "batch": "Batch", "lab": "Lab"}
+    spans = [child.content for page in PAGES for child in inline(read(page)) if child.type == "code_inline"]
+    used = set(re.findall(r"(?<![\w/.-])(cl\.ui|\w+)\.(?!json|yaml|html)(\w+)", "\n".join(spans)))
+    unlisted = {(owner, name) for owner, name in used if owner in owners and name not in names(owners[owner])}
+    assert unlisted == {("run", "training")}  # The run that an observer gets.
 
 
 def test_options():
