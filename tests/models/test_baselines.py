@@ -57,6 +57,12 @@ def test_parameter_counts_are_the_papers(name, count):
         assert sum(weight.numel() for weight in built(name).parameters()) == count
 
 
+@pytest.mark.parametrize(("name", "layer"), [("resnet20", "layer3.0.conv1"), ("wrn-16-4", "layer1.0.conv1")])
+def test_first_weights_go_by_fan_in(name, layer):
+    weight = built(name).get_submodule(layer).weight.detach()
+    assert float(weight.std()) == pytest.approx((2 / weight[0].numel()) ** 0.5, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("name", "oracle"),
     [

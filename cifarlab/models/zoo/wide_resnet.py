@@ -50,7 +50,7 @@ class WideResNet(nn.Module):
         self.bn1, self.linear = nn.BatchNorm2d(64 * widen), nn.Linear(64 * widen, num_classes)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+                nn.init.kaiming_normal_(layer.weight)
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, images: Tensor) -> Tensor:
