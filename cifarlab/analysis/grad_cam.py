@@ -94,12 +94,15 @@ class GradCam:
                 "answer, so it has no heat maps. They take convolutions or patches, outside TorchScript."
             )
         last = (self._without(calls, nn.Linear) or calls)[-1]
-        finer = [call for call in calls if min(self.pictures[call].grid) >= COARSEST]
-        if self.is_small and finer and last not in finer and self.pictures[last].patches is None:
-            alike = [call for call in finer if self.pictures[call].grid == self.pictures[finer[-1]].grid]
-            return (self._without(alike, nn.Conv2d | nn.MaxPool2d) or alike)[
-                -1
-            ]  # Activated, if there is one.
+        if not self.is_small or self.pictures[last].patches is not None:
+            return last
+        grids = dict.fromkeys(self.pictures[call].grid for call in reversed(calls))
+        for grid in (grid for grid in grids if min(grid) >= COARSEST):
+            stage = [call for call in calls if self.pictures[call].grid == grid]
+            # A pooling after the last convolution adds nothing to its map but blur.
+            if self._without(stage, nn.Conv2d | nn.Linear) != stage:
+                activated = self._without(stage, nn.Conv2d | nn.MaxPool2d)
+                return last if last in stage else (activated or stage)[-1]
         return last
 
     def _without(self, calls: list[Call], kinds: Any) -> list[Call]:

@@ -87,6 +87,7 @@ def built_in(name):
 NETWORKS = {
     "own": (Plain, COLOUR, "relu", planes),
     "fast-cnn": (built_in("fast-cnn"), GREY, "stages.1", planes),
+    "ends in a pooling": (built_in("simple-cnn"), GREY, "layers.4.1", planes),
     "resnet20": (built_in("resnet20"), GREY, "layer3", planes),
     "cells": (built_in("evolved-transformer"), GREY, "norm", channels_last),
     "timm resnet": (partial(timm.create_model, "test_resnet", num_classes=3), (3, 64, 96), "layer4", planes),
