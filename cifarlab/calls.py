@@ -26,7 +26,7 @@ class Call(BaseModel):
     aliases: ClassVar[dict[str, str]] = {}  # Other words for its arguments.
 
     def __str__(self) -> str:
-        arguments = ", ".join(f"{k}={v!r}" for k, v in self.model_dump(exclude_defaults=True).items())
+        arguments = ", ".join(f"{k}={v}" for k, v in self.model_dump(exclude_defaults=True).items())
         return f"{self.names[0]}({arguments})" if arguments else self.names[0]
 
 
@@ -42,8 +42,15 @@ def plain_name(name: str) -> str:
     return re.sub(r"[-_\s]", "", name).lower()
 
 
-def read_calls(setting: str, value: Any, kinds: Sequence[type[Kind]]) -> tuple[Kind, ...]:
-    """`value` is text, a mapping of names to arguments, or a list of either."""
+def read_calls(
+    setting: str, value: Any, kinds: Sequence[type[Kind]], elsewhere: Mapping[str, str] | None = None
+) -> tuple[Kind, ...]:
+    """`value` is text, a mapping of names to arguments, or a list of either.
+
+    `elsewhere` gives what to write for the plain names that belong to other settings.
+    """
+    if value is None or value is False or (isinstance(value, str) and value.lower() in ("", "none")):
+        return ()
     known = ", ".join(kind.names[0] for kind in kinds)
     try:
         written = list(_written(value))
@@ -59,6 +66,8 @@ def read_calls(setting: str, value: Any, kinds: Sequence[type[Kind]]) -> tuple[K
     for name, positional, keywords in written:
         if (kind := by_name.get(plain_name(name))) is None:
             hint = did_you_mean(name, (name for kind in kinds for name in kind.names))
+            if elsewhere and plain_name(name) in elsewhere:
+                hint = f" That is a setting of its own: give {elsewhere[plain_name(name)]}."
             raise CifarlabError(f"{setting} has no {name!r}.{hint} The names are {known}.")
         place, arguments = (
             f"{setting}: {kind.names[0]}",

@@ -63,21 +63,24 @@ class Erasing(Call):
 
 
 POLICIES = (TrivialAugment, RandAugment, AutoAugment, ResizedCrop, Rotation, VerticalFlip, Erasing)
+ELSEWHERE = dict.fromkeys(("flip", "hflip", "horizontalflip", "randomhorizontalflip"), "flip=True")
+ELSEWHERE |= {"crop": "crop=4", "randomcrop": "crop=4", "jitter": "jitter=0.2", "colorjitter": "jitter=0.2"}
+ELSEWHERE |= {"cutout": "cutout=8", "mixup": "mixup=0.2", "cutmix": "cutmix=1"}
 
 
 def policy_text(augment: Any) -> str | None:
     """The setting as it is stored, so that two spellings are one experiment. An import path stays as it is."""
-    if augment is None or augment is False or (isinstance(augment, str) and augment.lower() in ("", "none")):
-        return None
     if isinstance(augment, list | tuple) and any(map(callable, augment)):
         raise ValueError("give either policies by name, or your own steps in one torchvision Compose")
-    return augment if _is_path(augment) else as_text(read_calls("augment", augment, POLICIES)) or None
+    return (
+        augment if _is_path(augment) else as_text(read_calls("augment", augment, POLICIES, ELSEWHERE)) or None
+    )
 
 
 @cache
 def policies_in(augment: str | None) -> tuple[Call, ...]:
-    """None if the setting stands for the user's own code."""
-    return () if augment is None or _is_path(augment) else read_calls("augment", augment, POLICIES)
+    """Empty if the setting stands for the user's own code."""
+    return () if _is_path(augment) else read_calls("augment", augment, POLICIES)
 
 
 def _is_path(augment: Any) -> bool:

@@ -77,7 +77,7 @@ def load_data(
         return _load(*_settled(request, root))
     if late := " and ".join(key for key in request if key not in ("what", "harder", "is_only_scored")):
         raise CifarlabError(f"{loaded.name} is already loaded. Give {late} to the call that loads it.")
-    return loaded.made_harder(read_steps(request.get("harder") or ()))
+    return loaded.made_harder(read_steps(request.get("harder")))
 
 
 load_data.__doc__ = (load_data.__doc__ or "") + "".join(
@@ -136,7 +136,7 @@ def load_like(
     others = " and ".join(sorted(request.keys() - FOR_OTHER_IMAGES))
     if others and not labelled:
         raise CifarlabError(f"Images are read as the run's were, so {others} cannot be given for them.")
-    steps = read_steps(request.get("harder") or ())
+    steps = read_steps(request.get("harder"))
     if steps and not any(isinstance(step, Corruption) for step in steps):
         say("Label noise and long tails change only training images, so these are tested as they are.")
     if isinstance(what, Split) and not request:
@@ -201,7 +201,7 @@ def _load(
         former = replace(options, format_1=True)
         again = partial(_load, inputs, name, root, former)
         _AS_FORMAT_1[data] = (lambda _: again()) if data.decode else partial(_split_anew, former)
-    return data.made_harder(read_steps(options.harder or ()))
+    return data.made_harder(read_steps(options.harder))
 
 
 def _default_source(root: Root) -> Any:

@@ -145,11 +145,20 @@ def test_every_corruption_grows_with_severity_on_grey_oblongs(kind):
     assert harder[0].train is data.train
 
 
+def test_none_is_no_step(digits):
+    """A grid's table shows it so, and a flag has no other word for it."""
+    plain = cl.load_data("digits", harder="none")
+    assert (plain.name, plain.fingerprint) == (digits.name, digits.fingerprint) and not plain.source.get(
+        "harder"
+    )
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda data: data.with_noise(20), "share is 20"),
         (lambda data: data.with_noise(0.2, "pairwize"), "Did you mean 'pairwise'"),
+        (lambda data: data.with_noise(0.2, "asymmetric"), "kind='pairwise'"),
         (lambda data: data.with_noise(0.2, pairs={1: 7}), "kind='pairwise'"),
         (lambda data: data.with_noise(0.2, "pairwise", pairs={1: 17}), "17, which is no class"),
         (lambda data: data.with_noise(0.2, "pairwise", pairs={1: 1}), "changes no label"),

@@ -145,6 +145,8 @@ def test_spellings_are_one_setting(given):
     ("given", "message"),
     [
         ("trivalaugment", "Did you mean 'trivialaugment'"),
+        ("horizontal_flip", "give flip=True"),
+        ("rotation+cutout(8)", "give cutout=8"),
         ("rotation(degres=3)", "Did you mean 'degrees'"),
         ("randaugment(m=31)", "m is 31"),
         ("erasing(scale=(0.5, 0.1))", "lower end first"),

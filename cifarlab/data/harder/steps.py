@@ -39,10 +39,17 @@ def _corruption(name: Any) -> str:
     return known
 
 
+def _not_asymmetric(kind: Any) -> Any:
+    """Its nearest spelling is its opposite."""
+    if isinstance(kind, str) and kind.lower().startswith("asym"):
+        raise ValueError("use kind='pairwise', and give the paper's pairs as pairs={'cat': 'dog', ...}")
+    return kind
+
+
 class Noise(Call):
     names = ("with_noise", "noise", "label_noise")
     share: float = Field(ge=0, le=1)
-    kind: Annotated[str, one_of(("symmetric", "pairwise"))] = "symmetric"
+    kind: Annotated[str, BeforeValidator(_not_asymmetric), one_of(("symmetric", "pairwise"))] = "symmetric"
     pairs: dict[Label, Label] | None = Field(None, min_length=1)
     seed: Seed = 0
 

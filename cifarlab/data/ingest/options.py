@@ -117,7 +117,7 @@ class LoadOptions:
     flip: bool | None = _option(_truth, "True if a mirrored image keeps its class, or False")
     regression: bool = _option(_truth, "True to predict the labels as numbers", False)
     harder: str | None = _option(
-        lambda value: as_text(read_steps(value)),
+        lambda value: as_text(read_steps(value)) or None,
         "steps that make the data harder, as in long_tailed(100)+with_noise(0.2) or corrupted(blur, 3)",
     )
     format_1: bool = False  # For a run stored in that format: what is not stated follows the defaults it had.
