@@ -180,6 +180,7 @@ def _grid(options: Options) -> Result:
 
 
 def _report(options: Options) -> Result:
+    from cifarlab.api.compare import compare_held_out
     from cifarlab.api.names import kind_of
 
     names, out, split = _take_names(options), options.pop("out", "report.html"), options.pop("split", None)
@@ -198,7 +199,7 @@ def _report(options: Options) -> Result:
     elif kind == "folds" and split is None:
         path = _open(options | {"name": name}).save_report(out)
     else:
-        path = cl.compare(names, split=split or "validation", root=root).save_report(out)
+        path = compare_held_out(names, split, root).save_report(out)
     return {"out": str(path)}, f"Report: {path}"
 
 

@@ -42,14 +42,20 @@ def keywords_of(store: RunStore) -> Keywords:
         settings |= {"budget": None, "steps": progress.planned_steps}
     own = {key: IN_MEMORY for key in CODE_SETTINGS if not is_importable(store, record, key)}
     keywords = ({"recipe": record.recipe} if record.recipe else {}) | departures(record.recipe, settings)
-    source = record.data["source"]
-    data = with_pairs(load_keywords(source)) if source else IN_MEMORY
-    if isinstance(data, dict):
-        data |= {key: _within(store.root, data[key]) for key in ("what", "test", "val") if key in data}
-        data |= {"format_1": True} if record.made_in_format == 1 else {}
+    data = data_keywords(record.data["source"], store.root)
+    if isinstance(data, dict) and record.made_in_format == 1:
+        data["format_1"] = True
     if keywords.get("init_from"):
         keywords["init_from"] = _within(store.root, keywords["init_from"])
     return {"data": data} | keywords | own
+
+
+def data_keywords(source: Keywords | None, root: Path) -> Keywords | InMemory:
+    """Those of `load_data` that read a recorded source from the project folder."""
+    if not source:
+        return IN_MEMORY
+    data = with_pairs(load_keywords(source))
+    return data | {key: _within(root, data[key]) for key in ("what", "test", "val") if key in data}
 
 
 def departures(recipe: str | None, wanted: Keywords) -> Keywords:

@@ -113,6 +113,11 @@ class Comparison:
         keys = dict.fromkeys(key for settings in known for key in settings)
         self.differing = [key for key in keys if any(each.get(key) != known[0].get(key) for each in known)]
         self.differences, self._rows = list(self._gaps()), [self._row(entry) for entry in entries]
+        if split == "validation" and any(entry.images == 0 for entry in entries):
+            self.notes.append(
+                "A run that trains on every image has no validation score. "
+                "Compare with split='test', or train with val_fraction=0.1."
+            )
         if len({entry.scored_on for entry in scored}) > 1:
             self.notes.append(f"These were scored on different {split} images, so accuracies do not compare.")
         elif len(scored) > 1 and any(row["runs"] == 1 for row in self._rows):

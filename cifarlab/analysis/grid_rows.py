@@ -17,6 +17,7 @@ Labels = Mapping[str, Any]
 Row = dict[str, Any]
 FINISHED = "finished"
 ESTIMATE = ("mean", "low", "high")
+SPREAD = ("std", "margin")  # The margin is half the interval, before that is cut off at 0 and 1.
 DIFFERENCE = ("difference", "difference_low", "difference_high")
 
 
@@ -53,9 +54,11 @@ def grid_rows(cells: Sequence[Repeats], measure: str, baseline: int, paired: boo
     rows = []
     for at, (cell, pool) in enumerate(zip(cells, pools, strict=True)):
         row: Row = {"status": cell.status, "seeds": len(cell.states)}
-        row |= dict.fromkeys((*ESTIMATE, "std", *DIFFERENCE, "exceeds_noise"))
+        row |= dict.fromkeys((*ESTIMATE, *SPREAD, *DIFFERENCE, "exceeds_noise"))
         if pool and has_repeats:
-            row |= dict(zip(ESTIMATE, pool.estimate(measure), strict=True), std=stdev(pool.scores[measure]))
+            mean, _, high = intervals.mean(pool.scores[measure], grain=pool.grain(measure))
+            row |= dict(zip(ESTIMATE, pool.estimate(measure), strict=True))
+            row |= {"std": stdev(pool.scores[measure]), "margin": high - mean}
         elif pool:
             row["mean"] = pool.scores[measure][0]
         if pool and base:

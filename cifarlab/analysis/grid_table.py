@@ -12,13 +12,13 @@ from cifarlab.analysis.grid_rows import (
     DIFFERENCE,
     ESTIMATE,
     FINISHED,
+    SPREAD,
     Repeats,
-    Row,
     grid_rows,
-    label_text,
     name_of,
     ranks,
 )
+from cifarlab.analysis.grid_text import TITLE_ROWS, GridText
 from cifarlab.analysis.outputs import claim
 from cifarlab.analysis.table_text import Strong
 from cifarlab.files import replacing
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # What a file of each kind holds if it is nothing but one of these tables.
 EARLIER = {
     ".tex": r"(\\begin\{table\}\n(.+\n){2,3})?\\begin\{tabular\}.+\n"
-    r".+\n.+& difference .+\n(.+\\\\\n|\\\w+\n)+(\\end\{tab\w+\}\n)+",
+    r".+\n(.+\n){1,2}.+& difference .+\n(.+\\\\\n|\\\w+\n)+(\\end\{tab\w+\}\n)+",
     ".md": r"\|.+\| difference .+\n(\|.+\n)+",
     ".csv": r".+,baseline,rank,measure\n(?s:.*)",
 }
@@ -48,14 +48,8 @@ class GridTable:
         paired: bool,
         notes: Sequence[str],
     ) -> None:
-        self.name, self.split, self.baseline, self.paired, self.notes = (
-            name,
-            split,
-            baseline,
-            paired,
-            [*notes],
-        )
-        self.axes, self._cells = list(cells[0].labels), cells
+        self.name, self.split, self.baseline, self.paired = name, split, baseline, paired
+        self.axes, self.notes, self._cells = list(cells[0].labels), list(notes), cells
         self.measure, _ = leading_measure([entry for cell in cells for entry in cell.entries], self.notes)
         ranked_by = leading_measure([entry for cell in validated for entry in cell.entries], [])
         measure = f"{'val' if split == 'validation' else split}_{self.measure}"
@@ -66,13 +60,15 @@ class GridTable:
             strict=True,
         )
         self.rows = [{**cell.labels, **row, "rank": rank, "measure": measure} for cell, row, rank in found]
+        self.best = next((at for at, row in enumerate(self.rows) if row["rank"] == 1), None)
+        self._text = GridText(self.rows, self.axes, split, self.measure)
 
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each combination. Accuracies are shares, from 0 to 1."""
         import pandas as pd
 
-        kinds = dict.fromkeys((*ESTIMATE, "std", *DIFFERENCE), "float") | {"rank": "Int64"}
+        kinds = dict.fromkeys((*ESTIMATE, *SPREAD, *DIFFERENCE), "float") | {"rank": "Int64"}
         return pd.DataFrame(self.rows).astype(kinds | {"exceeds_noise": "boolean"})
 
     def summary(self) -> dict[str, Any]:
@@ -94,11 +90,11 @@ class GridTable:
         booktabs: bool = False,
     ) -> str:
         """The table as LaTeX, which is also written to `path`. It needs no package, unless `booktabs` is set."""
-        text = table_text.as_latex(self._texts(), len(self.axes), caption, label, booktabs)
+        text = table_text.as_latex(self._text.narrow(), TITLE_ROWS, len(self.axes), caption, label, booktabs)
         return _written(path, ".tex", text)
 
     def to_markdown(self, path: str | Path | None = None) -> str:
-        return _written(path, ".md", table_text.as_markdown(self._texts(), len(self.axes)))
+        return _written(path, ".md", table_text.as_markdown(self._text.in_full(), len(self.axes)))
 
     def to_csv(self, path: str | Path | None = None) -> str:
         """The columns of `table`, unrounded."""
@@ -138,52 +134,16 @@ class GridTable:
         )
 
     def __repr__(self) -> str:
-        lines = table_text.as_plain(self._texts(with_ranks=True))
+        lines = table_text.as_plain(self._text.in_full(with_ranks=True))
         return "\n".join([f"Grid '{self.name}': {self.title}", *lines, "", *self.remarks()]).rstrip()
 
     def _repr_html_(self) -> markup.Html:
-        header, *rows = self._texts(with_ranks=True)
+        header, *rows = self._text.in_full(with_ranks=True)
         marked = [
             [markup.tag("b", cell) if isinstance(cell, Strong) else cell for cell in row] for row in rows
         ]
         table = markup.table(header, marked, left=len(self.axes))
         return markup.page(markup.heading(self.name, self.title), table, *map(markup.note, self.remarks()))
-
-    def _texts(self, with_ranks: bool = False) -> list[list[str]]:
-        unit = " (%)" if self.measure in markup.SHARES else ""
-        header = [
-            f"{self.split} {markup.spoken(self.measure)}{unit}",
-            "95% interval",
-            "difference",
-            "95% interval",
-            "exceeds noise",
-        ]
-        header.append("rank" if self.split == "validation" else "validation rank")
-        shown = (0, 1, 2, 3, 4) if len(self._cells[0].states) > 1 else (0, 2)
-        cells = [self.axes, *([label_text(row[axis]) for axis in self.axes] for row in self.rows)]
-        results = zip(cells, [header, *map(self._results, self.rows)], strict=True)
-        return [[*labels, *(texts[at] for at in (*shown, *[5] * with_ranks))] for labels, texts in results]
-
-    def _results(self, row: Row) -> list[str]:
-        def number(key: str, sign: str = "") -> str:
-            if row[key] is None:
-                return "-"
-            return (
-                f"{100 * row[key]:{sign}z.2f}" if self.measure in markup.SHARES else f"{row[key]:{sign}z.4g}"
-            )
-
-        def span(low: str, high: str, sign: str = "") -> str:
-            return "-" if row[low] is None else f"{number(low, sign)} to {number(high, sign)}"
-
-        mean = number("mean") if row["status"] == FINISHED else row["status"]
-        return [
-            Strong(mean) if row["rank"] == 1 else mean,
-            span("low", "high"),
-            "baseline" if row["baseline"] else number("difference", "+"),
-            span(*DIFFERENCE[1:], "+"),
-            {True: "yes", False: "no", None: "-"}[row["exceeds_noise"]],
-            str(row["rank"] or "-"),
-        ]
 
 
 def claim_table(path: str | Path, kind: str) -> Path:

@@ -7,24 +7,24 @@ from typing import Any
 from cifarlab import markup
 from cifarlab.analysis import scoring, sections
 from cifarlab.analysis.chart import charts_html
+from cifarlab.analysis.comparison import check_split
 from cifarlab.analysis.document import Section
 from cifarlab.analysis.explaining import explain
 from cifarlab.analysis.layer_table import layer_table
 from cifarlab.analysis.report import Report
 from cifarlab.analysis.views import RunView
-from cifarlab.errors import CifarlabError, did_you_mean, say
+from cifarlab.errors import CifarlabError, say
 from cifarlab.progress_bar import in_words
 from cifarlab.stored import scores
 from cifarlab.stored.loop import RunLoop
 from cifarlab.stored.predictor import Predictor
 
-SPLITS = ("validation", "test")
 EXPLAINED = 10
 
 
 def run_sections(run: RunLoop, predictor: Predictor, split: str | None) -> Iterator[Section]:
-    if split is not None and split not in SPLITS:
-        raise CifarlabError(f"split is {split!r}.{did_you_mean(split, SPLITS)} Use validation or test.")
+    if split is not None:
+        check_split(split)
     stores, view, report, lack = [run.store], RunView(run), None, ""
     try:
         report = shown_report(run, predictor, split)
@@ -53,8 +53,11 @@ def run_sections(run: RunLoop, predictor: Predictor, split: str | None) -> Itera
 
 
 def shown_report(run: RunLoop, predictor: Predictor, split: str | None) -> Report:
-    """With no `split`, the test split is shown if these weights were tested on it, and else validation."""
+    """With no `split` it is validation, unless these weights were tested or the run held out nothing else."""
     tested: Any = scores.kept(run.store, run.record, run.progress, {})
+    if split is None and not tested and not run.experiment.validates:
+        say(f"{run.store} has no validation images, so this shows its test images.")
+        split = "test"
     if split == "test" or (tested and not split):
         # As it was tested, so that the stored score stays the one that the user has seen.
         how = (
@@ -63,8 +66,4 @@ def shown_report(run: RunLoop, predictor: Predictor, split: str | None) -> Repor
             else (tested["tta"], tested["precision"])
         )
         return scoring.test_report(run, predictor, None, *how)
-    if not split and not run.experiment.validates:
-        raise CifarlabError(
-            f"{run.store} has no validation images, and its test split is not scored unasked. Call run.test() first."
-        )
     return scoring.validation_report(run, predictor, False, None)

@@ -21,6 +21,7 @@ LATEX |= {
     "`": r"\`{}",
     '"': r"\texttt{\char34}",
 }
+LATEX |= {"±": r"$\pm$"}
 LATEX |= {"≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$", "∞": r"$\infty$", "\N{MINUS SIGN}": "$-$"}
 GREEK = {
     sign: unicodedata.name(sign).split()[-1].replace("LAMDA", "LAMBDA") for sign in "αβγδεζηθικλμνξπρστυφχψω"
@@ -49,8 +50,10 @@ def as_markdown(cells: Cells, left: int) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
 
 
-def as_latex(cells: Cells, left: int, caption: str | None, label: str | None, booktabs: bool) -> str:
-    """A tabular, in a table if it has a caption. It needs no package, unless `booktabs` is set."""
+def as_latex(
+    cells: Cells, titles: int, left: int, caption: str | None, label: str | None, booktabs: bool
+) -> str:
+    """A tabular under `titles` rows, in a table if it has a caption. Only `booktabs` needs a package."""
     if label is not None and (caption is None or not re.fullmatch(r"[\w:.\-]+", str(label), re.ASCII)):
         raise CifarlabError(
             f"label is {label!r}. It needs a caption, and takes letters, digits and _ : . - only."
@@ -59,10 +62,18 @@ def as_latex(cells: Cells, left: int, caption: str | None, label: str | None, bo
     def written(cell: str) -> str:
         return f"\\textbf{{{latex_text(cell)}}}" if isinstance(cell, Strong) else latex_text(cell)
 
-    header, *rows = (f"{' & '.join(row)} \\\\" for row in _padded(cells, written))
+    rows = [f"{' & '.join(row)} \\\\" for row in _padded(cells, written)]
     top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if booktabs else [r"\hline"] * 3
     columns = ("l" * left).ljust(len(cells[0]), "r")
-    lines = [f"\\begin{{tabular}}{{{columns}}}", top, header, middle, *rows, bottom, r"\end{tabular}"]
+    lines = [
+        f"\\begin{{tabular}}{{{columns}}}",
+        top,
+        *rows[:titles],
+        middle,
+        *rows[titles:],
+        bottom,
+        r"\end{tabular}",
+    ]
     if caption is not None:
         named = [f"\\caption{{{latex_text(str(caption))}}}", *([f"\\label{{{label}}}"] if label else [])]
         lines = [r"\begin{table}", r"\centering", *named, *lines, r"\end{table}"]

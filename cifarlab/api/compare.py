@@ -65,13 +65,20 @@ def compare(runs: Any = None, *more: Any, split: str = "validation", root: Root 
     if not entries:
         place = project_root(root)
         raise CifarlabError(f"There are no runs to compare in {place}. Train some, or give the root.")
-    return Comparison(entries, split, notes, partial(_details, groups))
+    return Comparison(entries, split, notes, partial(_details, groups, split))
 
 
-def _details(groups: dict[str, Sequence[Any]]) -> Iterator[Section]:
+def compare_held_out(runs: Any, split: str | None = None, root: Root = None) -> Comparison:
+    """For a report: with no `split` it is on validation images or, if no run has any, on the test images."""
+    found = compare(runs, split=split or "validation", root=root)
+    lacks_validation = split is None and all(entry.images == 0 for entry in found.entries)
+    return compare(runs, split="test", root=root) if lacks_validation else found
+
+
+def _details(groups: dict[str, Sequence[Any]], split: str) -> Iterator[Section]:
     from cifarlab.api.reports import of_groups
 
-    yield from of_groups(groups)
+    yield from of_groups(groups, split=split)
 
 
 def by_group(root: Root) -> dict[str, list[RunStore]]:
@@ -149,9 +156,9 @@ class RunGroup(tuple["Run", ...]):
         """The mean test accuracy, with its interval over the seeds."""
         return compare(self, split="test")
 
-    def save_report(self, path: str | Path = "report.html") -> Path:
-        """Write one HTML file on the validation results. `group.test().save_report()` has the test results."""
-        return compare(self).save_report(path)
+    def save_report(self, path: str | Path = "report.html", split: str | None = None) -> Path:
+        """Write one HTML file on the validation results or, if asked or if there are none, the test results."""
+        return compare_held_out(self, split).save_report(path)
 
     def delete(self) -> None:
         for run in self:

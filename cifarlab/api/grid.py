@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from cifarlab.analysis.as_code import command_line, python_code
+from cifarlab.analysis.as_code import command_line, data_keywords, python_code
 from cifarlab.analysis.comparison import check_split
 from cifarlab.analysis.grid_rows import find_row, name_of
 from cifarlab.analysis.observers import choose_observers
@@ -100,6 +100,7 @@ def grid(
                     combination.settings["init_from"] = origin.folder / BEST  # Workers have no project.
                 runs.add(combination)
         shown: dict[str, Any] = {"baseline": baseline, "split": options.split, "paired": options.paired}
+        notes += runs.notes
         record = GridRecord(created=time.time(), seeds=seeds, cells=runs.cells, notes=notes, **shown)
         record.call = _call(merged(in_file, typed), options, record, runs)
         label = f"{next(iter(runs.loaded.values())).name[:12]}-grid"
@@ -123,7 +124,8 @@ def _call(keywords: dict[str, Any], options: GridOptions, record: GridRecord, ru
     if len(runs.loaded) > 1:
         return []
     keywords = {key: value for key, value in keywords.items() if key not in DATA_KEYS}
-    keywords |= {"data": next(iter(runs.loaded.values())), "seeds": record.seeds}
+    (data,) = runs.loaded.values()
+    keywords |= {"data": data_keywords(data.source, runs.root), "seeds": record.seeds}
     keywords |= options.model_dump(include={"split", "paired"}, exclude_defaults=True)
     keywords |= {"baseline": record.baseline} if record.baseline else {}
     return [command_line(keywords, "grid"), python_code(keywords, "grid")]
@@ -170,7 +172,8 @@ def _share_validation(planned: list[Combination], split: str) -> list[str]:
     if all(own == shared for _, own in unset):
         return []
     return [
-        f"All runs hold out {shared:.0%} of the training images for validation, whatever their recipe says."
+        f"All runs hold out {shared:.0%} of the training images for validation, whatever their recipe says. "
+        "With val_fraction=0 and split='test' they train on all."
     ]
 
 

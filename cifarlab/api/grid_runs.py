@@ -1,19 +1,22 @@
 """From a grid's combinations to runs of the project, all checked before any of them trains."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from cifarlab.analysis.grid_rows import name_of
 from cifarlab.api.preparing import prepare_run
+from cifarlab.data.augment import cut_to_fit, fit_notices
 from cifarlab.data.dataset import Data, Split
 from cifarlab.data.ingest.options import DATA_KEYS, take_data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError, listening, say
 from cifarlab.experiment import Code
-from cifarlab.files import Root
 from cifarlab.stored import scores
 from cifarlab.stored.grid_store import Cell, Member, is_changed
 from cifarlab.stored.loop import RunLoop
@@ -42,7 +45,7 @@ class GridRuns:
     `materials` has an item for each seed of each cell, and `found` the ids of the runs that were there before.
     """
 
-    def __init__(self, root: Root, device: str | None, seeds: list[int], afresh: bool) -> None:
+    def __init__(self, root: Path, device: str | None, seeds: list[int], afresh: bool) -> None:
         self.root, self.device, self.seeds, self.afresh = root, device, seeds, afresh
         self.cells: list[Cell] = []
         self.materials: list[dict[str, Materials]] = []
@@ -50,7 +53,9 @@ class GridRuns:
         self._earlier = {store.name for store in RunStore.all(root)}
         self._made: set[str] = set()
         self.loaded: dict[str, Data] = {}
+        self.notes: list[str] = []
         self._said: set[str] = set()
+        self._acting: dict[str, tuple[dict[str, Any], list[str]]] = {}
 
     def add(self, combination: Combination) -> None:
         settings = dict(combination.settings)
@@ -71,6 +76,7 @@ class GridRuns:
             raise CifarlabError(
                 f"'{data.name}' has no classes, and so no accuracy. Give metric='loss', or your own."
             )
+        self._check_sizes(combination, loop)
         scored_on = {
             "validation": _digest(partition(data, loop.experiment, None)[1]),
             "test": _digest(data.test),
@@ -82,6 +88,21 @@ class GridRuns:
         }
         self.cells.append(Cell(labels=combination.labels, members=members, **facts))
         self.materials.append(materials)
+
+    def _check_sizes(self, combination: Combination, loop: RunLoop) -> None:
+        """Two sizes that are cut down to one would pass for a setting that makes no difference."""
+        labels, shape = combination.labels, loop.record.data["shape"]
+        notices, cut = (
+            fit_notices(loop.experiment, shape, combination.settings),
+            cut_to_fit(loop.experiment, shape),
+        )
+        acting = name_of({key: cut.get(key, label) for key, label in labels.items()})
+        first, said = self._acting.setdefault(acting, (labels, notices))
+        if first != labels and (notices or said):
+            raise CifarlabError(
+                f"it would repeat {name_of(first)}. {' '.join(notices or said)} List smaller values."
+            )
+        self.notes += [notice for notice in notices if notice not in self.notes]
 
     def settle(self) -> None:
         """Make a group of each combination's seeds, as `cl.train` does."""
@@ -106,7 +127,7 @@ class GridRuns:
         if loop.name in self._earlier:
             self.found.add(loop.record.id)
             if loop.store.holds_work() and (self.afresh or is_changed(loop.store)):
-                label = loop.name[:100].rstrip("0123456789-") or "run"
+                label = re.sub(r"-\d+$", "", loop.name)[:100]
                 loop = self._prepare(settings | {"name": next(RunStore.numbered(self.root, label)).name})
         if loop.name not in self._earlier:
             self._made.add(loop.name)

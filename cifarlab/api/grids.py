@@ -22,6 +22,7 @@ from cifarlab.stored.store import RunStore
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cifarlab.analysis.report import Report
 
 MOST_CURVES = 8  # Combinations; there are no more colours.
 MOST_NOTES = 12
@@ -82,10 +83,9 @@ class Grid:
     @property
     def best(self) -> RunGroup:
         """The runs of the combination with the best mean on the validation images."""
-        ranks = [row["rank"] for row in self.compare(split="validation").rows]
-        if 1 not in ranks:
+        if (row := self.compare(split="validation").best) is None:
             raise CifarlabError(f"{self.folder} has no combination with a validation score for every seed.")
-        return self.runs(ranks.index(1))
+        return self.runs(row)
 
     def to_latex(
         self,
@@ -148,12 +148,20 @@ class Grid:
         return charts_html(Comparison(entries, "validation").charts()) if is_shown else markup.Html()
 
     def _sections(self, view: dict[str, Any]) -> Iterator[Section]:
+        from cifarlab.analysis.run_report import shown_report
         from cifarlab.api.reports import of_groups
 
-        yield "Results", markup.page(self.compare(**view)._repr_html_(), self._curves(math.inf))
+        table = self.compare(**view)
+
+        def scored() -> "Report":
+            """Of the best combination by validation or, without ranks, of the baseline."""
+            run = self.runs(table.baseline if table.best is None else table.best)[0]
+            return shown_report(run.loop, run.predictor, table.split)
+
+        yield "Results", markup.page(table._repr_html_(), self._curves(math.inf))
         call = markup.page(*(markup.tag("pre", text) for text in self.record.call))
         repeat = ("To repeat it", call) if self.record.call else None
-        yield from of_groups(self.finished(), repeat, lambda: self.best[0].validate())
+        yield from of_groups(self.finished(), repeat, scored)
 
     def _notes(self) -> list[str]:
         notes, firsts = [], dict[tuple[str, str], str]()

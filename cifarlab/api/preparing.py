@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from cifarlab.analysis.observers import Observer, choose_observers
+from cifarlab.data.augment import fit_notices
 from cifarlab.data.dataset import Data
 from cifarlab.data.harder.steps import Corruption
 from cifarlab.data.ingest.options import take_data
@@ -52,7 +53,10 @@ def prepare_run(
 
         stores = [] if overwrite else index.planned(root)
         data, resolved = choose(data, resolved, under, stores, device)
-    return find_or_make(data, resolved, name, root, device, overwrite), observers
+    loop = find_or_make(data, resolved, name, root, device, overwrite)
+    for notice in fit_notices(loop.experiment, loop.record.data["shape"], resolved.given):
+        say(notice)
+    return loop, observers
 
 
 def unstored(root: Root = None, device: str | None = None, **keywords: Any) -> TrainingState:

@@ -1,4 +1,4 @@
-"""The sections of a report on several runs. It scores validation images only."""
+"""The sections of a report on several runs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from cifarlab.analysis import sections
 from cifarlab.analysis.as_code import Keywords, keywords_of
 from cifarlab.analysis.document import Section
 from cifarlab.analysis.fold_table import are_folds
+from cifarlab.analysis.run_report import shown_report
 from cifarlab.api.run import Run
 from cifarlab.errors import CifarlabError
 from cifarlab.stored.loop import RunLoop
@@ -21,16 +22,19 @@ Groups = Mapping[str, Sequence[Any]]  # Runs or their stores, by the name that t
 
 
 def of_groups(
-    groups: Groups, call: Section | None = None, scored: Callable[[], "Report"] | None = None
+    groups: Groups,
+    call: Section | None = None,
+    scored: Callable[[], "Report"] | None = None,
+    split: str = "validation",
 ) -> Iterator[Section]:
-    """By default the mistakes are the first run's, and each group has a command of its own."""
+    """By default the mistakes are the first run's on `split`, and each group has a command of its own."""
     stores: Groups = {
         name: [getattr(member, "store", member) for member in group] for name, group in groups.items()
     }
     if stores:
         first = next(iter(groups.values()))[0]
         run = first if isinstance(first, Run) else Run.of(RunLoop(first))
-        yield from _scores(scored or run.validate)
+        yield from _scores(scored or (lambda: shown_report(run.loop, run.predictor, split)))
     yield from sections.of_runs([store for group in stores.values() for store in group])
     if call or stores:
         yield call or _repeating(stores)
@@ -39,9 +43,7 @@ def of_groups(
 def _scores(scored: Callable[[], "Report"]) -> Iterator[Section]:
     try:
         report = scored()
-    except (
-        CifarlabError
-    ) as error:  # The data or the user's model may be gone, and all else is still worth having.
+    except CifarlabError as error:  # The data or the user's model may be gone.
         yield "Metrics and mistakes", markup.page(markup.note(f"These cannot be shown. {error}"))
     else:
         yield from ((f"{title}: {report.name}", part) for title, part in sections.of_scores(report))

@@ -209,7 +209,7 @@ class Run:
         return embed(self.predictor, what, self.store.root, precision, **reading)
 
     def _held_out(self) -> Report:
-        """The validation images or, for a run without any, the test images if it has been tested."""
+        """The validation images or, for a run without any, the test images."""
         from cifarlab.analysis.run_report import shown_report
 
         return shown_report(self.loop, self.predictor, "validation" if self.experiment.validates else None)
@@ -231,7 +231,8 @@ class Run:
     def save_report(self, path: str | Path = "report.html", split: str | None = None) -> Path:
         """Write one HTML file with the data, settings, curves, metrics, mistakes, versions and command.
 
-        `split` is 'validation' or 'test'. By default it is the test split only if these weights were tested.
+        `split` is 'validation' or 'test'. By default it is the test split if these weights were tested, or
+        if the run has no validation images.
         """
         from cifarlab.analysis.document import save_document
         from cifarlab.analysis.run_report import run_sections

@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from cifarlab import markup
 from cifarlab.analysis import sections
-from cifarlab.analysis.as_code import IN_MEMORY
+from cifarlab.analysis.as_code import IN_MEMORY, data_keywords
 from cifarlab.analysis.document import save_document
 from cifarlab.api.reports import of_groups
 from cifarlab.api.run import Run
 from cifarlab.checking import checked
-from cifarlab.data.ingest.options import with_pairs
 from cifarlab.data.load import as_format_1, load_data, reopen
 from cifarlab.errors import CifarlabError, listening
 from cifarlab.resolving import resolve
-from cifarlab.stored.config_file import load_keywords
 from cifarlab.stored.loop import RunLoop
 from cifarlab.training.balance import balancing, settled
 from cifarlab.tuning import display
@@ -205,7 +203,7 @@ class Study:
             "budget": record.budget,
         }
         options["hurdles"] = True if options["hurdles"] == {} else options["hurdles"]
-        data = with_pairs(load_keywords(record.data_source)) if record.data_source else IN_MEMORY
+        data = data_keywords(record.data_source, self.folder.root)
         return {"data": data} | nest(flat) | {key: value for key, value in options.items() if value}
 
     def _check_not_replaced(self) -> None:

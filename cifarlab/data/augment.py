@@ -1,7 +1,7 @@
 """Augmentation of whole batches. The random choices are drawn apart from the work on pixels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,8 +36,8 @@ class Augmentation:
         if data.train.live:
             return cls(mixup=experiment.mixup, cutmix=experiment.cutmix, policies=policies)
         asked = cls(**{setting: getattr(experiment, setting) for setting in SETTINGS}, policies=policies)
-        flip, side = data.flip if asked.flip is None else asked.flip, min(data.shape[1:])
-        return replace(asked, flip=flip, crop=min(asked.crop, side // 8), cutout=min(asked.cutout, side // 2))
+        flip = data.flip if asked.flip is None else asked.flip
+        return replace(asked, flip=flip, **cut_to_fit(experiment, data.shape))
 
     def draw(self, count: int, seed: int, epoch: int) -> Choices:
         """The random choices for each of `count` images in one epoch."""
@@ -122,6 +122,22 @@ class Augmentation:
         mixed = images.clone()
         mixed[box] = others[box]
         return mixed, 1 - tall * wide / (height * width)
+
+
+def cut_to_fit(experiment: Any, shape: Sequence[int]) -> dict[str, Any]:
+    """The sizes that are too large for images of this shape, each with the value that it acts as."""
+    side = min(shape[1:])
+    largest = {"crop": side // 8, "cutout": side // 2}
+    return {key: most for key, most in largest.items() if getattr(experiment, key) > most}
+
+
+def fit_notices(experiment: Any, shape: Sequence[int], given: Container[str]) -> list[str]:
+    """For those that the user chose."""
+    return [
+        f"{key}={getattr(experiment, key)} acts as {most}, the most that a side of {min(shape[1:])} pixels takes."
+        for key, most in cut_to_fit(experiment, shape).items()
+        if key in given
+    ]
 
 
 def placed(choices: Choices, upload: Callable[[Tensor], Tensor]) -> Choices:

@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -105,15 +106,18 @@ def test_names_stay_text_in_markdown_csv_and_html():
 @pytest.mark.parametrize("booktabs", [False, True])
 def test_the_latex_compiles(booktabs):
     table = table_of(cells([*SCORES, *SCORES[:2]], NAMES))
+    usual = [replace(each, labels=each.labels | {"lr": 0.001}) for each in cells(SCORES, ["ResNet-20"] * 3)]
+    table_of(usual).to_latex("usual.tex", caption="It fits the page", booktabs=booktabs)
     table.to_latex("table.tex", caption="An earlier one", booktabs=booktabs)
     table.to_latex("table.tex", caption=NAMES[0], label="tab:my_grid", booktabs=booktabs)
     packages = r"\usepackage{booktabs}" * booktabs
     Path("paper.tex").write_text(
-        rf"\documentclass{{article}}{packages}\begin{{document}}\input{{table}}\end{{document}}"
+        rf"\documentclass{{article}}{packages}\begin{{document}}\input{{usual}}\input{{table}}\end{{document}}"
     )
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     assert result.returncode == 0, result.stdout
+    assert "Overfull" not in result.stdout.partition("table.tex")[0]
     assert "Missing character" not in Path("paper.log").read_text(encoding="utf-8", errors="replace")
 
 
@@ -125,6 +129,14 @@ def test_only_an_earlier_table_is_written_over(writer):
     with pytest.raises(CifarlabError, match="left as it is"):
         getattr(table_of(cells(SCORES)), writer)("paper")
     assert Path("paper").read_text(encoding="utf-8") == paper
+
+
+def test_latex_gives_half_widths_even_of_intervals_that_are_cut_off():
+    scores = [[0.3, 0.7], [0.5, 0.6]]
+    text = table_of(cells(scores)).to_latex()
+    assert rf"50.00 $\pm$ {100 * stats.t.ppf(0.975, 1) * stats.sem(scores[0]):.2f}" in text
+    low, high = stats.ttest_ind(*scores, equal_var=False).confidence_interval()
+    assert rf"+5.00 $\pm$ {50 * (high - low):.2f}" in text
 
 
 def test_latex_escapes():

@@ -75,11 +75,19 @@ def test_a_report_holds_its_parts_as_text_and_links_to_nothing(run):
     assert blocks("out/report.html")[0].startswith("# Only Python")
 
 
-def test_the_test_split_is_shown_only_once_it_was_asked_for(few):
+@pytest.mark.parametrize("call", ["explain", "embed", "save_report"])
+def test_a_run_that_trains_on_every_image_shows_its_test_images(few, call):
     run = cl.train(few, model=Plain, val_fraction=0, **QUICK)
-    assert "has no metrics" in words(run.save_report()) and not run.store.note("test")
-    with pytest.raises(cl.CifarlabError, match="not scored unasked"):
-        run.explain()
+    with errors.listening((said := []).append):
+        shown = getattr(run, call)()
+    assert any("shows its test images" in notice for notice in said)
+    if call == "save_report":
+        assert run.test().headline in words(shown) and "Grad-CAM" in words(shown)
+    else:
+        assert len(shown) and np.isin(shown.examples.hashes, run.data.test.hashes).all()
+
+
+def test_beside_validation_the_test_split_is_shown_only_once_it_was_asked_for(few):
     run = cl.train(few, model=Plain, augment=lambda images: images, **QUICK)
     assert "on the validation split" in words(run.save_report()) and not run.store.note("test")
     assert "augment=augment" in blocks("report.html")[1]

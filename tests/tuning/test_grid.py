@@ -50,6 +50,15 @@ def test_each_run_is_the_one_that_train_makes(grid, digits):
     assert cl.runs().test_accuracy.isna().all() and cl.runs().group.nunique() == 4
 
 
+def test_sizes_that_the_images_cut_down_are_not_passed_off_as_equal(grid, said):
+    for axes in ({"cutout": [4, 6]}, {"cutout": [6, 0, 4]}, {"lr": [0.1, 0.2], "crop": [2, 3]}):
+        with pytest.raises(CifarlabError, match=r"would repeat .* acts as \d"):
+            grid(**axes)
+    assert not run_names()
+    assert "cutout=8 acts as 4" in str(grid(cutout=[0, 8], seeds=1))
+    assert sum("cutout=8 acts as 4" in notice for notice in said) == 1
+
+
 def test_only_what_is_new_is_trained(grid, digits, monkeypatch):
     own = cl.train(digits, **QUICK, model=perceptron, lr=0.01, name="mine", progress=False)
     first = grid(lr=[0.01, 0.02])

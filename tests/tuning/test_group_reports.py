@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from search_models import perceptron
 
@@ -59,6 +60,28 @@ def test_a_report_is_whole_and_its_code_finds_the_same_runs(kind, said):
         exec(program, {})
     assert (cl.runs().name.tolist(), cl.searches().name.tolist()) == before
     assert cl.runs().test_accuracy.isna().all()
+
+
+@pytest.mark.parametrize("kind", ["seeds", "grid", "grid with ranks"])
+def test_results_on_the_test_split_come_with_its_mistakes(kind, said):
+    settings = QUICK | {"name": "a", "seeds": 2} | ({} if "ranks" in kind else {"val_fraction": 0})
+    if kind == "seeds":
+        assert "split='test'" in str(made := cl.train("digits", **settings))
+    else:
+        made = cl.grid("digits", lr=[0.01, 0.1], split="test", **settings)
+    assert main(["--mode", "report", "a"]) == 0
+    assert read("report.html")[0][:3] == ["Results", "Metrics on the test split", "Mistakes"]
+    assert read(made.save_report("own.html")) == read("report.html")
+
+
+@pytest.mark.parametrize("function", ["grid", "search"])
+def test_a_command_holds_in_a_copy_of_the_project(digits, said, function):
+    np.savez("mine.npz", x=digits.train.images[:200], y=digits.train.labels[:200])
+    made = getattr(cl, function)(
+        "mine.npz", lr=[0.01, 0.1], **QUICK, **{"seeds" if function == "grid" else "trials": 1}
+    )
+    texts = read(made.save_report())[1]
+    assert texts and all("'./mine.npz'" in text for text in texts)
 
 
 def test_a_comparison_is_reported_even_without_its_model(digits, said):
