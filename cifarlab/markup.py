@@ -58,7 +58,7 @@ def page(*children: object) -> Html:
 
 def heading(title: object, detail: object = "") -> Html:
     aside = tag("span", detail, style="opacity:.75")
-    return tag("div", tag("b", title, style="margin-right:10px"), aside, style="margin:8px 0 4px")
+    return tag("div", tag("b", title, style="margin-right:6px"), " ", aside, style="margin:8px 0 4px")
 
 
 def note(message: object, *, alarm: bool = False) -> Html:
