@@ -35,6 +35,7 @@ class Report:
     left_out: int = 0  # Exact copies of training images, which are not among the examples.
     related: np.ndarray | None = None  # A mask of those with a near-copy, or their group, in training.
     class_counts: Sequence[int] = ()  # In the training split, if they are known.
+    is_drawn: bool = False  # From the training split, so that any other skew in the examples is chance.
 
     def __post_init__(self) -> None:
         if self.examples.labels is None or not len(self.examples):
@@ -96,7 +97,9 @@ class Report:
     def rare(self) -> np.ndarray:
         """A mask of the classes that are far outnumbered, among these examples or in training."""
         here = measures.rare_classes(self.tally.scores["images"])
-        return here | measures.rare_classes(self.class_counts) if len(self.class_counts) else here
+        if not len(self.class_counts):
+            return here
+        return measures.rare_classes(self.class_counts) | (here & (not self.is_drawn))
 
     @property
     def measure(self) -> str:

@@ -61,7 +61,7 @@ def validation_report(run: RunLoop, predictor: Predictor, tta: bool, precision: 
         left_out = int((data.val_copies | np.isin(data.val.hashes, inherited)).sum())
         examples, related = _with_related(examples, [data.train], _hashes(run, "trained", "inherited"))
     report = score(predictor, examples, "validation", tta, precision, metric_of(run))
-    return replace(report, left_out=left_out, related=_if_any(related))
+    return replace(report, left_out=left_out, related=_if_any(related), is_drawn=not data.val)
 
 
 def test_report(

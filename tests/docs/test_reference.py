@@ -44,7 +44,7 @@ INTERNAL = {
         rows_by_class rows_in sample signatures source_rows stated with_images without""",
     "Run": "fingerprint loop observers of store",
     "FoldGroup": "entry export features of result stores",
-    "Report": "answers class_counts pictures precision rare tally tta worst",
+    "Report": "answers class_counts is_drawn pictures precision rare tally tta worst",
     "Comparison": "charts differing entries",
     "Explanation": "classes examples headline name probabilities targets",
     "FeatureMap": "classes examples headline name outputs",
