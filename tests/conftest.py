@@ -1,9 +1,11 @@
 import ctypes
+import itertools
 import os
 import signal
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -35,6 +37,21 @@ def digits():
     import cifarlab as cl
 
     return cl.load_data("digits")
+
+
+@pytest.fixture
+def steady_pace(monkeypatch):
+    """A budget is fitted by a clock that ticks once at each reading, so a busy machine changes nothing."""
+    from cifarlab.training import pace
+
+    steps_within = pace.steps_within
+
+    def within_ticks(training, budget, started):
+        ticks = itertools.count(0, min(budget / 100, 1))
+        monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=ticks.__next__))
+        return steps_within(training, budget, 0)
+
+    monkeypatch.setattr(pace, "steps_within", within_ticks)
 
 
 def pytest_runtest_setup(item):

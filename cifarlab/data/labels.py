@@ -18,6 +18,8 @@ DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
 MOST_FRACTIONAL_CODES = 20
 GAPS = ("None", "nan", "<NA>", "NaT")
 MISSING = ("", "NaN", "nan", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#DIV/0!")
+# A run knows its data by the class names too, so those of format 1 go on with the spellings that they had.
+RESPELT_SINCE_FORMAT_1 = {"T - shirt / top": "T-shirt/top"}
 
 
 def read_labels(labels: Any, count: int, place: str, regression: bool) -> np.ndarray:
@@ -156,6 +158,7 @@ def with_names(labels: np.ndarray, names: Sequence[Any], place: str) -> np.ndarr
 
 def class_indices(labels: np.ndarray, classes: Sequence[Any], place: str) -> np.ndarray:
     index = {_key(label): position for position, label in enumerate(classes)}
+    index = {new: index[old] for old, new in RESPELT_SINCE_FORMAT_1.items() if old in index} | index
     distinct, inverse = np.unique(labels, return_inverse=True)
     index |= {label: index[known] for label, known in _respelt(distinct.tolist(), index).items()}
     if unknown := [label for label in distinct.tolist() if _key(label) not in index]:

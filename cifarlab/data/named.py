@@ -13,14 +13,14 @@ from cifarlab.data.ingest.options import LoadOptions
 from cifarlab.data.ingest.part import Part, Parts
 from cifarlab.data.ingest.paths import read_path
 from cifarlab.data.ingest.photos import Survey, read_photos
+from cifarlab.data.labels import RESPELT_SINCE_FORMAT_1
 from cifarlab.data.storage import cache_root
 from cifarlab.errors import CifarlabError
 from cifarlab.files import building
 
 FOUR_FILES = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
-# A run knows its data by the class names too, so those of format 1 go on with the spellings that they had.
 MENDED_IN_FORMAT_1 = {"cra": "crab"}
-MISSPELT_ON_THE_HUB = MENDED_IN_FORMAT_1 | {"T - shirt / top": "T-shirt/top"}
+MISSPELT_ON_THE_HUB = MENDED_IN_FORMAT_1 | RESPELT_SINCE_FORMAT_1
 
 
 class Name(str):

@@ -75,6 +75,11 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             found = inner if any(_state_dicts(inner)) else found
         candidates = dict(_state_dicts(found))
     except Exception as error:  # The two readers raise many kinds for a damaged file.
+        if "not in the zipfile format" in str(error):
+            raise CifarlabError(
+                f"{path} is damaged, or in the format from before torch 1.6, which this torch cannot read safely. "
+                "If you trust it, convert it once: torch.save(torch.load(path, 'cpu', weights_only=False), new_path)."
+            ) from error
         raise CifarlabError(
             f"{path} cannot be read as weights ({type(error).__name__}): it is damaged, or holds objects that "
             f"cannot be skipped safely. {remedy}"

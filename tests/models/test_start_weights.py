@@ -68,14 +68,17 @@ def test_ordinary_checkpoints_are_read(pack):
     assert not Path("touched").exists()
 
 
-def test_the_older_format_is_read():
+def test_the_older_format_is_read_or_its_conversion_is_explained():
+    content = {"state_dict": net().state_dict(), "args": argparse.Namespace(lr=1)}
     torch.save({}, "old.pt", _use_new_zipfile_serialization=False)
     try:
         torch.load("old.pt", weights_only=True)
-    except pickle.UnpicklingError:
-        pytest.skip("this torch has no safe reader for it")
-    content = {"state_dict": net().state_dict(), "args": argparse.Namespace(lr=1)}
-    assert "0.weight" in read(content, _use_new_zipfile_serialization=False)
+    except pickle.UnpicklingError:  # The newest torch has no safe reader for it.
+        with pytest.raises(CifarlabError, match="before torch 1.6.*convert it once"):
+            read(content, _use_new_zipfile_serialization=False)
+        assert "0.weight" in read(torch.load("w.pt", "cpu", weights_only=False))
+    else:
+        assert "0.weight" in read(content, _use_new_zipfile_serialization=False)
 
 
 def test_a_file_without_one_evident_model_is_refused():

@@ -189,7 +189,7 @@ def test_an_optimizer_function_gets_plain_weights_and_layer_decay_still_acts(dig
     assert [rates[weight] for weight in run.model.parameters()] == [0.05] * 4 + [0.1] * 2
 
 
-def test_a_budget_times_steps_without_leaving_a_trace_in_callbacks(digits):
+def test_a_budget_times_steps_without_leaving_a_trace_in_callbacks(digits, steady_pace):
     run = cl.train(
         digits, model=Mlp, budget="3s", steps=5, callbacks=[Restless()], device="cpu", progress=False
     )

@@ -128,10 +128,11 @@ def test_changes_are_replayed_from_the_settings(digits):
     assert_same(cl.train(digits, name="replay", device="cpu", progress=False, **run.settings), run)
 
 
-def test_a_budget_is_resolved_once(digits):
+def test_a_budget_is_resolved_once(digits, steady_pace, monkeypatch):
     run = cl.Run(digits, model=Mlp, budget="2s", device="cpu")
     take(run, 1)
     planned = run.loop.progress.total_steps
+    monkeypatch.delattr("cifarlab.training.pace.steps_within")
     resumed = cl.train(digits, model=Mlp, budget="2s", device="cpu", progress=False)
     assert (resumed.name, resumed.loop.progress.step) == (run.name, planned)
     assert resumed.history["lr"].iloc[-1] < 0.1 * resumed.experiment.lr
