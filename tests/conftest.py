@@ -6,6 +6,7 @@ import sys
 import traceback
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -23,6 +24,13 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 @pytest.fixture(scope="session", autouse=True)
 def photo_cache(tmp_path_factory):
     os.environ["CIFARLAB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=IS_WINE)
+def kernels_under_wine():
+    """Jupyter looks the user up to restrict a kernel's connection file, by a call that fails under Wine."""
+    with mock.patch("jupyter_core.paths.win32_restrict_file_to_user"):
+        yield
 
 
 @pytest.fixture(autouse=True)

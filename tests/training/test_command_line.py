@@ -83,7 +83,7 @@ def test_a_mistake_gets_a_message_and_status_2(arguments, message, capsys):
     assert message in printed.err and not printed.out
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows sends Ctrl-C to a console, not to one process")
 def test_ctrl_c_saves_and_exits_non_zero():
     arguments = ["--data", "digits", "--recipe", "simple-cnn", "--epochs", "100000", "--name", "long"]
     store = RunStore(None, "long")

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -101,7 +100,6 @@ def test_distillation_has_the_papers_gradient_and_leaves_the_teacher_alone():
     torch.testing.assert_close(outputs.grad, expected)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGKILL")
 def test_own_methods_resume_bit_for_bit_after_a_kill_and_log_each_step_once(digits):
     Path("killing.py").write_text(
         "import os\nclass Kill:\n    def after_step(self, run, step):\n"
@@ -121,9 +119,9 @@ def test_own_methods_resume_bit_for_bit_after_a_kill_and_log_each_step_once(digi
     )
     paths = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
     killed = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": paths}, timeout=120
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": paths}, timeout=600
     )
-    assert killed.returncode == -signal.SIGKILL and cl.open_run("broken").loop.progress.step == 6
+    assert abs(killed.returncode) == 9 and cl.open_run("broken").loop.progress.step == 6
 
     broken = cl.open_run("broken", device="cpu", log_to="tensorboard").fit(progress=False)
     unbroken = cl.train(config="run.yaml", name="unbroken", device="cpu", progress=False)

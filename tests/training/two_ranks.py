@@ -31,5 +31,5 @@ if __name__ == "__main__":
             break
     for name in ("restless-resumed", "restless"):
         cl.train(data, name=name, **RESTLESS)
-    flags = "--data digits --recipe simple-cnn --budget 1s --device cpu --name flags --json"
+    flags = "--data digits --recipe simple-cnn --budget 1min --steps 8 --device cpu --name flags --json"
     raise SystemExit(main(flags.split()))
