@@ -16,7 +16,7 @@ class Rung(NamedTuple):
     gflop: float  # Of one image's forward pass.
     enough: int = 1500  # The images that it must see, of a large set, to be worth more than the rung below.
     is_vit: bool = True
-    is_frozen: bool = False  # Whether it serves only with a head on top.
+    is_for_photos: bool = False
 
     def at(self, size: int) -> "Rung":
         return self._replace(size=size, gflop=self.gflop * (size / self.size) ** 2)
@@ -41,8 +41,8 @@ LADDER = (
     _vit("vit_base_patch32_224.augreg_in21k", 768, 224, patch=32),
     _vit(SMALL, 384, 128),
     _vit(SMALL, 384, 160, 7000),
-    *(_vit(DINO, 384, size, patch=14)._replace(is_frozen=True) for size in (154, 224)),
     _vit(SMALL, 384, 224, 12_000),
+    *(_vit(DINO, 384, size, patch=14)._replace(is_for_photos=True) for size in (154, 224)),
     _vit(BASE, 768, 224, 12_000),
 )
 

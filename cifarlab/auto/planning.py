@@ -26,6 +26,8 @@ FEW_IMAGES = 1000  # For fewer, a CPU's time is better spent on the frozen featu
 LEAST_WORK = 1500  # The same holds with time for fewer GFLOP.
 MANY_PHOTOS = 10_000  # From here on, fine-tuning has fresh photos for as long as a CPU is given.
 PHOTO_SIDE = 128
+PHOTO_EPOCHS = 2  # With time for fewer, DINOv2 stays frozen.
+PHOTO_TUNING = {"lr": 4e-5, "head_first": 600}  # At so low a rate the head must start out good.
 NEED_A_BACKWARD_PASS = {*AUGMENTATIONS, "step", "backprop_share", "head_first", "layer_decay", "start_scale"}
 DOUBTED_BATCH, DOUBTED_SHARE = 64, 0.25
 PATCH_DROP = 0.45  # Larger images with fewer of their patches beat smaller ones with all.
@@ -79,7 +81,8 @@ class Planner:
         return data
 
     def freezes(self, rung: Rung) -> bool:
-        return self.must_freeze or rung.is_frozen
+        is_short = self.work(FOR_STEPS) < PHOTO_EPOCHS * self.images * rung.gflop * self._tuning(rung)[1]
+        return self.must_freeze or (self.may_freeze and rung.is_for_photos and is_short)
 
     def work(self, share: float) -> float:
         """The GFLOP that fit into this share of the time that is left."""
@@ -90,9 +93,7 @@ class Planner:
         if not self.asked.pretrained:
             return self._finish(self._scratch(), None)
         rungs = [rung.at(self.asked.image_size or rung.size) for rung in LADDER]
-        rung, waited = climb(
-            [rung for rung in rungs if self.may_freeze or not rung.is_frozen], self._is_worth_it
-        )
+        rung, waited = climb(rungs, self._is_worth_it)
         self.ends += waited
         data, fit = self._at_size(rung.size), None
         judge = rung.at(min(rung.size, AUDITION_SIZE))
@@ -114,21 +115,27 @@ class Planner:
         left = max(0.1, round(self.ends - time.perf_counter(), 1))
         return Plan(settings | {"budget": left}, fit, self.reasons)
 
-    def _technique(self, rung: Rung) -> tuple[dict[str, Any], float]:
+    def _look(self, rung: Rung) -> float:
+        """The cost of a pass without gradients."""
+        return INT8_COST if self.has_int8 and rung.is_vit else 1
+
+    def _tuning(self, rung: Rung) -> tuple[dict[str, Any], float]:
         """How to spend a step, and its cost for each image in forward passes."""
-        look = INT8_COST if self.has_int8 and rung.is_vit else 1
-        if self.freezes(rung):
-            return {"int8": self.has_int8}, look + len(self.data.val or ()) / len(self.data.train)
         if not rung.is_vit or not self.hardware.is_cpu or "step" in self.given:
             return {}, 3
         doubted = {"backprop_share": DOUBTED_SHARE, "batch_size": DOUBTED_BATCH, "int8": self.has_int8}
-        dropped, cost = PATCH_DROP * (rung.size >= 160), look + 3 * DOUBTED_SHARE
+        dropped, cost = (
+            PATCH_DROP * (rung.size >= 160 and not rung.is_for_photos),
+            self._look(rung) + 3 * DOUBTED_SHARE,
+        )
         return doubted | {"patch_drop": dropped}, cost * (1 - WHOLE_FROM * dropped)
 
     def _seen(self, rung: Rung) -> float:
         """How many images there is time for."""
-        share = FOR_FEATURES if self.freezes(rung) else FOR_STEPS
-        return self.work(share) / (rung.gflop * self._technique(rung)[1])
+        if not self.freezes(rung):
+            return self.work(FOR_STEPS) / (rung.gflop * self._tuning(rung)[1])
+        validated = len(self.data.val or ()) / len(self.data.train)
+        return self.work(FOR_FEATURES) / (rung.gflop * (self._look(rung) + validated))
 
     def _is_worth_it(self, rung: Rung) -> bool:
         # Its frozen features validate no better than ViT-S's.
@@ -136,21 +143,24 @@ class Planner:
             return False
         seen, images = self._seen(rung), self.images
         if self.freezes(rung):
-            has_time = seen >= min(images, max(rung.enough, 30 * len(self.data.classes)))
-            return has_time and (not rung.is_frozen or self.has_photos)
-        # On photos, frozen DINOv2 features beat a short fine-tuning.
-        passes = 4 if rung.enough > MANY_PHOTOS and self.may_freeze and self.has_photos else 1.5
-        return seen >= min(rung.enough, max(passes * images, min(1000, 5 * images)))
+            needed: float = min(images, max(rung.enough, 30 * len(self.data.classes)))
+        elif rung.is_for_photos:
+            needed = PHOTO_EPOCHS * images
+        else:
+            needed = min(rung.enough, max(1.5 * images, min(1000, 5 * images)))
+        return seen >= needed and (not rung.is_for_photos or self.has_photos)
 
     def _pretrained(self, rung: Rung) -> dict[str, Any]:
-        settings = {"model": rung.model, "image_size": rung.size} | self._technique(rung)[0]
+        settings: dict[str, Any] = {"model": rung.model, "image_size": rung.size}
         seen, classes = self._seen(rung), len(self.data.classes)
         if self.freezes(rung):
             limit = {"limit": max(2 * classes, 20, int(seen))}
+            settings["int8"] = self.has_int8
             return read_recipe("probe") | settings | (limit if limit["limit"] < self.images else {})
         head = min(max(300, 10 * classes), int(self.work(0.1) / rung.gflop))
         epochs = min(10, max(3, round(4000 / self.images)))
-        settings |= {"epochs": epochs, "head_first": head, "min_batches": 10}
+        settings |= {"epochs": epochs, "head_first": head, "min_batches": 10} | self._tuning(rung)[0]
+        settings |= PHOTO_TUNING if rung.is_for_photos else {}
         settings |= self._validation(rung.gflop * min(epochs, math.ceil(seen / self.images)), seen)
         return read_recipe("auto" if rung.is_vit else "finetune") | settings
 
@@ -214,7 +224,7 @@ class Planner:
         if self.freezes(rung):
             why = (
                 "On photos that beats a short fine-tuning"
-                if rung.is_frozen
+                if rung.is_for_photos
                 else "There are too few images, or too little time, for more"
             )
             return f"It trains only a head on {rung}. {why}."

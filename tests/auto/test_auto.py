@@ -136,7 +136,7 @@ def test_more_time_never_gives_a_lower_rung(monkeypatch):
     [
         (128, 200, {}, (ladder.DINO, 224, "backbone")),
         (128, 100, {}, (ladder.DINO, 154, "backbone")),
-        (128, 2000, {}, (ladder.SMALL, 224, 0)),
+        (128, 2000, {}, (ladder.DINO, 224, 0)),
         (128, 150, {"crop": 4}, (ladder.SMALL, 160, 0)),
         (32, 150, {}, (ladder.SMALL, 160, 0)),
     ],
