@@ -27,12 +27,7 @@ def read(path):
 
 def blocks(page):
     found = (token for token in tokens(read(page)) if token.type in ("fence", "code_block"))
-    return [Block(language(token), token.content, token.map[0] + 1) for token in found]
-
-
-def language(block):
-    """With none named it holds commands, unless it is a tree of calls beside their files."""
-    return block.info or ("text" if re.match(r"cl\.\w+ {2,}\S+\.py\n", block.content) else "sh")
+    return [Block(token.info, token.content, token.map[0] + 1) for token in found]
 
 
 def inline(markdown):

@@ -1,6 +1,6 @@
 """Each page's examples run in order, in one project folder and one namespace.
 
-A block is `python`, `sh` with a command on each line, `yaml` that starts with its file's name as a comment,
+A block is tagged `python`, `sh` with a command on each line, `yaml` that starts with its file's name as a comment,
 or `text`, which is no example.
 """
 
@@ -88,7 +88,7 @@ def save_file(page, block):
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
-def test_the_examples_run(page, project, readers_files, monkeypatch):
+def test_the_examples_run(page, project, readers_files, steady_pace, monkeypatch):
     shutil.copytree(readers_files, project, dirs_exist_ok=True)
     stand_ins.use_random_weights(monkeypatch)
     stand_ins.shorten(monkeypatch)
@@ -100,7 +100,9 @@ def test_the_examples_run(page, project, readers_files, monkeypatch):
         elif block.language == "yaml":
             save_file(page, block)
         elif block.language != "text":
-            assert block.language == "sh", f"Nothing runs the {block.language} at line {block.line}."
+            assert block.language == "sh", (
+                f"Name the language at line {block.line}: python, sh, yaml or text."
+            )
             for line in block.text.splitlines():
                 if not line.startswith(tuple(NOT_RUN)):
                     run_command(line)

@@ -40,6 +40,12 @@ def test_the_readme_leads_to_every_page():
     assert set(PAGES) - listed == {README}
 
 
+def test_every_lesson_is_listed():
+    page = REPOSITORY / "docs/notebooks.md"
+    listed = {(page.parent / link).resolve() for link in links(read(page))}
+    assert set(REPOSITORY.resolve().glob("notebooks/*.ipynb")) <= listed
+
+
 def test_the_benchmarks_that_are_cited_have_those_flags():
     spans = [child.content for page in PAGES for child in inline(read(page)) if child.type == "code_inline"]
     cited = [
