@@ -1,7 +1,8 @@
 """One small job in Lightning, fastai and cifarlab. Install the first two with `pip install lightning fastai`.
 
 Each trains the same module from the same arrays, with AdamW, a one-cycle schedule, mirroring and shifts. Each
-validates every epoch, and writes its history and best weights. Each has a new process, and they take turns.
+validates every epoch, and writes its history and best weights. Each has a new process with cifarlab's allocator
+settings, and they take turns.
 """
 
 import argparse
@@ -177,6 +178,9 @@ CONTESTANTS = {
 def compete(name, half, epochs, width):
     import numpy as np
 
+    from cifarlab.accelerate.allocator import reuse_freed_memory
+
+    reuse_freed_memory(True)
     make, workers = CONTESTANTS[name]
     job, started = make(half, workers), time.perf_counter()
     with np.load("arrays.npz") as arrays:

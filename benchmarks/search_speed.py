@@ -2,7 +2,7 @@
 
 Both pad by 4 and crop, flip, normalise, and take AdamW steps on batches of 256. Each is timed on a sample
 of steps after a warm-up; cifarlab's sample runs through `Run.steps()`. The plain loop has a process of its own,
-taking turns with this one, so that it does not get cifarlab's allocator settings.
+with cifarlab's allocator settings, and takes turns with this one.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from torch import nn
 from torchvision import transforms
 
 import cifarlab as cl
+from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.errors import listening
 from cifarlab.formats.vega import pipeline as vega
 from cifarlab.training.hardware import Hardware
@@ -104,6 +105,7 @@ def plain_feed(source, loaders):
 
 
 def plain_speed(desc, source, loaders, hardware, seconds):
+    reuse_freed_memory(True)
     data, feed = plain_feed(source, loaders)
     steps = plain_steps(plain_network(desc, data), feed, hardware.device)
     # The warm-up uses up the batches that idle loaders had made ready.

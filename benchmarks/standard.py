@@ -22,6 +22,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import cifarlab as cl
+from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.models.build import build_model
 from cifarlab.resolving import resolve
 
@@ -45,7 +46,8 @@ class Pictures(Dataset):
 
 
 def plain_steps(data: cl.Data, recipe: str, layout: torch.memory_format) -> Iterator[None]:
-    """The recipe's network is made of torch's own layers, and nothing else of cifarlab takes part."""
+    """The recipe's network is made of torch's own layers, and only cifarlab's allocator settings take part."""
+    reuse_freed_memory(True)
     settings = resolve({"recipe": recipe}).experiment
     model = build_model(settings.model, None, {}, len(data.classes), data.shape, False).to(
         memory_format=layout
@@ -75,7 +77,7 @@ def images_a_second(side: str, options: argparse.Namespace) -> float:
 
 
 def speed(options: argparse.Namespace) -> None:
-    """Each turn has a process of its own, since cifarlab changes the allocator's settings."""
+    """Each turn has a process of its own."""
     rates: dict[str, list[float]] = {side: [] for side in ("plain", "plain, channels last", "cifarlab")}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for _, side in itertools.product(range(options.rounds), rates):

@@ -4,8 +4,7 @@ A time runs from data in memory to the test score, with set-up, validation and s
 contestant is run once first, untimed, and that first time is shown too.
 
 'reference' is the airbench94 recipe in plain PyTorch, and 'classic' is one epoch of the classic ViT loop on 5,000
-images, scaled from a few batches. Each has a process of its own, with the system's usual allocator settings;
-'reference-reusing-memory' has cifarlab's.
+images, scaled from a few batches. Each has a process of its own, with cifarlab's allocator settings.
 """
 
 import argparse
@@ -22,8 +21,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 import cifarlab as cl
+from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.errors import listening
-from cifarlab.training.hardware import Hardware, choose_device
+from cifarlab.training.hardware import choose_device
 
 STAND_IN = {"model": "vit_base_patch16_224.augreg2_in21k_ft_in1k", "model_args": {"patch_size": 32}}
 CASES = {
@@ -35,7 +35,7 @@ CASES = {
     "vit-5000": {"recipe": "vit", "limit": 5000, **STAND_IN},
     "vit-tiny": {"recipe": "vit-tiny"},
 }
-REFERENCES = ("reference", "reference-reusing-memory", "classic", "airbench")
+REFERENCES = ("reference", "classic", "airbench")
 
 
 def packaged_airbench(data):
@@ -63,10 +63,9 @@ def packaged_airbench(data):
     return once
 
 
-def reference(source, reuse_memory):
+def reference(source):
     data = cl.load_data(source)
-    if reuse_memory:
-        Hardware.choose("cpu")
+    reuse_freed_memory(True)
     torch.manual_seed(0)
     started = time.perf_counter()
     return airbench_reference.train_and_test(data), time.perf_counter() - started
@@ -93,8 +92,8 @@ def contestant(name, data, device):
 
 def measure(name, options):
     """The accuracy and the seconds of each timed run."""
-    if name.startswith("reference"):
-        return [vit_speed.in_new_process(reference, options.data, name != "reference")]
+    if name == "reference":
+        return [vit_speed.in_new_process(reference, options.data)]
     if name == "classic":
         return [vit_speed.in_new_process(classic_epoch, options.data, options.device)]
     warm_up = choose_device(options.device).type == "cuda" and not options.cold

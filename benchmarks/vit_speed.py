@@ -1,6 +1,6 @@
 """ViT-B/32 at 224 pixels and batch 64, with random weights: images a second, and peak memory.
 
-Each loop runs in a process of its own, so that none profits from another's allocator settings.
+Each loop runs in a process of its own, and each gets cifarlab's allocator settings.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from torch import nn
 from torchvision import transforms
 
 import cifarlab as cl
+from cifarlab.accelerate.allocator import reuse_freed_memory
 from cifarlab.errors import listening
 from cifarlab.training.hardware import choose_device
 
@@ -25,6 +26,7 @@ MODEL = "vit_base_patch32_224"
 
 def plain_loops(model, optimizer, data, device, half):
     """The classic script: each image is scaled and resized by itself, in four loader workers."""
+    reuse_freed_memory(True)
     transform = transforms.Compose([transforms.ToTensor(), transforms.Resize((224, 224))])
     images = cl.CIFARLoader(data.train.images, data.train.labels, transform)
     loader = torch.utils.data.DataLoader(images, BATCH, num_workers=4, multiprocessing_context="fork")
