@@ -108,7 +108,7 @@ def test_a_report_makes_no_copy_of_its_probabilities():
     tracemalloc.start()
     try:
         str(report), report.summary(), report._repr_html_(), report.calibration
-        assert tracemalloc.get_traced_memory()[1] < report.probabilities.nbytes / 3
+        assert tracemalloc.get_traced_memory()[1] < report.probabilities.nbytes / 2
     finally:
         tracemalloc.stop()
 

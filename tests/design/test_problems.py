@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from matplotlib import pyplot
 
 import cifarlab as cl
 from cifarlab.api.problem import prepare_problem, train_problem
@@ -134,6 +135,7 @@ def test_a_problem_resumes_bit_for_bit():
 
 
 def test_the_short_command_trains_plots_saves_and_tests_once(capsys):
+    pyplot.switch_backend("agg")  # A desktop would get a window.
     assert not main([str(EXAMPLES / "digits.yaml"), "-v", "-s", "weights.npy", "--json", "--name", "mine"])
     assert json.loads(capsys.readouterr().out)["accuracy"] > 0.94
     assert np.load("weights.npy").shape == (65 * 128 + 129 * 10,)
