@@ -169,10 +169,10 @@ def _expression(value: Any, in_command: bool) -> str:
         return f"cl.ModelDesigner.from_dict({inner(value.to_dict())})"
     if is_dataclass(value) and import_path(value) == RANGE:
         return f"cl.Range{inner(tuple(vars(value).values()))}"
-    if _is_code(value) and not in_command and value.__name__.isidentifier():
-        return value.__name__
     if _is_code(value) and not re.search("^__main__:|<", import_path(value)):
         return inner(import_path(value))
+    if _is_code(value) and not in_command and value.__name__.isidentifier():
+        return value.__name__
     raise TypeError(f"{value!r} cannot be written out.")
 
 

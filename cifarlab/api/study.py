@@ -23,6 +23,7 @@ from cifarlab.tuning.choices import nest
 from cifarlab.tuning.driver import Driver
 from cifarlab.tuning.folder import PLANNED, SearchStore
 from cifarlab.tuning.lookup import search_differences
+from cifarlab.tuning.repeating import as_first_scaled, limits_reached
 from cifarlab.tuning.request import Options, Request
 from cifarlab.tuning.results import Design, Results
 
@@ -198,10 +199,8 @@ class Study:
             flat |= dict.fromkeys(record.plan["code"].keys() & flat.keys(), IN_MEMORY)
         if "budget" in flat:
             flat["trial_budget"] = flat.pop("budget")
-        options = {key: record.plan[key] for key in PLANNED} | {
-            "trials": record.trials,
-            "budget": record.budget,
-        }
+        options = {key: record.plan[key] for key in PLANNED} | limits_reached(record, self.results)
+        options |= as_first_scaled(record, options["trials"])
         options["hurdles"] = True if options["hurdles"] == {} else options["hurdles"]
         data = data_keywords(record.data_source, self.folder.root)
         return {"data": data} | nest(flat) | {key: value for key, value in options.items() if value}

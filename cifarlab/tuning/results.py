@@ -47,6 +47,8 @@ class Results:
         self.hurdles = {int(hurdle["step"]): hurdle["value"] for hurdle in hurdles_of(study)}
         self.seconds: float = study.user_attrs.get("seconds", 0.0)
         self.closed_at = study.user_attrs.get(CLOSED_AT)
+        finals = [trial.number for trial in study.get_trials(deepcopy=False) if is_finalist(trial)]
+        self.finals_after = {number - earlier for earlier, number in enumerate(finals)}  # Counts of designs.
         self._missed = hurdles_missed(study)
         self._genes = trials[0].distributions if trials else {}
 

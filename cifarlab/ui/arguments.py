@@ -4,15 +4,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from cifarlab.data.dataset import Data
+from torch import nn
+
 from cifarlab.data.ingest.options import take_data
 from cifarlab.data.load import load_data
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config
 from cifarlab.files import project_root
 from cifarlab.inspection.fingerprint import fingerprint
+from cifarlab.stored.reopening import classes_digest
 from cifarlab.ui.drafts import Keywords, digest, objects_in
-from cifarlab.ui.job import data_name, job_class
+from cifarlab.ui.job import job_class
+from cifarlab.ui.same_data import is_on, label_within
 
 BESIDE_THE_FORM = {"run": ("device", "log_to"), "search": ("device", "log_to", "cluster")}
 
@@ -38,24 +41,21 @@ class Arguments:
         given["data"] = data
         data = take_data(in_file, given)
         typed = job_class(kind).first_draft(config, given) | ({"name": name} if name else {})
-        arguments = cls(kind, typed, place, bool(overwrite))
-        arguments.use_data(data)
-        return arguments
-
-    def use_data(self, data: Any) -> None:
         with suppress(CifarlabError):  # Start says what is wrong with it.
-            data = data if data is None else load_data(data, root=self.place["root"])
-        self.place = self.place | {"data": data}
+            data = data if data is None else load_data(data, root=place["root"])
+        return cls(kind, typed, place | {"data": data}, bool(overwrite))
 
     def is_on_data(self, store: Any) -> bool:
         """Whether this run trained on the panel's data. Any will do for a panel that has none."""
         with suppress(CifarlabError):  # It is damaged.
-            return data_name(self.place["data"]) in (None, data_name(store.record()))
+            return self.place["data"] is None or is_on(self.place["data"], store.record())
         return False
 
     def key(self, panel: str) -> str:
         """The same for a cell that is run again, also in a new kernel, unless its arguments or code have changed."""
-        data = self.place["data"]
-        source = (data.source or data.fingerprint) if isinstance(data, Data) else str(data)
         code = {key: fingerprint(thing) for key, thing in objects_in(self.typed).items()}
-        return digest([panel, self.kind, source, self.typed, code])
+        if self.kind == "run" and isinstance(model := self.typed.get("model"), nn.Module):
+            code["model"] = f"{classes_digest(model)} {model}"  # Its weights are drawn anew in each kernel.
+        return digest(
+            [panel, self.kind, label_within(self.place["root"], self.place["data"]), self.typed, code]
+        )

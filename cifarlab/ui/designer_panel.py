@@ -152,7 +152,7 @@ class DesignerPanel:
         self.train_button.disabled = bool(found.mistake) or not desk.data or "start" not in desk.allowed
         self.train_button.description = "Search" if desk.kind == "search" else "Train"
         self.train_button.tooltip = "" if desk.data else "To train, pass data: cl.ui.DesignerPanel(data)"
-        if self._output and not desk.job.busy:
+        if self._output:
             result = self.training.result if desk.data else ""
             self._output.update(
                 markup.page(*map(markup.Html, (self.diagram.value, self.shown.value, result)))

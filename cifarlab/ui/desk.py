@@ -12,9 +12,9 @@ from weakref import WeakSet
 
 from cifarlab.errors import CifarlabError
 from cifarlab.ui.arguments import Arguments
-from cifarlab.ui.drafts import Keywords, running_cell
+from cifarlab.ui.drafts import Keywords, check_in_hand, running_cell
 from cifarlab.ui.job import Job
-from cifarlab.ui.shelf import STARTED, Shelf, in_hand
+from cifarlab.ui.shelf import STARTED, Shelf
 from cifarlab.ui.subject import Subject
 from cifarlab.ui.worker import TURN
 
@@ -58,7 +58,8 @@ class Desk:
         self.job.listeners.append(self._heard)
         with self._acting():
             DESKS.add(self)
-            self._recall()
+            if recalled := self.shelf.recall():
+                self._show(recalled)
 
     @property
     def job(self) -> Job:
@@ -87,14 +88,6 @@ class Desk:
         return self.job.place["data"]
 
     @property
-    def run(self) -> Any:
-        return self.job.run
-
-    @property
-    def study(self) -> Any:
-        return self.job.study
-
-    @property
     def allowed(self) -> set[str]:
         return self.subject.actions(self._overwrite)
 
@@ -106,7 +99,7 @@ class Desk:
         """Give the subject these keywords, right or wrong."""
         before = self.typed
         changed = {key for key in {*typed, *before} if typed.get(key, ...) != before.get(key, ...)}
-        unnamed = _without_name(typed) if self.stored and "name" not in changed else typed
+        drafted = self.job.as_draft(typed)
         with self._acting():
             job, kind = self.job, kind or self.kind
             if kind == job.kind and job.store and changed <= set(job.limits):
@@ -114,7 +107,7 @@ class Desk:
             elif kind != job.kind or changed:
                 origin = job if job.store else self.subject.origin
                 self._show(
-                    replace(self.subject, job=self.shelf.new_job(kind, unnamed, origin), origin=origin)
+                    replace(self.subject, job=self.shelf.new_job(kind, drafted, origin), origin=origin)
                 )
                 self.shelf.file(self.subject)
 
@@ -125,21 +118,13 @@ class Desk:
             self._overwrite = self._overwrite and name is None
             self.shelf.remember(self.subject)
 
-    def use_data(self, data: Any) -> None:
-        """Show what the panel last showed on this data, or else the same keywords as a draft."""
-        self.arguments.use_data(data)
-        with self._acting():
-            typed = _without_name(self.typed) if self.stored else self.typed
-            self._show(replace(self.subject, job=self.shelf.new_job(self.kind, typed), origin=None))
-            if not self._recall() and typed != self.arguments.typed:
-                self.shelf.file(self.subject)
-
     def start(self, unasked: bool = False) -> None:
         """Start the draft, or go on with what is stored. With `unasked`, an `overwrite=True` needs no answer."""
         with self._acting():
             job = self.job
             if job.busy:
                 raise CifarlabError("It is going already. For another, stop it or open a new draft.")
+            check_in_hand(job.typed)
             if not job.store:
                 job.if_stored = "go on" if not self._overwrite else "replace" if unasked else "wait"
             elif not self._overwrite or job.stored_status() == "unfinished":
@@ -160,7 +145,7 @@ class Desk:
                 self._show(self.shelf.open(*self.subject.origin.address))
                 self.shelf.remember(self.subject)
             if not self.stored:
-                raise CifarlabError("This is a draft, so there is nothing to resume. Start it.")
+                raise CifarlabError(self.hint or "This is a draft, so there is nothing to resume. Start it.")
             self._overwrite = False
             self.job.plan_change(**change)
         self._go()
@@ -223,6 +208,8 @@ class Desk:
 
     def _show(self, subject: Subject) -> None:
         old, self.subject, self._is_stored = self.job, subject, subject.job.store is not None
+        if subject.news:
+            self.question, self.hint, subject.news = None, subject.news, ""
         old.listeners.remove(self._heard)
         self.job.listeners.append(self._heard)
         if old.watching and not old.listeners:
@@ -231,32 +218,9 @@ class Desk:
             self.job.watching = True
             self.job.start()
 
-    def _recall(self) -> bool:
-        if (subject := self.shelf.recall()) is None:
-            return False
-        self._show(subject)
-        try:
-            if self.stored and not self.job.is_open:
-                self.job.check_fit()
-        except CifarlabError as error:
-            self._let_go(str(error))
-        return True
-
-    def _let_go(self, why: str) -> None:
-        self._show(Subject(self.shelf.new_job(self.kind, _without_name(self.typed), self.job)))
-        self.question, self.hint = None, f"{why}\nThis is a new draft of its settings."
-
     def _sync(self) -> None:
-        """Others may have taken up, trained, replaced or deleted the stored subject."""
-        job = self.job
-        if not job.store or (job.busy and not job.watching):
-            return
-        if not job.is_current():
-            self._let_go(f"{job.store} has been deleted or replaced.")
-        elif (held := in_hand(job.store)) and held.busy:
-            self._show(Subject(held))
-        elif not job.busy:
-            job.refresh()
+        if (subject := self.shelf.as_it_stands(self.subject)) is not self.subject:
+            self._show(subject)
 
     def _heard(self) -> None:
         job = self.job
@@ -269,8 +233,8 @@ class Desk:
                 self._is_stored, self._overwrite = True, False
                 self.shelf.unfile(self.subject)
                 self.shelf.remember(self.subject)
-            for desk in (desk for desk in DESKS if job.store and desk.stored == job.store.name):
-                if desk.job is not job or job.watching:
+            for desk in [desk for desk in DESKS if job.store and desk.stored == job.store.name]:
+                if desk.job is not job or job.watching or not job.is_current():
                     desk._sync()
                     desk._tell()
         if job.state == "finished" and job.if_stored == "wait":
@@ -284,7 +248,3 @@ class Desk:
         self._told = self.job.stamp
         for listener in [*self.listeners, *self.painters]:
             listener()
-
-
-def _without_name(typed: Keywords) -> Keywords:
-    return {key: value for key, value in typed.items() if key != "name"}

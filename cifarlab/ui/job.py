@@ -4,17 +4,16 @@ import time
 from collections.abc import Generator
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from cifarlab.analysis.chart import Chart
-from cifarlab.data import named
-from cifarlab.data.dataset import Data
+from cifarlab.data.ingest.options import with_pairs
 from cifarlab.errors import CifarlabError
 from cifarlab.files import project_root
 from cifarlab.progress_bar import SECONDS_BETWEEN_DRAWINGS
-from cifarlab.stored.records import Record
+from cifarlab.stored.config_file import load_keywords
 from cifarlab.ui.drafts import Keywords
+from cifarlab.ui.same_data import Source, has_moved
 from cifarlab.ui.worker import TURN, Worker
 
 
@@ -78,9 +77,19 @@ class Job(Worker):
         raise NotImplementedError
 
     @property
-    def source(self) -> Keywords | None:
-        """What `load_data` takes to load the stored one's data; None if that was in memory."""
+    def recorded_source(self) -> Source:
         raise NotImplementedError
+
+    @property
+    def source(self) -> Keywords | None:
+        """What `load_data` takes to load the stored one's data; None if that was in memory or has moved."""
+        source = self.recorded_source
+        return with_pairs(load_keywords(source)) if source and not has_moved(source) else None
+
+    def as_draft(self, typed: Keywords) -> Keywords:
+        """These keywords, for a draft that starts from this job."""
+        is_its_name = self.store and typed.get("name") == self.store.name
+        return {key: value for key, value in typed.items() if key != "name" or not is_its_name}
 
     def has_more(self) -> bool:
         return self.stored_status() == "unfinished"
@@ -90,6 +99,10 @@ class Job(Worker):
 
     def plan_change(self, **change: Any) -> None:
         """Get ready to go on with this change, or refuse it."""
+
+    def began_otherwise(self, objects: Keywords) -> bool:
+        """Whether its model is like the instance among these, but had other first weights."""
+        return False
 
     def check_fit(self) -> None:
         """Raise if the data or the code in hand is no longer what it was made with."""
@@ -160,18 +173,3 @@ class Job(Worker):
 def job_class(kind: str) -> Any:
     """Searches bring Optuna with them, so each kind is imported when it is first needed."""
     return getattr(import_module(f"cifarlab.ui.{kind}_job"), f"{kind.title()}Job")
-
-
-def data_name(data: Any) -> str | None:
-    """Of data or a run's record: the set's name, the full path, or else the fingerprint; 'train' is shared."""
-    if isinstance(data, str) and named.canonical(data) in named.SETS and not Path(data).exists():
-        return named.canonical(data)
-    if isinstance(data, str | Path):
-        return str(Path(data).expanduser().resolve())
-    if not isinstance(data, Data | Record):
-        return None
-    source = data.data["source"] if isinstance(data, Record) else data.source
-    if source is None:
-        return data.data["fingerprint"] if isinstance(data, Record) else data.fingerprint
-    what = source["what"]["set"] if isinstance(source["what"], dict) else str(source["what"])
-    return what + source.get("harder", "")

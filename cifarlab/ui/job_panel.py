@@ -51,7 +51,7 @@ class JobPanel:
     def _attach(self, desk: Desk) -> None:
         self.desk, self._outputs, self._is_locked = desk, list[SavedOutput](), False
         self.buttons = {
-            "Start": button("Start", desk.start, icon="play"),
+            "Start": button("Start", self._start, icon="play"),
             "Pause": button("Pause", self.pause, icon="pause"),
             "Resume": button("Resume", self.resume, icon="step-forward"),
             "Stop": button("Stop", self.stop, icon="stop"),
@@ -98,20 +98,23 @@ class JobPanel:
     @property
     def run(self) -> Any:
         """The run on screen, or None. A search's is its winner's full training."""
-        return self.desk.run
+        return self.job.run
 
     @property
     def result(self) -> str:
         """What a saved notebook shows. Until the work has ended, that is first a file which follows it."""
         job = self.desk.job
-        if job.kind != self.kind or not (job.store or job.busy):
+        if job.kind != self.kind:
             return ""
-        so_far = self._at_rest() if job.store else ""
-        if job.store and not job.busy and job.stored_status() != "unfinished":
+        if (
+            not job.store
+        ):  # The page may be reloaded before Start. With no text, a missing picture is not seen.
+            return linked_picture(self._picture, alt="")
+        so_far = self._at_rest()
+        if not job.busy and job.stored_status() != "unfinished":
             return so_far
-        return markup.page(
-            linked_picture(self._picture), so_far and markup.folded("When this was saved", so_far)
-        )
+        picture = linked_picture(self._picture, alt="The latest curves, from the project folder")
+        return markup.page(picture, so_far and markup.folded("When this was saved", so_far))
 
     @property
     def _picture(self) -> Path:
@@ -119,7 +122,10 @@ class JobPanel:
 
     def start(self) -> None:
         """Start the draft, or go on with what is stored."""
-        self.desk.start(unasked=True)
+        self._start(unasked=True)
+
+    def _start(self, unasked: bool = False) -> None:
+        self.desk.start(unasked)
 
     def pause(self) -> None:
         self.desk.pause()

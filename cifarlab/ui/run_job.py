@@ -3,7 +3,9 @@
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
+
+from torch import nn
 
 from cifarlab.analysis.as_code import command_line, departures, keywords_of, python_code
 from cifarlab.analysis.chart import Chart
@@ -13,18 +15,24 @@ from cifarlab.analysis.views import RunView
 from cifarlab.api.run import Run
 from cifarlab.checking import checked
 from cifarlab.data.dataset import Data
-from cifarlab.data.ingest.options import with_pairs
 from cifarlab.errors import CifarlabError
-from cifarlab.experiment import Change, Experiment, read_config, separate_code
+from cifarlab.experiment import CODE_SETTINGS, Change, Experiment, read_config, separate_code
 from cifarlab.inspection.fingerprint import fingerprint
 from cifarlab.resolving import resolve
-from cifarlab.stored.config_file import load_keywords
 from cifarlab.stored.loop import RunLoop
-from cifarlab.stored.reopening import has_drifted, matching_data, recorded_code
+from cifarlab.stored.records import MODEL_CLASSES, Record
+from cifarlab.stored.reopening import (
+    classes_digest,
+    has_drifted,
+    matching_data,
+    recorded_code,
+    recorded_object,
+)
 from cifarlab.stored.store import RunStore
-from cifarlab.ui.drafts import Keywords, objects_in
+from cifarlab.ui.drafts import Keywords, instances_in, lacking, objects_in, with_objects
 from cifarlab.ui.in_effect import in_effect
-from cifarlab.ui.job import Job, data_name
+from cifarlab.ui.job import Job
+from cifarlab.ui.same_data import Source, has_moved, is_on
 
 FIELDS = Experiment.model_fields
 FOLLOW_THE_DATA = ("batch_size", "balance", "metric")
@@ -37,6 +45,8 @@ class RunJob(Job):
         super().__init__(typed, place)
         self._change: Keywords = {}
         self._pulse: object = None
+        self._edited: Keywords = {}
+        self._absent: list[str] = []  # The settings whose import path does not give what the run had.
 
     @staticmethod
     def first_draft(config: Any, given: Keywords) -> Keywords:
@@ -63,9 +73,8 @@ class RunJob(Job):
         return settings
 
     @property
-    def source(self) -> Keywords | None:
-        source = self.run.loop.record.data["source"]
-        return source and with_pairs(load_keywords(source))
+    def recorded_source(self) -> Source:
+        return self.run.loop.record.data["source"]
 
     def open(self, name: str) -> None:
         store = RunStore.named(name, self.place["root"])
@@ -75,19 +84,35 @@ class RunJob(Job):
         code = {
             key: own[key] for key in own.keys() & record.code if fingerprint(own[key]) == record.code[key]
         }
+        if _has_its_layers(model := own.get("model"), record) and store.holds_work():
+            sizes = (0 if nn.parameter.is_lazy(weight) else weight.numel() for weight in model.parameters())
+            code |= {"model": model} if sum(sizes) == record.parameters else {}
         its_data = None
-        if isinstance(data, Data) and data_name(data) == data_name(record):
+        if isinstance(data, Data) and is_on(data, record):
             with suppress(CifarlabError):  # The run then looks for its own, when that is needed.
                 its_data = matching_data(store, record, data)
         loop = RunLoop(store, its_data, code, self.place.get("device"))
         self.run, self.typed = Run.of(loop, choose_observers(self.place.get("log_to"))), code
         self.view = RunView(loop)
+        # A class that has been edited since is not the run's, but it is what a draft from the run should use.
+        self._edited = {key: own[key] for key in own.keys() - instances_in(own)}
+        self._absent = [
+            key for key in record.code.keys() & CODE_SETTINGS if not _has_path(store, record, key)
+        ]
         self.messages += [" ".join(record.plan["reasons"])] if record.plan and record.plan["reasons"] else []
         self._become(store)
 
+    def as_draft(self, typed: Keywords) -> Keywords:
+        unedited = [key for key in self._absent if typed.get(key) == self.typed.get(key)]
+        return lacking(with_objects(super().as_draft(typed), self._edited), unedited)
+
+    def began_otherwise(self, objects: Keywords) -> bool:
+        model, record = objects.get("model"), self.store and self.run.loop.record
+        return bool(record and _has_its_layers(model, record) and fingerprint(model) != record.code["model"])
+
     def check_fit(self) -> None:
         loop, data = self.run.loop, self.place["data"]
-        if isinstance(data, Data) and data_name(data) == data_name(loop.record):
+        if isinstance(data, Data) and is_on(data, loop.record):
             data = matching_data(self.store, loop.record, data)
             if loop.code and loop.record.evidence:
                 code = recorded_code(self.store, loop.record, loop.code)
@@ -159,6 +184,8 @@ class RunJob(Job):
             keywords = keywords_of(self.store) | objects_in(self.typed) | beside
             if self.source and self.store.root != Path.cwd():  # Its paths would be seen from the root.
                 keywords["data"] = self.source
+            elif has_moved(self.recorded_source) and self.run.loop.given_data:
+                keywords["data"] = self.place["data"]
         keywords = self.without_usual_root(keywords)
         return python_code(keywords), command_line(keywords)
 
@@ -167,3 +194,14 @@ class RunJob(Job):
 
     def picture_charts(self) -> list[Chart]:
         return self.view.charts()
+
+
+def _has_its_layers(model: Any, record: Record) -> TypeGuard[nn.Module]:
+    """Whether this is an instance like the one that the run was given."""
+    return isinstance(model, nn.Module) and classes_digest(model) == record.code.get(MODEL_CLASSES, "")
+
+
+def _has_path(store: RunStore, record: Record, key: str) -> bool:
+    with suppress(CifarlabError):
+        return not isinstance(recorded_object(store, record, key, None, unchanged=True), nn.Module)
+    return False

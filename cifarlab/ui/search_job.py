@@ -4,24 +4,24 @@ from collections.abc import Generator
 from typing import Any
 
 from cifarlab import markup
-from cifarlab.analysis.as_code import command_line, python_code
+from cifarlab.analysis.as_code import IN_MEMORY, command_line, python_code
 from cifarlab.analysis.chart import Chart
 from cifarlab.analysis.views import RunView
 from cifarlab.api.search import open_study, prepare_search, split_options
 from cifarlab.checking import checked
-from cifarlab.data.ingest.options import with_pairs
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import read_config
 from cifarlab.formats.vega.pipeline import is_pipeline
 from cifarlab.models.design.designer import ModelDesigner
 from cifarlab.progress_bar import now_and_then
-from cifarlab.stored.config_file import load_keywords
 from cifarlab.tuning import display
 from cifarlab.tuning.folder import PLANNED, SearchStore
+from cifarlab.tuning.repeating import as_first_scaled, earlier_endings, limits_reached
 from cifarlab.tuning.request import Options
 from cifarlab.tuning.space import Space
 from cifarlab.ui.drafts import Keywords, objects_in, plain, with_objects
 from cifarlab.ui.job import Job
+from cifarlab.ui.same_data import Source, has_moved
 
 # In place of settings, a draft holds the text of a space that cannot be read, and why.
 UNREAD = "unread space"
@@ -40,6 +40,7 @@ class SearchJob(Job):
         self.results: Any = None
         self._status, self._is_in_hand = "unfinished", False
         self._drawn: object = None
+        self._record: Any = None  # As it was when last read.
 
     @staticmethod
     def first_draft(config: Any, given: Keywords) -> Keywords:
@@ -77,12 +78,16 @@ class SearchJob(Job):
         if asked.keys() <= {"workers"}:
             asked |= {"trials": record.trials, "budget": record.budget}
         options |= asked
+        self._record = record
         self.refresh()
         typed = {"name": self.store.name} | _flat(options, record.plan["settings"])
         return with_objects(typed, objects_in(self.typed))
 
     def refresh(self) -> None:
         """The board is drawn here, so that no button waits for it."""
+        before, self._record = _limits_of(self._record), self.store.record()
+        if (now := _limits_of(self._record)) != before:  # Someone has given it other limits.
+            self.typed = {key: value for key, value in self.typed.items() if key not in before} | now
         journal, driver = self.study.journal, self.study.driver if self._is_in_hand else None
         stamp = journal.exists() and journal.stat().st_size, self.store.is_busy(), driver and driver.commits
         if self._drawn == stamp:
@@ -98,8 +103,7 @@ class SearchJob(Job):
         return "unfinished" if self._status == "running" or self.trains_winner else self._status
 
     def has_more(self) -> bool:
-        record = self.store.record()
-        is_as_stored = all(self.typed.get(key) == getattr(record, key) for key in ("trials", "budget"))
+        is_as_stored = all(self.typed.get(key) == getattr(self._record, key) for key in ("trials", "budget"))
         return super().has_more() or not is_as_stored
 
     def plan_start(self) -> None:
@@ -141,22 +145,34 @@ class SearchJob(Job):
         if record.needs_objects:
             self.study = prepare_search(**self.keywords | place | Keywords(data=data))
         else:
-            given = None if record.data_source else data
+            given = None if self.source else data
             self.study = open_study(self.store.name, place["root"], data=given, device=place.get("device"))
             self.study.driver.cluster, self.study.driver.log_to = place.get("cluster"), place.get("log_to")
         self._is_in_hand = True
 
     @property
-    def source(self) -> Keywords | None:
-        source = self.store.record().data_source
-        return source and with_pairs(load_keywords(source))
+    def recorded_source(self) -> Source:
+        return self._record.data_source
 
     def code(self) -> tuple[str, ...]:
-        keywords = self.keywords | self.place
-        if self.store:
-            keywords["data"] = self.source or self.place["data"]
-        keywords = self.without_usual_root(keywords)
-        return python_code(keywords, "search"), command_line(keywords, "search")
+        keywords = self.without_usual_root(self.keywords | self.place)
+        first, *later = calls = self._calls(keywords) if self.store else [keywords]
+        extensions = (python_code(each, "search").partition("\nstudy = ")[2] for each in later)
+        python = "\nstudy = ".join([python_code(first, "search"), *extensions])
+        return python, "\n".join(dict.fromkeys(command_line(each, "search") for each in calls))
+
+    def _calls(self, keywords: Keywords) -> list[Keywords]:
+        """The keywords of each call that it takes to repeat the stored search."""
+        record, limits = self._record, _limits_of(self._limits())
+        if limits in ({}, _limits_of(record)):
+            limits = limits_reached(record, self.results)
+        endings = earlier_endings(self.results, limits.get("trials"))
+        pinned = as_first_scaled(record, endings[0] if endings else limits.get("trials"))
+        dropped = {"trials", "budget"} | ({"name"} if pinned else set())  # It is that of other options.
+        data = self.source or (self.place["data"] if has_moved(record.data_source) else IN_MEMORY)
+        same = {key: value for key, value in keywords.items() if key not in dropped} | pinned | {"data": data}
+        last = {key: value for key, value in limits.items() if value}
+        return [*(same | {"trials": ending} for ending in endings), same | last]
 
     def picture_line(self) -> str:
         results, winner = self.results, self.results.winner
@@ -170,6 +186,10 @@ class SearchJob(Job):
 
     def picture_charts(self) -> list[Chart]:
         return [display.curves(self.results), display.sizes(self.results)] if self.results.scored else []
+
+
+def _limits_of(holder: Any) -> Keywords:
+    return holder.model_dump(include={"trials", "budget"}, exclude_none=True)
 
 
 def spread(settings: Keywords) -> Keywords:

@@ -23,7 +23,7 @@ class SearchPanel(JobPanel):
     @property
     def study(self) -> Any:
         """The search on screen, or None."""
-        return self.desk.study
+        return self.job.study
 
     def train_winner(self) -> None:
         """Train the leading design as `Study.train_best` does, or go on with that."""

@@ -7,15 +7,24 @@ from weakref import WeakSet
 
 from cifarlab.errors import CifarlabError
 from cifarlab.ui.arguments import Arguments
-from cifarlab.ui.drafts import Drafts, Keywords, digest, latest_first, objects_in, plain, with_objects
+from cifarlab.ui.drafts import (
+    Drafts,
+    Keywords,
+    digest,
+    instances_in,
+    lacking,
+    latest_first,
+    objects_in,
+    plain,
+    with_objects,
+)
 from cifarlab.ui.job import Job, job_class
 from cifarlab.ui.subject import Address, Subject
 
 STARTED: WeakSet[Job] = WeakSet()  # They outlive a panel's interest in them, and any panel can open them.
 SHELVES: WeakSet["Shelf"] = WeakSet()
-LATEST = (
-    20  # Only so many are looked into. What is going writes to its folder all the time, so it is among them.
-)
+# Only so many are looked into. What is going writes to its folder all the time, so it is among them.
+LATEST = 20
 
 
 class Shelf:
@@ -39,14 +48,14 @@ class Shelf:
         if not (filed := self._read_draft(name)):
             raise CifarlabError("That draft has been started or discarded since, or its file is damaged.")
         origin = None
-        with suppress(CifarlabError, TypeError):  # It has been deleted or replaced.
-            origin = self._stored(*filed["origin"]) if filed.get("origin") else None
-        typed = with_objects(filed["typed"], self._objects)
+        with suppress(CifarlabError):  # It has been deleted or replaced.
+            origin = self._stored(*filed["origin"]) if filed["origin"] else None
+        typed = lacking(with_objects(filed["typed"], self._objects), filed["instances"])
         return Subject(self.new_job(filed["kind"], typed, origin), origin, name, filed)
 
     def _read_draft(self, name: str) -> Keywords | None:
-        filed = self.drafts.read(name) or {}
-        return filed if filed.get("kind") in self.kinds and isinstance(filed.get("typed"), dict) else None
+        filed = self.drafts.read(name)
+        return filed if filed and filed["kind"] in self.kinds else None
 
     def _stored(self, kind: str, name: str, created: float | None) -> Job:
         job = in_hand(job_class(kind).stores(self.root, name))
@@ -61,7 +70,9 @@ class Shelf:
         job, origin = subject.job, subject.origin and subject.origin.address
         self._objects |= objects_in(job.typed)
         name = str(subject.draft) if self._is_ours(subject) else f"draft-{os.urandom(4).hex()}"
-        content = plain({"kind": job.kind, "typed": job.typed, "origin": origin})
+        content = plain(
+            {"kind": job.kind, "typed": job.typed, "instances": instances_in(job.typed), "origin": origin}
+        )
         self.drafts.write(name, content)
         subject.draft, subject.filed = name, content
         self.remember(subject)
@@ -86,13 +97,44 @@ class Shelf:
         slots = [self.slot, *self.drafts.names(prefix, but={shelf.slot for shelf in SHELVES})]
         address = next(filter(None, map(self.drafts.read, slots)), {}).get("shows") or self._meant()
         subject = None
-        with suppress(CifarlabError, TypeError):  # It is gone, or the file is damaged.
+        with suppress(CifarlabError):  # It is gone, or the file is damaged.
             subject = self.open(*address) if address and address[0] in ("draft", *self.kinds) else None
+        if subject and subject.job.store and not subject.job.busy:
+            subject = self._fitting(subject.job)
         for job in STARTED:
             if job.slot == self.slot and job.busy and not job.store and not (subject and subject.job.store):
                 subject = subject or Subject(job)
                 subject.job = job if job.typed == subject.job.typed else subject.job
         return subject
+
+    def _fitting(self, job: Job) -> Subject:
+        """The stored one, if the cell's data and code are still its own; and else a draft from it."""
+        try:
+            if not job.is_open:
+                job.check_fit()
+        except CifarlabError as error:
+            return self._in_place_of(job, str(error))
+        if not job.began_otherwise(self.arguments.typed):
+            return Subject(job)
+        typed = job.as_draft(job.typed) | {"model": self.arguments.typed["model"]}
+        return Subject(self.new_job(job.kind, typed, job), origin=job)  # Resume is on offer.
+
+    def as_it_stands(self, subject: Subject) -> Subject:
+        """Others may have taken up, trained, replaced or deleted a stored subject."""
+        job = subject.job
+        if not job.store or (job.busy and not job.watching):
+            return subject
+        if not job.is_current():
+            return self._in_place_of(job, f"{job.store} has been deleted or replaced.")
+        if (held := in_hand(job.store)) and held.busy:
+            return Subject(held)
+        if not job.busy:
+            job.refresh()
+        return subject
+
+    def _in_place_of(self, job: Job, why: str) -> Subject:
+        draft = self.new_job(job.kind, job.as_draft(job.typed), job)
+        return Subject(draft, news=f"{why}\nThis is a new draft of its settings.")
 
     def _meant(self) -> Address | None:
         """For a panel with no past: what it names, if that is going; with no settings, what a terminal trains."""
@@ -122,7 +164,9 @@ class Shelf:
         """How a draft departs from the panel's arguments."""
         first = plain(self.arguments.typed)
         edits = {key: value for key, value in plain(typed).items() if value != first.get(key)}
-        words = (key if isinstance(value, dict) else f"{key} {value}" for key, value in edits.items())
+        is_design = typed.get("model") == "design"
+        named = {"edited layers" if is_design and key == "model_args" else key: edits[key] for key in edits}
+        words = (key if isinstance(value, dict) else f"{key} {value}" for key, value in named.items())
         return ", ".join(words)[:70]
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from cifarlab.ui.drafts import Keywords
 from cifarlab.ui.job import Job
 
-Address = tuple[
-    str, str | None
-]  # 'run', 'search' or 'draft', and a name. Draft None is the panel's arguments.
+# 'run', 'search' or 'draft', and a name. Draft None is the panel's arguments.
+Address = tuple[str, str | None]
 
 
 @dataclass
@@ -18,6 +17,7 @@ class Subject:
     origin: Job | None = None  # The stored one that the draft was started from.
     draft: str | None = None
     filed: Keywords | None = None
+    news: str = ""  # Why it takes the place of another, until a panel has said so.
 
     @property
     def address(self) -> Address:

@@ -25,8 +25,19 @@ class TrainPanel(JobPanel):
 
     def resume(self) -> None:
         """Go on, with the new rate and the added epochs if there are any."""
+        self.desk.resume(**self._change)
+
+    @property
+    def _change(self) -> dict[str, str]:
         typed = {"lr": self.new_lr.value.strip(), "epochs": self.more_epochs.value.strip()}
-        self.desk.resume(**{key: text for key, text in typed.items() if text})
+        return {key: text for key, text in typed.items() if text}
+
+    def _start(self, unasked: bool = False) -> None:
+        """What is typed for Resume is not dropped by the button beside it."""
+        if self._change:
+            self.resume()
+        else:
+            super()._start(unasked)
 
     def as_code(self) -> tuple[str, ...]:
         """The Python and the command line that repeat what is on screen."""
@@ -56,9 +67,10 @@ class TrainPanel(JobPanel):
 
     def _draw_subject(self) -> None:
         desk, job = self.desk, self.job
-        if self._data is not desk.data:
-            self._data = desk.data
-            self.form.use_data(desk.data)
+        data = desk.data if not job.store or desk.arguments.is_on_data(job.store) else None
+        if self._data is not data:
+            self._data = data
+            self.form.use_data(data)
         if not desk.typed.get("name") and self.form.name_field.value.strip():
             self._is_naming = True  # By itself, so that the field whose edit began this draft is left alone.
             self.form.name_field.value = ""

@@ -17,10 +17,8 @@ State = Literal["idle", "running", "pausing", "paused", "stopped", "finished", "
 # Held to change what a panel shows, and to draw it. One for all, as panels share workers and two locks could cross.
 TURN = threading.RLock()
 STATE_CHANGED = threading.Condition(TURN)
-WORK_PER_DRAWING, LONGEST_REST = (
-    200,
-    3,
-)  # Drawing takes half a percent of the time, but is seconds apart at most.
+# Drawing takes half a percent of the time, but is seconds apart at most.
+WORK_PER_DRAWING, LONGEST_REST = 200, 3
 
 
 class Worker:

@@ -44,6 +44,11 @@ def wait_for_longer_curve(panel):
     panel.page.wait_for_function(f"root => ({count})(root) > {before}", arg=panel.element_handle())
 
 
+def warns_of_a_reload(panel):
+    note = panel.locator("div[class^=cifarlab-][class$=-note]:empty").last
+    return "reloaded" in note.evaluate("note => getComputedStyle(note, '::before').content")
+
+
 def test_a_run_is_changed_and_goes_on_after_a_restart(lab):
     probe = "print(panel.state, panel.run.loop.progress.step, panel.run.settings['lr'], panel.run.name)"
     changes = "print(panel.run.settings['changes'], len(cl.runs()))"
@@ -115,6 +120,8 @@ def test_a_notebook_that_was_reloaded_in_mid_run_reopens_on_the_final_result(lab
     (lab.folder / "go").touch()
     expect(panel).to_contain_text("held · finished")
     expect(panel.get_by_alt_text("The latest curves")).to_be_hidden()
+    assert warns_of_a_reload(panel)
+    lab.screenshot("train-reloaded", panel)
 
     lab.restart()
     lab.reload()
@@ -124,6 +131,8 @@ def test_a_notebook_that_was_reloaded_in_mid_run_reopens_on_the_final_result(lab
     drawn = picture.evaluate("async image => (await image.decode(), (await fetch(image.src)).text())")
     assert "held: finished · epoch 3 of 3" in drawn
     lab.screenshot("train-reopened", panel)
+    expect(lab.run(0)).to_contain_text("held · finished")
+    assert not warns_of_a_reload(panel) and "finished · epoch 3 of 3" in str(lab.save().cells[0].outputs)
 
 
 def test_names_stay_text_and_a_click_shows_a_pair_of_classes(lab):

@@ -136,8 +136,11 @@ def test_nothing_is_lost_unasked_and_the_code_repeats_the_subject(digits, monkey
     draw, session, seen = random.Random(seed), Session(kind, digits, monkeypatch), Counter()
     cell = 0
     plan = draw.sample(list(ACTIONS), counts=[4 * n for n in ACTIONS.values()], k=4 * sum(ACTIONS.values()))
+    opening = [(1, "edit"), (2, "start"), (2, "finish"), (2, "run again"), (2, "start"), (2, "yes")]
     while plan:
-        if session.desks[cell].question:
+        if opening:  # So that every walk starts a draft and replaces what is stored, whatever it draws.
+            cell, action = opening.pop(0)
+        elif session.desks[cell].question:
             action = draw.choice(["yes", "yes", "no", "edit"])
         else:
             cell, action = draw.randrange(3), plan.pop()
@@ -166,7 +169,7 @@ def test_nothing_is_lost_unasked_and_the_code_repeats_the_subject(digits, monkey
             seen["started"] += 1
         for each in (each for each in session.desks if each.stored):
             assert repeats(call := call_in(each.code()[0]), kind, each.stored, digits)
-            assert kind == "search" or call.get("changes", []) == each.run.settings["changes"]
+            assert kind == "search" or call.get("changes", []) == each.job.run.settings["changes"]
     session.finish()
     assert seen["started"] and seen["Replace"], seen
 
@@ -175,19 +178,19 @@ def test_a_run_whose_name_is_used_again_is_not_taken_for_the_panels(digits):
     desk = Desk(digits, TINY)
     desk.start()
     desk.job.wait(60)
-    desk.run.delete()
+    desk.job.run.delete()
     assert cl.train(digits, lr=0.5, progress=False, **TINY).name == desk.stored
     assert Desk(digits, TINY).stored is None
     desk.resume(epochs=1)
     assert desk.stored is None and "lr" not in desk.typed and cl.open_run().settings["changes"] == []
 
 
-@pytest.mark.parametrize("damage", [b"", b"[]", b'{"shows": 3, "kind": "run", "typed": 4}', b"\xff"])
+@pytest.mark.parametrize("damage", [b"", b"[]", b'{"shows": 3}', b"\xff", b'"recipe": "gone", "lr"'])
 def test_a_damaged_draft_leaves_the_panels_own_arguments(digits, damage):
     desk = Desk(digits, TINY)
     desk.edit(desk.typed | {"lr": "0.5"})
     for path in Path("drafts").iterdir():
-        path.write_bytes(damage)
+        path.write_bytes(path.read_bytes().replace(b'"lr"', damage) if b"lr" in damage else damage)
     again = Desk(digits, TINY)
     assert "lr" not in again.typed and again.shelf.listing("run") == {}
 
@@ -198,4 +201,4 @@ def test_a_draft_that_cannot_be_written_is_said_so_and_still_trains(digits):
     desk.edit(desk.typed | {"lr": "0.5"})
     assert "Cannot write" in desk.hint
     desk.start()
-    assert desk.job.wait(60) and desk.run.settings["lr"] == 0.5
+    assert desk.job.wait(60) and desk.job.run.settings["lr"] == 0.5

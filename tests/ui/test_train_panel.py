@@ -137,11 +137,11 @@ def test_a_button_asks_before_it_replaces_a_run(digits, arguments):
 
 def test_an_output_that_was_saved_in_mid_run_links_to_the_final_result(digits):
     panel = TrainPanel(digits, epochs=2, **SMALL)
-    saved = []
+    saved = [panel.result]
     panel.desk.listeners.append(lambda: saved.append(panel.result))
     panel.start()
     panel.wait(60)
-    (link,) = {re.search('<img src="(.*?)"', each)[1] for each in saved[:-1] if each}
+    (link,) = {re.search('<img src="(.*?)"', each)[1] for each in saved[:-1]}
     assert "finished · epoch 2 of 2" in "".join(ElementTree.parse(link).getroot().itertext())
     assert link not in saved[-1] and "finished · epoch 2 of 2" in saved[-1]
 

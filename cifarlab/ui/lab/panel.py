@@ -150,5 +150,7 @@ class Lab:
         facts = [f"data: {data.name}"] if data else []
         report = getattr(self.steps["Report"], "report", None)
         result = markup.Html(report._repr_html_()) if report and report.name == run else ""
+        if not result and (panel := self.steps["Train"].panel):
+            result = markup.Html(getattr(panel, "training", panel).result)
         title = markup.heading("Lab", " · ".join([*facts, *[f"model: {run}"] * bool(run)]))
         return markup.page(title, result, markup.note("Run this cell to open the Lab as it was left."))

@@ -1,5 +1,6 @@
 """Read a run's report, and look for labels that are wrong."""
 
+from contextlib import suppress
 from typing import Any
 
 import ipywidgets as widgets
@@ -8,6 +9,7 @@ import numpy as np
 from cifarlab import markup
 from cifarlab.data.dataset import Data
 from cifarlab.data.display import picture_grid
+from cifarlab.errors import CifarlabError
 from cifarlab.ui.drafts import digest
 from cifarlab.ui.errand import Errand
 from cifarlab.ui.gallery import Gallery
@@ -32,6 +34,7 @@ class ReportStep(LabStep):
     def __init__(self, state: LabState) -> None:
         self.suspects = Suspects(state)
         self.panel: Any = None
+        self._has_heat_maps = False
         super().__init__(state)
         *above, code = self.widget.children
         self.widget.children = [*above, self.suspects.widget, code]
@@ -53,25 +56,32 @@ class ReportStep(LabStep):
     def subject(self) -> Any:
         return self.state.weights, self.state.choices.split
 
-    def work(self) -> tuple[Any, Any]:
+    def work(self) -> tuple[Any, Any, bool]:
         from cifarlab.ui.report_panel import ReportPanel
 
         run = self.state.open_run(str(self.state.run), with_data=True)
         report = run.test() if self.state.choices.split == "test" else run.validate()
-        return report, ReportPanel(report, run) if len(report.classes) else None
+        if not len(report.classes):
+            return report, None, False
+        panel = ReportPanel(report, run)
+        with suppress(CifarlabError):  # Their tab says why there can be none.
+            run.explain(report.examples.subset(np.arange(1)))
+            return report, panel, True
+        return report, panel, False
 
-    def draw(self, outcome: tuple[Any, Any]) -> None:
-        self.report, self.panel = outcome
+    def draw(self, outcome: tuple[Any, Any, bool]) -> None:
+        self.report, self.panel, self._has_heat_maps = outcome
+        self.state.notify()
         self.result.children = [self.panel.widget if self.panel else widgets.HTML(self.report._repr_html_())]
 
     def lines(self) -> list[str]:
         state = self.state
         scoring = "test" if state.choices.split == "test" else "validate"
         lines = [state.opening_code(with_data=True), f"report = run.{scoring}()"]
-        if state.data and state.data.classes and not state.data.train.are_features:
+        if self._has_heat_maps:
             lines.append("heat_maps = run.explain(report)")
         if self.suspects.found:
-            lines += [state.loading_code()] * bool(state.data and state.data.source)
+            lines += [state.loading_code()] * (state.loading_code() not in lines[0])
             lines.append(f"suspects = {state.call('label_issues', DATA)}")
         return [*lines, "report"]
 

@@ -12,7 +12,7 @@ from cifarlab.errors import CifarlabError
 from cifarlab.files import Root, project_root
 from cifarlab.stored.store import BEST, RunStore
 from cifarlab.ui.drafts import Drafts, digest
-from cifarlab.ui.job import data_name
+from cifarlab.ui.same_data import has_moved, is_on, label_within
 from cifarlab.ui.worker import TURN
 
 
@@ -45,11 +45,15 @@ class LabState:
         self.runs: dict[str, int] = {}  # When the weights of each were saved, the latest first.
         self.has_runs_listed, self._trainings = False, 0
         self.listeners: list[Callable[[], None]] = []
-        self.drafts, self.slot = Drafts(self.root), f"lab-{digest([data_name(data), settings])}"
+        is_known = is_text or isinstance(data, Data | None)
+        given = label_within(self.root, data) if is_known else type(data).__name__
+        self.drafts, self.slot = Drafts(self.root), f"lab-{digest([given, settings])}"
         first = {"what": os.fspath(data)} if is_text else {}
         self.choices = Choices(typed=first, request=first)
         with suppress(ValidationError):  # Nothing is saved yet, or the file is damaged.
             self.choices = Choices.model_validate(self.drafts.read(self.slot))
+        if not is_known:  # These may be other arrays than last time, so no data chosen since replaces them.
+            self.choices = self.choices.model_copy(update={"typed": {}, "request": {}})
 
     def choose(self, **changes: Any) -> None:
         with TURN:
@@ -99,11 +103,11 @@ class LabState:
 
     def trained_runs(self) -> dict[str, int]:
         """Those that have weights: on the data in hand or, if there is none, on any."""
-        found, wanted = {}, data_name(self.data)
+        found, data = {}, self.data
         for store in RunStore.all(self.root):
             with suppress(OSError, CifarlabError):  # It has no weights yet, or is damaged.
                 saved = (store.folder / BEST).stat().st_mtime_ns
-                if wanted is None or data_name(store.record()) == wanted:
+                if data is None or is_on(data, store.record()):
                     found[store.name] = saved
         return dict(sorted(found.items(), key=lambda item: -item[1]))
 
@@ -121,8 +125,15 @@ class LabState:
         """Each step opens its own, since they work at the same time."""
         from cifarlab.api.train import open_run
 
-        is_loaded = self.data and self.data.source == RunStore(self.root, name).record().data["source"]
+        source = RunStore(self.root, name).record().data["source"]
+        is_loaded = self.data and (self.data.source == source or has_moved(source))
         return open_run(name, self.root, data=self.data if with_data and is_loaded else None)
+
+    def _cannot_find_its_data(self) -> bool:
+        with suppress(CifarlabError):  # It has been deleted, which the step says.
+            source = RunStore(self.root, str(self.run)).record().data["source"]
+            return not source or has_moved(source)
+        return False
 
     def call(self, function: str, *values: Any, **keywords: Any) -> str:
         """The text of a call of one of cifarlab's functions, in this project."""
@@ -135,7 +146,7 @@ class LabState:
         return f"data = {self.call('load_data', request.pop('what'), **request)}"
 
     def opening_code(self, with_data: bool = False) -> str:
-        if with_data and self.data and not self.data.source:
+        if with_data and self.data and self._cannot_find_its_data():
             return f"{self.loading_code()}\nrun = {self.call('open_run', self.run, data=DATA)}"
         return f"run = {self.call('open_run', self.run)}"
 

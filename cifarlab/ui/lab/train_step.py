@@ -100,14 +100,14 @@ class TrainStep(LabStep):
 
     @staticmethod
     def _outcome(desk: Any) -> Any:
-        return desk.run.fingerprint if desk.run and not desk.job.busy else None
+        return desk.job.run.fingerprint if desk.job.run and not desk.job.busy else None
 
     def _heard(self, method: str, desk: Any) -> None:
         """The later steps turn to a run when it halts here, or is opened here."""
         outcome, before = self._outcome(desk), self._ended[method]
         self._ended[method] = outcome
         if outcome and outcome != before:
-            self.state.turn_to(desk.run.name)
+            self.state.turn_to(desk.job.run.name)
         else:
             self.state.notify()
 
