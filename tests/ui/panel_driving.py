@@ -10,7 +10,7 @@ ENDLESS = SMALL | {"epochs": 100_000}
 
 
 def until(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 600  # Only against a hang: a busy machine starts Python slowly.
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)

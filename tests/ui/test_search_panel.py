@@ -1,4 +1,6 @@
+import os
 import re
+from html import escape
 
 import pytest
 from panel_driving import click, enabled, restart, under_way, until
@@ -35,13 +37,14 @@ def test_an_untouched_form_is_the_same_search_as_the_call(digits, arguments):
 
 
 def test_edit_the_space_search_and_train_the_winner(digits):
-    panel = SearchPanel(digits, model=perceptron, name="<i>$a$", **QUICK)
+    name = "&lt;$a$" if os.name == "nt" else "<i>$a$"  # Windows has no < in the name of a folder.
+    panel = SearchPanel(digits, model=perceptron, name=name, **QUICK)
     panel.form.space.value += "model_args.width: [4, 8, 13]\n"
     panel.form.texts["trials"].value = "3"
     panel.start()
     assert sorted(panel.wait().trials["model_args.width"]) == [4, 8, 13]
     assert "Pareto front" in panel.board.value and "1 failed" in panel.board.value
-    assert "<i>" not in panel.board.value + panel.list.title.value and "&lt;i&gt;" in panel.board.value
+    assert name not in panel.board.value + panel.list.title.value and escape(name[:-3]) in panel.board.value
     panel.train_winner()
     panel.wait()
     assert (panel.run.status, len(panel.run.history)) == ("finished", 4) and "Accuracy" in panel.winner.value

@@ -155,7 +155,7 @@ def test_a_new_rate_for_a_finished_run_gets_a_hint(digits):
     assert (panel.state, panel.new_lr.value) == ("finished", "0.001") and "Add epochs" in panel.notices.value
 
 
-def test_an_edit_starts_a_draft_and_the_code_follows_the_subject(digits):
+def test_an_edit_starts_a_draft_and_the_code_follows_the_subject(digits, steady_pace):
     panel = TrainPanel(digits, budget="1s", name="timed", **SMALL)
     panel.show_code.value = True
     panel.start()
@@ -200,7 +200,7 @@ def test_edited_code_or_data_is_not_answered_with_the_old_run(digits):
         assert [int(panel_of(width)[-1]) for width in (8, 8, 9)] == expected
 
 
-def test_auto_chooses_on_the_workers_thread(digits, monkeypatch):
+def test_auto_chooses_on_the_workers_thread(digits, monkeypatch, steady_pace):
     choosing, go_on = threading.Event(), threading.Event()
 
     def plan(planner):

@@ -1,4 +1,3 @@
-import os
 import signal
 import sys
 import threading
@@ -69,7 +68,6 @@ def test_listeners_hear_a_few_times_a_second_at_most():
     assert len(heard) <= 3 + 3 * (time.monotonic() - began)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="sends itself SIGINT")
 def test_on_colab_the_job_runs_in_the_foreground_and_an_interrupt_pauses(monkeypatch):
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals reach only the main thread")
