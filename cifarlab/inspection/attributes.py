@@ -30,12 +30,14 @@ class Keeper:
     def state(self) -> State:
         return self._state(self.thing, type(self.thing).__name__, self.shared)
 
-    def restore(self, state: State) -> None:
-        # A file can name no class but those that the object's own code refers to.
-        reached = (each for _, each in reversed(Walk(self.thing, False, self.shared).further().seen.values()))
+    def restore(self, state: State, code: Any = None) -> Any:
+        """The thing as it was: itself, if it can be filled in place."""
+        # A file can name no class but those that the object's own code, or `code`, refers to.
+        walk = Walk((self.thing, code), False, self.shared).further()
+        reached = (each for _, each in reversed(walk.seen.values()))
         own = {each.__qualname__: each for each in reached if isinstance(each, type)}
         self._classes: dict[str, Any] = own | SEQUENCES | {"SimpleNamespace": SimpleNamespace}
-        self._restored(self.thing, state, type(self.thing).__name__)
+        return self._restored(self.thing, state, type(self.thing).__name__)
 
     def _state(self, value: Any, name: str, above: tuple[Any, ...]) -> State:
         def inner(items: dict[Any, Any]) -> dict[Any, Any]:

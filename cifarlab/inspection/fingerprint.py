@@ -68,6 +68,7 @@ class Walk:
         self._hash, self._contents, self._is_whole = xxh3_128(), contents, True
         self.seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
         self.seen |= {id(thing): (-1, None) for thing in apart}
+        self._apart = len(self.seen)
         self.variables: list[tuple[Any, str]] = []  # Namespaces, each with a name that is read from it.
         self.assigned: set[str] = set()  # The names that the code itself gives values.
         self._words: set[str] = set()
@@ -119,7 +120,7 @@ class Walk:
             elif id(value) in self.seen:
                 self.add("seen", self.seen[id(value)][0])
             else:
-                self.seen[id(value)] = (len(self.seen), value)
+                self.seen[id(value)] = (len(self.seen) - self._apart, value)
                 try:
                     self._add_object(value)
                 except _OPAQUE:
@@ -216,7 +217,7 @@ class Walk:
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 found.append(function.__globals__.get(instruction.argval))
                 self.variables.append((function.__globals__, instruction.argval))
-            elif instruction.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            elif instruction.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"):
                 self.assigned.add(instruction.argval)
             elif instruction.opname == "IMPORT_NAME":
                 found.append(importlib.import_module(instruction.argval))

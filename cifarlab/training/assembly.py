@@ -14,6 +14,7 @@ from cifarlab.data.policies.policy import policies_for
 from cifarlab.data.preprocess import Preprocess, to_float
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
+from cifarlab.inspection.variables import Variables
 from cifarlab.models import backbones, build
 from cifarlab.models.weights import load_start
 from cifarlab.training import checks, optimizers, setup
@@ -48,7 +49,8 @@ def assemble(
     hardware, data = Hardware.choose(device, experiment.precision), data.at_size(setup.input_side(experiment))
     train, val = partition(data, experiment, start.trained)
     experiment = setup.with_fitted_batch(settled(experiment, balancing(data, [experiment])), len(train))
-    unused = setup.unused_settings(experiment, data)
+    unused, has_own_code = setup.unused_settings(experiment, data), setup.has_own_code(experiment, code)
+    variables = Variables(code if has_own_code else None)  # Before any of the code has run.
     policies_for(experiment.augment, train)  # One that cannot act on these images is refused here.
     model, shape, head_is_new, tried = _starting_model(data, experiment, code, hardware, start, model)
     checks.check_batches(model, experiment, len(train))
@@ -68,7 +70,8 @@ def assemble(
     counts = class_counts(train, data.classes)
     loss = make_loss(experiment, setup.own_copy("loss", code.get("loss")), counts, unused)
     criterion = Criterion(setup.placed(loss, hardware), hardware, setup.output_count(data))
-    has_own_code = setup.has_own_code(experiment, code)
+    for name, thing in (("loss", criterion.function), ("augment", code.get("augment"))):
+        variables.add(name, thing if name in code else None)
     seen = is_current and has_own_code and bool(data.classes) and are_probabilities(tried)
     ends_in_softmax = checks.softmax_modes(model, shape, hardware, seen)
     if criterion.is_cross_entropy and (is_current or experiment.loss == "cross-entropy"):
@@ -107,6 +110,7 @@ def assemble(
         and any(is_skewed(class_counts(s, data.classes)) for s in (data.train, data.val)),
         callbacks=callbacks,
         has_own_code=has_own_code,
+        variables=variables,
         resumed=start.resumed,
         unused=unused,
     )

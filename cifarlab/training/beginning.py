@@ -50,6 +50,7 @@ def begin(training: TrainingState, saved: dict[str, Any] | None = None) -> None:
         training.graph = StepGraph()
     if saved:
         training.load_state_dict(saved)
+        training.variables.restore(saved.get("variables", {}), training.keeper, training.shared)
     training.has_begun = True
 
 

@@ -16,6 +16,7 @@ from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Experiment
 from cifarlab.inspection.attributes import Keeper, set_switches, switches
 from cifarlab.inspection.fingerprint import is_library
+from cifarlab.inspection.variables import Variables
 from cifarlab.training import optimizers, ranks, setup
 from cifarlab.training.batch import Batch, Method
 from cifarlab.training.callbacks import hooks_of
@@ -46,6 +47,7 @@ class TrainingState:
     callbacks: dict[str, Any]  # By the names under which their states are saved, in the order that they act.
     gives_probabilities: bool  # Whether the model ends in a softmax.
     has_own_code: bool
+    variables: Variables
     resumed: bool
     unused: dict[str, str]  # Settings that can have no effect on this run, each with the reason.
     progress: Progress = field(default_factory=Progress)
@@ -219,7 +221,10 @@ class TrainingState:
         """The user's objects. Our own keep nothing that is not saved anyway."""
         every = {"step": getattr(self.method, "__self__", self.method)} | self.callbacks
         own = {name: each for name, each in every.items() if not is_library(type(each).__module__)}
-        return {name: Keeper(each, self.model, self.shared, self.device) for name, each in own.items()}
+        return {name: self.keeper(each) for name, each in own.items()}
+
+    def keeper(self, thing: Any) -> Keeper:
+        return Keeper(thing, self.model, self.shared, self.device)
 
     def state_dict(self) -> dict[str, Any]:
         self.enter_logged()
@@ -231,6 +236,7 @@ class TrainingState:
             "seen": self._seen,
             "switches": {path: value for path, value in now.items() if first.get(path, ...) != value},
             "seams": {name: keeper.state() for name, keeper in self._keepers().items()},
+            "variables": self.variables.state(self.keeper, self.shared),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
