@@ -58,6 +58,12 @@ class Split(Frozen):
     def __len__(self) -> int:
         return len(self.ids)
 
+    def __getitem__(self, indices: Any) -> "Split":
+        """As `subset`. One row gives a Split too, so this is no torch Dataset, and is not iterated."""
+        return self.subset([indices] if isinstance(indices, int | np.integer) else indices)
+
+    __iter__ = None
+
     def __repr__(self) -> str:
         return f"Split({len(self):,} images of {describe_shape(self.shape)})"
 

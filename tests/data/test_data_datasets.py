@@ -90,3 +90,12 @@ def test_an_imagefolder_as_the_test_split_of_plain_folders_keeps_its_labels():
     data = cl.load_data("set", test=ImageFolder("set"))  # It numbers the folders 0, 1, 10, 2 and on.
     folders = [Path(path).parent.name for path in data.test.ids]
     assert [data.classes[label] for label in data.test.labels] == folders
+
+
+def test_a_split_is_sliced_like_a_list_but_is_no_dataset():
+    train = cl.load_data(IMAGES, LABELS).train
+    np.testing.assert_array_equal(train[2:8].images, train.images[2:8])
+    np.testing.assert_array_equal(train[-1].images, train.images[-1:])
+    assert set(train[train.labels == 1].labels) == {1}
+    with pytest.raises(CifarlabError, match="type Split"):
+        cl.load_data(train)

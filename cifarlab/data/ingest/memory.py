@@ -18,6 +18,7 @@ from cifarlab.data.ingest.part import SPLIT_WORDS, Part
 from cifarlab.data.ingest.scales import format_1_scale
 from cifarlab.data.messages import listed
 from cifarlab.data.split import as_picture
+from cifarlab.data.split import Split
 from cifarlab.errors import CifarlabError
 
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "pixels", "pixelvalues"}
@@ -38,7 +39,7 @@ def read_objects(images: Any, options: LoadOptions = DEFAULTS) -> Part:
     if hasattr(images, "__array__"):
         return Part("The array", as_array(images))
     dataset = images.dataset if hasattr(images, "batch_sampler") else images
-    if hasattr(dataset, "__getitem__") and not isinstance(images, bytes):
+    if hasattr(dataset, "__getitem__") and not isinstance(dataset, bytes | Split):
         return Part(f"The {type(dataset).__name__}", None, dataset=images)
     raise CifarlabError(
         f"Images cannot be read from a value of type {type(images).__name__}. "
