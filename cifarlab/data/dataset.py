@@ -87,7 +87,7 @@ class Data(Frozen):
                 digest.update(len(split).to_bytes(8, "little") + split.hashes.tobytes())
                 digest.update(b"" if split.labels is None else split.labels.tobytes())
                 # Hashes are blind to a Dataset's transform, but an edited one makes other data.
-                digest.update(split.take(slice(64)).tobytes())
+                digest.update(split.take(slice(64), seed=0).tobytes())
         return digest.hexdigest()
 
     def at_size(self, size: int | None) -> "Data":

@@ -108,7 +108,9 @@ def _split_anew(options: LoadOptions, data: Data) -> Data:
     if options.groups is not None or options.fit:
         return data
     images = data.whole or data.train
-    splits = {"train": images._with(groups=images.hashes)} | ({} if data.whole else {"test": data.test})
+    splits = {"train": images._with(groups=images.hashes, _plain=None)} | (
+        {} if data.whole else {"test": data.test}
+    )
     settled = Sides(data.name, {}, options).settle(splits)
     return replace(data, **settled, reading=data.reading | {"fit": "crop", "format_1": True})
 

@@ -41,6 +41,7 @@ class Split(Frozen):
         redraw: Redraw | None = None,
     ) -> None:
         self._pixels, self._stamp, self._redraw = images.view(), _file_stamp(images), redraw
+        self._plain: Redraw | None = None  # The same without its random steps, if they can be left out.
         self._rows, self._is_whole, self._signatures = np.arange(len(images)), True, signatures
         self.source_rows = self._rows  # Among all the images that the reader found, readable or not.
         self.stated: np.ndarray | None = None  # A uint64 for each image's group, if the user gave groups.
@@ -116,10 +117,10 @@ class Split(Frozen):
         blocks = [rows[block] for block in chunks((len(rows), *self.shape))]
         return np.concatenate([sign_images(self._stored()[block]) for block in blocks or [rows]])
 
-    def take(self, indices: Any, seed: int = 0) -> np.ndarray:
-        """A new array of the images that a slice, a mask or a list of rows chooses."""
-        rows = self._rows[indices]
-        return np.asarray(self._stored()[rows]) if self._redraw is None else self._redraw(rows, seed)
+    def take(self, indices: Any, seed: int | None = None) -> np.ndarray:
+        """A new array of the images that a slice, a mask or a list of rows chooses. A seed augments them."""
+        rows, draw = self._rows[indices], self._plain if seed is None and self._plain else self._redraw
+        return np.asarray(self._stored()[rows]) if draw is None else draw(rows, seed or 0)
 
     def subset(self, indices: Any) -> "Split":
         """The chosen images, which stay in this split's storage."""

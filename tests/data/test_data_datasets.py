@@ -9,6 +9,7 @@ from saved_forms import pictures, save, write_class_folders
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import cifarlab as cl
 from cifarlab.errors import CifarlabError
@@ -99,3 +100,17 @@ def test_a_split_is_sliced_like_a_list_but_is_no_dataset():
     assert set(train[train.labels == 1].labels) == {1}
     with pytest.raises(CifarlabError, match="type Split"):
         cl.load_data(train)
+
+
+@pytest.mark.parametrize("library", [transforms, v2])
+def test_held_out_images_are_scored_without_the_random_steps(library):
+    before = [transforms.ToPILImage(), library.RandomInvert(1)]
+    after = [transforms.ToTensor(), transforms.Normalize([0.4], [0.2])]
+    random = [library.RandomResizedCrop(12), library.RandomCrop(10, 2), library.RandomHorizontalFlip()]
+    random += [library.RandAugment(), library.RandomApply([library.ColorJitter(0.5)])]
+    fixed = transforms.Compose([*before, transforms.Resize(12), transforms.CenterCrop(10), *after])
+    data = cl.load_data(cl.CIFARLoader(IMAGES, LABELS, library.Compose([*before, *random, *after])))
+    for split in (data.test, data.partition(0.2)[1]):
+        expected = np.stack([fixed(image).permute(1, 2, 0) for image in IMAGES[split.ids]])
+        np.testing.assert_allclose(split.take(slice(None)), expected, atol=1e-5)
+        assert not np.allclose(split.take(slice(None), seed=0), expected, atol=0.1)

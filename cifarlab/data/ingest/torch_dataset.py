@@ -114,7 +114,7 @@ def _read_items(part: Part, items: Items, may_be_live: bool) -> list[list[Any]]:
     # So that an image keeps its side of each split when the transform is edited.
     with suppress(Exception):  # The Dataset relies on its transform; the transformed images will serve.
         if getattr(_innermost(items), "transform", None) is not None:
-            images = map(_untransformed(items).pixels, rows)
+            images = map(_transformed(items, lambda image: image).pixels, rows)
             part.hashes = np.array([xxh3_64_intdigest(image.tobytes()) for image in images], np.uint64)
     return list(map(list, zip(*values, strict=False)))
 
@@ -146,15 +146,36 @@ def _stacked(items: Items, place: str, can_vary: bool) -> tuple[Any, list[Any]] 
 
 def redrawn(split: Split, dataset: Any, layout: str, scale: float | None) -> Split:
     """The split, with each batch drawn anew from a copy of the Dataset that later edits do not reach."""
-    say("The Dataset's transform is random, so it runs on every batch, and cifarlab adds none of its own.")
     held = getattr(_innermost(dataset), "__dict__", {}).values()
     arrays = {id(a): copy_of(a) for a in held if isinstance(a, np.ndarray) and a.dtype != object}
     try:
         dataset = copy.deepcopy(dataset, arrays)  # Large arrays have gone to disk.
     except Exception:  # It holds an open file or the like, so its images are not in memory to be edited.
         dataset = replace(dataset, dataset=copy.copy(dataset.dataset))
-    redraw = partial(_redraw, dataset, layout, scale)
-    return split.with_images(split.images, redraw)
+    plain = None if dataset.format_1 else _plain(dataset)
+    scored = (
+        "Images that are held out of it are scored without its random steps."
+        if plain
+        else "Its random steps cannot be told from the rest, so images that are held out of it are scored through "
+        "one draw of it. To score without augmentation, give val= and test= Datasets."
+    )
+    say(
+        f"The Dataset's transform is random, so it runs on every batch, and cifarlab adds none of its own. {scored}"
+    )
+    live = split.with_images(split.images, partial(_redraw, dataset, layout, scale))
+    return live._with(_plain=plain and partial(_redraw, plain, layout, scale))
+
+
+def _plain(items: Items) -> Items | None:
+    """The same items without augmentation, if those are fixed and have the same form."""
+    from cifarlab.data.ingest.plain_transform import without_augmentation
+
+    with suppress(Exception), seeded(0):  # It has no such transform, or relies on a step that has gone.
+        plain = _transformed(items, without_augmentation(_innermost(items).transform))
+        pairs = ((items.pixels(row), plain.pixels(row)) for row in range(min(16, len(items))))
+        if all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in pairs) and _repeats(plain):
+            return plain
+    return None
 
 
 def _redraw(items: Items, layout: str, scale: float | None, rows: np.ndarray, seed: int) -> np.ndarray:
@@ -167,10 +188,13 @@ def _is_random(items: Items) -> bool:
     with seeded(0):
         untouched = next_draws()
         seed_all(0)
-        first, second = ([items.pixels(row) for row in range(min(16, len(items)))] for _ in range(2))
         # A transform with a generator of its own shows only in its results.
-        are_alike = all(map(partial(np.array_equal, equal_nan=True), first, second))
-        return next_draws() != untouched or not are_alike
+        return not _repeats(items) or next_draws() != untouched
+
+
+def _repeats(items: Items) -> bool:
+    first, second = ([items.pixels(row) for row in range(min(16, len(items)))] for _ in range(2))
+    return all(map(partial(np.array_equal, equal_nan=True), first, second))
 
 
 def _innermost(dataset: Any) -> Any:
@@ -185,11 +209,11 @@ def _rows_in_innermost(dataset: Any) -> list[int] | None:
     return (rows if inner is None else np.array(inner)[rows]).tolist()
 
 
-def _untransformed(dataset: Any) -> Any:
+def _transformed(dataset: Any, transform: Any) -> Any:
     if isinstance(dataset, Items | Collated):
-        return replace(dataset, dataset=_untransformed(dataset.dataset))
+        return replace(dataset, dataset=_transformed(dataset.dataset, transform))
     if isinstance(dataset, Subset):
-        return Subset(_untransformed(dataset.dataset), dataset.indices)
+        return Subset(_transformed(dataset.dataset, transform), dataset.indices)
     bare = copy.copy(dataset)
-    bare.transform = lambda image: image
+    bare.transform = transform
     return bare
