@@ -15,6 +15,7 @@ from cifarlab.data.split import Split
 # Roboflow names its altered copies of photo.jpg as photo_jpg.rf.HASH.jpg.
 ROBOFLOW_NAME = re.compile(r"([^/\\]+)\.rf\.[0-9a-zA-Z]{16,}(?:\.\w+)?$")
 SMALLEST_LUMP = 7
+MOST_VERSIONS, COMPARED, FEWEST_PER_CLASS = 100, 200, 5
 
 
 def copy_keys(*ours: Split, supplied: Sequence[Split] = ()) -> np.ndarray:
@@ -52,7 +53,25 @@ def with_relatives(examples: Split, *trained: Split) -> tuple[Split, np.ndarray]
     for split in trained:
         if examples.stated is not None and split.stated is not None:
             related |= np.isin(examples.stated, split.stated)
-    return examples._with(groups=group_keys(examples, own)), related
+    return examples._with(groups=group_keys(examples, _joined(own, _versions(examples)))), related
+
+
+def _versions(split: Split) -> np.ndarray:
+    """Pairs of rows, if the split is one list of images several times over, as a file of CIFAR-10-C is.
+
+    Then the labels repeat. So they may by design, so most images must also be nearest to their own next version.
+    """
+    labels, rows = split.class_indices, np.arange(len(split))
+    for size in (len(split) // count for count in range(MOST_VERSIONS, 1, -1) if len(split) % count == 0):
+        if size >= FEWEST_PER_CLASS * len(np.unique(labels[:size])) > 0 and np.array_equal(
+            labels[size:], labels[:-size]
+        ):
+            few = np.argsort(labels[:size], kind="stable")[:COMPARED]
+            first, second = (split.signatures(few + shift)[:, 1:].astype(float) for shift in (0, size))
+            nearest = (first @ second.T / np.linalg.norm(second, axis=1).clip(1)).argmax(axis=1)
+            if (nearest == np.arange(len(few))).mean() > 0.5:
+                return np.column_stack([rows, rows % size])
+    return np.empty((0, 2), int)
 
 
 def keys_across(*splits: Split) -> np.ndarray:

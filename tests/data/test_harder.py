@@ -13,6 +13,8 @@ from torchvision.transforms import functional
 import cifarlab as cl
 from cifarlab.data.harder.steps import STRENGTHS
 from cifarlab.data.load import reopen
+from cifarlab.data.relatives import with_relatives
+from cifarlab.data.split import Split
 
 
 @pytest.fixture(scope="module")
@@ -175,3 +177,14 @@ def test_none_is_no_step(digits):
 def test_bad_steps_are_refused(digits, call, message):
     with pytest.raises(cl.CifarlabError, match=message):
         call(digits)
+
+
+@pytest.mark.parametrize("are_versions", [True, False])
+def test_the_versions_in_a_whole_corruption_file_are_one_group(digits, are_versions):
+    by_class = np.stack([rows[:50] for rows in digits.train.rows_by_class()], axis=1).ravel()
+    rows = np.tile(by_class[:100], 5) if are_versions else by_class
+    noise = np.random.default_rng(0).normal(0, 25, (500, 8, 8, 1))
+    images = (digits.train.images[rows] + noise).clip(0, 255).astype(np.uint8)
+    groups = with_relatives(Split(images, digits.train.labels[rows]))[0].groups
+    assert (groups[100:] == groups[:-100]).all() == are_versions
+    assert len(np.unique(groups)) == pytest.approx(100 if are_versions else 500, abs=3)

@@ -17,8 +17,7 @@ from cifarlab.data.ingest.options import DEFAULTS, LoadOptions
 from cifarlab.data.ingest.part import SPLIT_WORDS, Part
 from cifarlab.data.ingest.scales import format_1_scale
 from cifarlab.data.messages import listed
-from cifarlab.data.split import as_picture
-from cifarlab.data.split import Split
+from cifarlab.data.split import Split, as_picture
 from cifarlab.errors import CifarlabError
 
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "pixels", "pixelvalues"}
