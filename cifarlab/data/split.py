@@ -102,6 +102,11 @@ class Split(Frozen):
         return self.shape[1] == 1
 
     @property
+    def is_signed(self) -> bool:
+        """Whether `signatures` has nothing to compute."""
+        return self._signatures is not None
+
+    @property
     def class_indices(self) -> np.ndarray:
         """The labels, with regression and unlabelled images as one class."""
         return np.zeros(len(self), int) if self.labels is None or self.labels.ndim > 1 else self.labels

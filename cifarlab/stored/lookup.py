@@ -45,7 +45,8 @@ def find_or_make(
     made: list[TrainingState] = []
 
     def choose() -> str:
-        start = replace(find_start(experiment, root), made_in_format=trial_format or FORMAT_VERSION)
+        start = find_start(experiment, root, data.at_size(side))
+        start = replace(start, made_in_format=trial_format or FORMAT_VERSION)
         # A search has rehearsed its code, but only a trial's own rehearsal shows what its step leaves unused.
         rehearses = not trial_format or "step" in code
         describe = cache(

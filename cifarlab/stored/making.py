@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from torch import nn
 
+from cifarlab.data.lineage import traces_of
 from cifarlab.errors import CifarlabError
 from cifarlab.experiment import Code, Experiment
 from cifarlab.files import Root
@@ -77,6 +78,7 @@ def create_run(store: RunStore | None, root: Root, training: TrainingState, want
         "validated": training.val.hashes if training.val else NO_IMAGES,
         "test": data.test.hashes,
         "inherited": NO_IMAGES if wanted.start.trained is None else wanted.start.trained,
+        **traces_of(training.train, wanted.start.traces),
     }
     label = f"{data.name[:30]}-{(record.recipe or experiment.model.rpartition(':')[2])[:30]}"
     store = identity.create(RunStore, root, store, label, record, partial(write_hashes, hashes))

@@ -24,7 +24,7 @@ def adopt(store: RunStore, data: Data) -> None:
     if record.data | now != record.data and not store.is_busy():
         with suppress(CifarlabError):
             if now["test_fingerprint"] != record.data["test_fingerprint"]:
-                kept = {kind: store.hashes(kind) for kind in ("trained", "validated", "inherited")}
+                kept = store.all_hashes()
                 store.write_note("test", {})
                 write_hashes(kept | {"test": data.test.hashes}, store.folder)
             record.data |= now

@@ -80,6 +80,11 @@ class RunStore(Store):
         with self.reading(self.folder / IMAGES) as path, path.open("rb") as file:
             return np.load(file)[kind]
 
+    def all_hashes(self) -> dict[str, np.ndarray]:
+        """Every kind, with the traces of `data/lineage.py`."""
+        with self.reading(self.folder / IMAGES) as path, path.open("rb") as file:
+            return dict(np.load(file))
+
     def note(self, kind: str) -> dict[str, Any] | None:
         """The latest 'test' result, or the 'pulse' of a run that is going; neither is part of its state."""
         try:

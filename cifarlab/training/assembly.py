@@ -36,7 +36,10 @@ class Start:
     name: str = ""
     weights: dict[str, Tensor] | None = None
     classes: list[Any] | None = None  # Those that the weights were trained for, if that is known.
-    trained: np.ndarray | None = None  # Hashes of the images that they were trained on.
+    trained: np.ndarray | None = (
+        None  # Hashes of the images that they were trained on, and of their relatives.
+    )
+    traces: dict[str, np.ndarray] = field(default_factory=dict)  # What such relatives are known by.
     preprocessing: dict[str, Any] = field(default_factory=dict)
     resumed: bool = False
     made_in_format: int = 2
