@@ -52,6 +52,11 @@ def _unpickled(path: Path) -> Any:
         return torch.load(path, "cpu", weights_only=True)
 
 
+def _is_older_format(path: Path) -> bool:
+    with path.open("rb") as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
+
+
 def _state_dicts(found: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Every mapping of names to tensors that could be a model's, with the keys that lead to it."""
     if not isinstance(found, Mapping) or "param_groups" in found:
@@ -75,9 +80,9 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             found = inner if any(_state_dicts(inner)) else found
         candidates = dict(_state_dicts(found))
     except Exception as error:  # The two readers raise many kinds for a damaged file.
-        if "not in the zipfile format" in str(error):
+        if "not in the zipfile format" in str(error) and _is_older_format(path):
             raise CifarlabError(
-                f"{path} is damaged, or in the format from before torch 1.6, which this torch cannot read safely. "
+                f"{path} is in the format from before torch 1.6, which this torch cannot read safely. "
                 "If you trust it, convert it once: torch.save(torch.load(path, 'cpu', weights_only=False), new_path)."
             ) from error
         raise CifarlabError(

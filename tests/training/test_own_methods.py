@@ -37,7 +37,7 @@ def take(run, count):
 
 @pytest.mark.parametrize("example", [example for example in EXAMPLES if "cl.train" in example])
 def test_the_manuals_examples_are_short_and_learn(digits, example):
-    namespace = {"__name__": "__main__", "cl": cl, "data": digits}
+    namespace = {"__name__": "__main__", "cl": cl, "torch": torch, "F": torch.nn.functional, "data": digits}
     exec(example, namespace)
     assert len(example.splitlines()) <= 25 and namespace["run"].val_accuracy > 0.8
 

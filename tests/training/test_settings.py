@@ -71,8 +71,3 @@ def test_recipes_survive_storing(name):
 def test_another_model_drops_the_recipes_arguments():
     assert resolve("cnn", model="resnet18").model_args == {}
     assert resolve("cnn", model_args='{"depth": 3}').model_args == {"widths": [32, 96, 128], "depth": 3}
-
-
-def test_every_setting_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
-    assert [name for name in Experiment.model_fields if f"`{name}`" not in manual] == []

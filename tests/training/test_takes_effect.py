@@ -174,6 +174,7 @@ def test_a_run_records_its_shortcuts_and_fast_paths_turns_off_the_allocators_too
         lambda _: type("C", (), {"mallopt": lambda *call: asked.append(call), "malloc_trim": id}),
     )
     monkeypatch.setattr(allocator.platform, "libc_ver", lambda: ("glibc", ""))
+    monkeypatch.setattr(allocator, "sys", type("Linux", (), {"platform": "linux"}))
     monkeypatch.setattr(allocator, "_is_on", False)
     settings = QUICK | TINY_VIT
     cl.train(digits, fast_paths=False, **settings).test()
