@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm.data
 import torch
 from saved_forms import pictures, save, write_class_folders
 from torch.utils.data import DataLoader, Subset, TensorDataset
@@ -114,3 +115,13 @@ def test_held_out_images_are_scored_without_the_random_steps(library):
         expected = np.stack([fixed(image).permute(1, 2, 0) for image in IMAGES[split.ids]])
         np.testing.assert_allclose(split.take(slice(None)), expected, atol=1e-5)
         assert not np.allclose(split.take(slice(None), seed=0), expected, atol=0.1)
+
+
+def test_timms_training_transform_is_scored_as_its_own_for_evaluation():
+    def dataset(**options):
+        steps = [transforms.ToPILImage(), timm.data.create_transform(16, interpolation="bilinear", **options)]
+        return cl.CIFARLoader(IMAGES, LABELS, transforms.Compose(steps))
+
+    test = cl.load_data(dataset(is_training=True, auto_augment="rand-m9", re_prob=0.25)).test
+    expected = np.stack([dataset(crop_pct=1)[row][0].permute(1, 2, 0) for row in test.ids])
+    np.testing.assert_allclose(test.take(slice(None)), expected, atol=1e-5)

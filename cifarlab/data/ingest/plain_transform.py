@@ -40,7 +40,7 @@ def _augments(step: Any) -> bool:
 
 def _varies(step: Any) -> bool:
     """`RandomInvert(p=1)` and `RandomRotation((90, 90))` are preprocessing."""
-    if getattr(step, "p", 1) != 1:
+    if getattr(step, "p", getattr(step, "probability", 1)) != 1:  # The second is timm's name.
         return True
     with seeded(0):
         image, step = torch.randint(256, (3, 32, 32), dtype=torch.uint8), copy.deepcopy(step)
