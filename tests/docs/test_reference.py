@@ -40,7 +40,7 @@ INTERNAL = {
     "Data": """at_size decode format_1 harder id_columns is_long_tailed made_harder partition read_at
         reading require_groups scores_copies source test_fingerprint val_copies whole
         without_test_images""",
-    "Split": """are_features class_indices corruption described groups has_ties hashes in_groups live marked
+    "Split": """are_features is_signed class_indices corruption described groups has_ties hashes in_groups live marked
         rows_by_class rows_in sample signatures source_rows stated with_images without""",
     "Run": "fingerprint loop observers of store",
     "FoldGroup": "entry export features of result stores",
