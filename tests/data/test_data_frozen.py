@@ -1,6 +1,7 @@
 """Loaded data cannot be edited, by way of the Data or of what it was loaded from."""
 
 import json
+import os
 import pickle
 from pathlib import Path
 
@@ -79,6 +80,7 @@ def test_an_edit_to_the_users_own_arrays_does_not_reach_the_data(form, large, re
     assert np.array_equal(data.train.take(slice(None)), before) and data.fingerprint == fingerprint
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets no mapped file be deleted or truncated")
 def test_a_large_file_that_is_rewritten_under_its_map_is_noticed(all_is_large):
     for name in ("rewritten", "replaced"):
         np.save(name, IMAGES)
