@@ -117,7 +117,7 @@ def draw(results, path):
     axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     axes.grid(alpha=0.3)
-    axes.legend(title="a mark for each seed", loc="lower right")
+    axes.legend(loc="lower right")
     figure.savefig(path, dpi=110)
 
 
