@@ -1,5 +1,8 @@
 """Colab's mode in a real kernel: clicks arrive as a front end sends them, and the interrupt is a signal."""
 
+import re
+from functools import partial
+
 import pytest
 from jupyter_client.manager import start_new_kernel
 
@@ -32,6 +35,15 @@ def printed(client, code):
     return "".join(each.get("text", "") for each in texts).splitlines()[-1].split()
 
 
+def has_stepped(sent, before):
+    return "images/s" in sent
+
+
+def has_new_trial(sent, before):
+    """A resumed search still shows the line of its last trial."""
+    return any(int(number) >= before for number in re.findall(r"(\d+) complete: ", sent))
+
+
 def click_and_interrupt(manager, client, button, sign_of_work):
     """All that the kernel sends in answer to the click."""
     content = {"comm_id": button, "data": {"method": "custom", "content": {"event": "click"}}}
@@ -42,7 +54,7 @@ def click_and_interrupt(manager, client, button, sign_of_work):
     } or not sent:
         if message["parent_header"].get("msg_id") == click["header"]["msg_id"]:
             sent += str(message["content"])
-        if sign_of_work in sent and not is_interrupted:
+        if not is_interrupted and sign_of_work(sent):
             is_interrupted = True
             manager.interrupt_kernel()
     return sent
@@ -51,12 +63,12 @@ def click_and_interrupt(manager, client, button, sign_of_work):
 def test_a_click_trains_in_the_foreground_and_an_interrupt_pauses(kernel):
     manager, client = kernel
     for panel, sign_of_work, count, kept in (
-        (TRAIN, "images/s", "panel.run.store.progress().step", "cl.runs()"),
-        (SEARCH, " complete: ", "len(panel.study.trials)", "cl.searches()"),
+        (TRAIN, has_stepped, "panel.run.store.progress().step", "cl.runs()"),
+        (SEARCH, has_new_trial, "len(panel.study.trials)", "cl.searches()"),
     ):
         reached = 0
         for button in printed(client, CELL.format(panel)):
-            sent = click_and_interrupt(manager, client, button, sign_of_work)
+            sent = click_and_interrupt(manager, client, button, partial(sign_of_work, before=reached))
             assert "To pause, interrupt it" in sent and "Traceback" not in sent
             assert 'alt="chart"' in sent, "the saved output has the result so far"
             state, now, stored = printed(client, f"print(panel.state, {count}, len({kept}))")
