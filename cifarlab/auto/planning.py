@@ -81,7 +81,7 @@ class Planner:
         return data
 
     def freezes(self, rung: Rung) -> bool:
-        is_short = self.work(FOR_STEPS) < PHOTO_EPOCHS * self.images * rung.gflop * self._tuning(rung)[1]
+        is_short = self._seen_in_tuning(rung) < PHOTO_EPOCHS * self.images
         return self.must_freeze or (self.may_freeze and rung.is_for_photos and is_short)
 
     def work(self, share: float) -> float:
@@ -124,16 +124,17 @@ class Planner:
         if not rung.is_vit or not self.hardware.is_cpu or "step" in self.given:
             return {}, 3
         doubted = {"backprop_share": DOUBTED_SHARE, "batch_size": DOUBTED_BATCH, "int8": self.has_int8}
-        dropped, cost = (
-            PATCH_DROP * (rung.size >= 160 and not rung.is_for_photos),
-            self._look(rung) + 3 * DOUBTED_SHARE,
-        )
+        dropped = PATCH_DROP * (rung.size >= 160 and not rung.is_for_photos)
+        cost = self._look(rung) + 3 * DOUBTED_SHARE
         return doubted | {"patch_drop": dropped}, cost * (1 - WHOLE_FROM * dropped)
+
+    def _seen_in_tuning(self, rung: Rung) -> float:
+        return self.work(FOR_STEPS) / (rung.gflop * self._tuning(rung)[1])
 
     def _seen(self, rung: Rung) -> float:
         """How many images there is time for."""
         if not self.freezes(rung):
-            return self.work(FOR_STEPS) / (rung.gflop * self._tuning(rung)[1])
+            return self._seen_in_tuning(rung)
         validated = len(self.data.val or ()) / len(self.data.train)
         return self.work(FOR_FEATURES) / (rung.gflop * (self._look(rung) + validated))
 
