@@ -10,6 +10,8 @@ from unittest import mock
 
 import pytest
 
+from cifarlab.errors import listening
+
 IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 
 # Set before huggingface_hub is imported, which reads it once.
@@ -77,3 +79,10 @@ def pytest_runtest_call(item):
         if str(error).startswith("module 'torch.jit' has no") and place.is_relative_to(Path(__file__).parent):
             pytest.skip("this torch cannot make TorchScript")
         raise
+
+
+@pytest.fixture
+def said():
+    messages = []
+    with listening(messages.append):
+        yield messages

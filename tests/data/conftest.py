@@ -2,21 +2,12 @@ import numpy as np
 import pytest
 from saved_forms import pictures
 
-from cifarlab import errors
-
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("CIFARLAB_CACHE", str(folder))
     return folder
-
-
-@pytest.fixture
-def said():
-    notices = []
-    with errors.listening(notices.append):
-        yield notices
 
 
 @pytest.fixture(scope="session")

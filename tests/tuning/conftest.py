@@ -1,14 +1,6 @@
 import pytest
 
 import cifarlab as cl
-from cifarlab.errors import listening
-
-
-@pytest.fixture
-def said():
-    messages = []
-    with listening(messages.append):
-        yield messages
 
 
 @pytest.fixture
